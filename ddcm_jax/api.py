@@ -1,0 +1,112 @@
+"""Solve, simulate and take expectations over a region's persons, and get tables back."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from numbers import Integral
+
+import jax
+import numpy as np
+import pandas as pd
+from tqdm import tqdm
+
+from ddcm_jax.day.exact.population import Outcome, Work, solve_population
+from ddcm_jax.day.exact.work import Expecting, Sampling, Trips
+from ddcm_jax.day.types import Region
+from ddcm_jax.errors import InputError
+from ddcm_jax.io.results import flow_table, person_table, time_use_table, trip_table
+
+MOST_PERSON_DAYS = 100_000_000
+
+
+@dataclass(frozen=True, repr=False)
+class Simulation:
+    """Sampled days. `persons` and `trips` are the tables that `ddcm` writes."""
+
+    region: Region
+    days: int
+    persons: pd.DataFrame
+    metrics: dict[str, float | int | str | None]
+    trip_codes: Trips
+
+    @cached_property
+    def trips(self) -> pd.DataFrame:
+        return trip_table(self.region, self.trip_codes)
+
+
+@dataclass(frozen=True, repr=False)
+class Expectation:
+    """Exact means per day. `flows` and `time_use` are totals over persons, by their weights."""
+
+    persons: pd.DataFrame
+    flows: pd.DataFrame
+    time_use: pd.DataFrame
+
+
+def solve(region: Region, *, batch_size: int | None = None, progress: bool = False) -> pd.DataFrame:
+    """Each person's `status`, `reason` and `logsum`."""
+    return person_table(region, _run(region, Work(), batch_size, progress))
+
+
+def simulate(
+    region: Region,
+    *,
+    days: int = 1,
+    seed: int = 0,
+    batch_size: int | None = None,
+    progress: bool = False,
+) -> Simulation:
+    """Solve each person's day exactly, and draw `days` days from their policy."""
+    count = len(region.persons.home)
+    _check_whole("days", days, 1, MOST_PERSON_DAYS // max(count, 1))
+    _check_whole("seed", seed, 0, 2**64 - 1)
+    work = Sampling(region, int(days), int(seed))
+    outcome = _run(region, work, batch_size, progress)
+    trips = work.trips()
+    trips_per_day = np.bincount(trips.person, minlength=count) / days
+    feasible = np.isfinite(outcome.logsum)
+    weight = region.persons.weight[feasible]
+
+    def mean(values: np.ndarray) -> float | None:
+        return float(values[feasible] @ weight / weight.sum()) if weight.sum() else None
+
+    metrics: dict[str, float | int | str | None] = {
+        "persons": count,
+        "infeasible": len(outcome.reasons),
+        "days": int(days),
+        "seed": int(seed),
+        "trips": len(trips.person),
+        "trips_per_person": mean(trips_per_day),
+        "mean_logsum": mean(outcome.logsum),
+        "persons_per_second": count / outcome.seconds,
+        "seconds": outcome.seconds,
+        "compile_seconds": outcome.compile_seconds,
+        "precision": region.precision,
+        "persons_redone_in_float64": outcome.widened,
+        "device": jax.local_devices()[0].device_kind,
+    }
+    return Simulation(region, days, person_table(region, outcome, trips_per_day), metrics, trips)
+
+
+def expect(region: Region, *, batch_size: int | None = None, progress: bool = False) -> Expectation:
+    """Expected trips, flows and time use, without sampling. It always computes in float64."""
+    work = Expecting(region)
+    outcome = _run(region, work, batch_size, progress)
+    everyone = region.persons.weight[np.isfinite(outcome.logsum)].sum()
+    return Expectation(
+        person_table(region, outcome, work.trips),
+        flow_table(region, work.flows),
+        time_use_table(region, work.starts, work.hours, everyone),
+    )
+
+
+def _check_whole(name: str, value: object, least: int, most: int) -> None:
+    if not isinstance(value, Integral) or not least <= int(value) <= most:
+        raise InputError(f"{name}: {value} is not a whole number from {least} to {most:,}")
+
+
+def _run(region: Region, work: Work, batch_size: int | None, progress: bool) -> Outcome:
+    if batch_size is not None:
+        _check_whole("batch_size", batch_size, 1, 2**31)
+    total = len(region.persons.home)
+    with tqdm(total=total, unit=" persons", delay=2, leave=False, disable=not progress) as bar:
+        return solve_population(region, work, batch_size, bar.update)

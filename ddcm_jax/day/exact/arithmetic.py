@@ -1,0 +1,106 @@
+"""The two arithmetics that one Bellman recursion runs in.
+
+`Linear` carries exp(V), so a log-sum is a sum and a trip is a matrix product. It needs γ = 1.
+`Log` carries V itself, for any γ and any size of utility.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import ClassVar, TypeAlias
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike
+
+
+@dataclass(frozen=True)
+class Linear:
+    dtype: str
+    zero: ClassVar[float] = 0.0
+
+    @property
+    def end(self) -> float:
+        """The weight of a completed day. Weights only shrink from it, so float32 starts high."""
+        return 2.0**110 if self.dtype == "float32" else 1.0
+
+    @property
+    def lowest_trusted(self) -> float:
+        """Above this `lower`ed value, all that underflow can have lost is negligible."""
+        return math.log(np.finfo(self.dtype).tiny) - math.log(self.end) + 30
+
+    def rounding(self, steps: int) -> float:
+        """The rounding error per unit of utility met in a day."""
+        return 2 * float(np.finfo(self.dtype).eps)
+
+    def lift(self, utility: ArrayLike) -> Array:
+        # A weight that underflows could still matter next to a value near `end`. NaN then spoils
+        # every result that depends on it, and those persons go on to a wider arithmetic.
+        smallest = math.log(np.finfo(self.dtype).tiny)
+        matters = jnp.less(utility, smallest) & jnp.greater(utility, smallest - math.log(self.end))
+        return jnp.where(matters, jnp.nan, jnp.exp(utility))
+
+    def lower(self, value: Array) -> Array:
+        return jnp.log(value) - math.log(self.end)
+
+    def plus(self, a: Array, b: Array) -> Array:
+        return a + b
+
+    def times(self, a: Array, b: Array) -> Array:
+        return a * b
+
+    def discounted(self, value: Array, discount: ArrayLike) -> Array:
+        return value
+
+
+@dataclass(frozen=True)
+class Log:
+    dtype: str
+    # Finite, because −∞ gives NaN derivatives. Anything below half of it is impossible.
+    zero: ClassVar[float] = -1e30
+    end: ClassVar[float] = 0.0
+    lowest_trusted: ClassVar[float] = -math.inf
+
+    def rounding(self, steps: int) -> float:
+        """As for `Linear`, but here every step rounds the whole value."""
+        return math.sqrt(steps) / 2 * float(np.finfo(self.dtype).eps)
+
+    def possible(self, value: Array) -> Array:
+        return ~(value < self.zero / 2)
+
+    def lift(self, utility: ArrayLike) -> Array:
+        return jnp.maximum(utility, self.zero)
+
+    def lower(self, value: Array) -> Array:
+        return jnp.where(self.possible(value), value, -jnp.inf)
+
+    def plus(self, a: Array, b: Array) -> Array:
+        return jnp.logaddexp(a, b)
+
+    def times(self, a: Array, b: Array) -> Array:
+        return a + b
+
+    def discounted(self, value: Array, discount: ArrayLike) -> Array:
+        # The derivative is 1, not γ, which makes d logsum / d utility the expected count of that
+        # event at any γ: the chain rule then pushes probabilities forward.
+        frozen = jax.lax.stop_gradient(value)
+        return jnp.where(self.possible(value), discount * frozen + (value - frozen), self.zero)
+
+
+Arithmetic: TypeAlias = Linear | Log
+
+
+def total(arithmetic: Arithmetic, terms: list[Array]) -> Array:
+    """The sum of a few arrays. Spelled out, it fuses into one loop, which a reduction would not."""
+    if len(terms) == 1:
+        return terms[0]
+    half = len(terms) // 2
+    return arithmetic.plus(total(arithmetic, terms[:half]), total(arithmetic, terms[half:]))
+
+
+def stay_or_leave(
+    arithmetic: Arithmetic, later: Array, stay: Array, leave: Array, discount: ArrayLike
+) -> Array:
+    """V(t, τ) = leave(t) ⊕ stay(t, τ) ⊗ V(t + 1, min(τ + 1, cap))^γ, with τ on the first axis."""
+    onward = arithmetic.discounted(jnp.concatenate([later[1:], later[-1:]]), discount)
+    return arithmetic.plus(leave, arithmetic.times(stay, onward))

@@ -1,0 +1,103 @@
+"""Arriving for a free activity: the sum over activities and over how long to stay.
+
+In `Log` arithmetic this carries V for every (activity, τ). In `Linear` arithmetic the value of
+arriving is a weighted sum of the values of leaving later, and the weights add up over activities in
+advance. That leaves one row per step of lag, and one per activity for the stays past the cap on τ.
+"""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Float, Int
+
+from ddcm_jax.day.exact.arithmetic import Arithmetic, Linear, Log, stay_or_leave, total
+from ddcm_jax.day.types import Rules
+
+
+class FreeWeights(NamedTuple):
+    entry: Float[Array, "steps free zones"]  # Linear: of staying on to the longest lag
+    stay: Float[Array, "steps extra free zones"]  # Linear: only at the cap, the longest lag later
+    by_lag: Float[Array, "steps lags zones"] | None  # Linear only, in the order of `recent`
+
+
+class FreeValues(NamedTuple):
+    stays: Float[Array, "extra free classes zones lanes"]
+    # A ring indexed by step. Linear: the values of leaving. Log: each activity's values at τ = 0.
+    recent: Float[Array, "lags *free classes zones lanes"]
+
+
+def _longest_lag(arithmetic: Arithmetic, rules: Rules) -> int:
+    cap = rules.clock.duration_cap if isinstance(arithmetic, Linear) else 0
+    return max(rules.min_steps) + cap
+
+
+def _later(rules: Rules, by_step: Array, lag: ArrayLike) -> Array:
+    """`by_step` read `lag` steps ahead. Past the day's end it only multiplies impossible values."""
+    step = np.arange(rules.clock.steps).reshape(-1, *[1] * np.ndim(lag))
+    return by_step[np.minimum(step + lag, rules.clock.steps - 1)]
+
+
+def free_weights(
+    arithmetic: Arithmetic,
+    rules: Rules,
+    entry: Float[Array, "steps free zones"],
+    stay: Float[Array, "steps extra free zones"],
+) -> FreeWeights:
+    """From the utilities of starting, minimum duration included, and of each further step."""
+    if isinstance(arithmetic, Log) or entry.shape[1] == 0:
+        return FreeWeights(arithmetic.lift(entry), arithmetic.lift(stay), None)
+    longest, steps = _longest_lag(arithmetic, rules), rules.clock.steps
+    step, lag = np.arange(steps)[:, None, None], np.arange(longest + 1)[:, None]
+    extra = lag - np.array(rules.min_steps[1:])
+    along = stay[
+        np.minimum(step + lag, steps - 1),
+        extra.clip(0, rules.clock.duration_cap),
+        np.arange(entry.shape[1]),
+    ]
+    along = jnp.where(extra[..., None] >= 0, along, 0)
+    utility = entry[:, None] + jnp.cumsum(along, axis=1) - along
+    weight = arithmetic.lift(jnp.where(extra[..., None] >= 0, utility, -jnp.inf))
+    by_lag = weight.sum(axis=2).at[:, longest].set(0)
+    in_ring_order = by_lag[step[..., 0], (lag.T - step[..., 0]) % (longest + 1)]
+    at_cap = arithmetic.lift(_later(rules, stay[:, -1:], longest))
+    return FreeWeights(weight[:, longest], at_cap, in_ring_order)
+
+
+def no_free_values(arithmetic: Arithmetic, rules: Rules, lanes: int) -> FreeValues:
+    free, row = len(rules.min_steps) - 1, (rules.classes, rules.zones, lanes)
+    lags = _longest_lag(arithmetic, rules) + 1
+    if isinstance(arithmetic, Linear):
+        shapes = (1, free, *row), (lags, *row)
+    else:
+        shapes = (rules.clock.duration_cap + 1, free, *row), (lags, free, *row)
+    return FreeValues(*(jnp.full(shape, arithmetic.zero, arithmetic.dtype) for shape in shapes))
+
+
+def arrive_for_free_activities(
+    arithmetic: Arithmetic,
+    rules: Rules,
+    discount: ArrayLike,
+    step: Int[Array, ""],
+    weights: FreeWeights,
+    later: FreeValues,
+    leave: Float[Array, "classes zones lanes"],
+) -> tuple[Float[Array, "classes zones lanes"], FreeValues]:
+    """The value of arriving at `step`, given that step's `weights` and its value of leaving."""
+    lags = len(later.recent)
+    entry, stay = weights.entry[:, None, :, None], weights.stay[:, :, None, :, None]
+    if len(entry) == 0:
+        return jnp.full_like(leave, arithmetic.zero), later
+    if weights.by_lag is None:
+        stays = stay_or_leave(arithmetic, later.stays, stay, leave, discount)
+        recent = later.recent.at[step % lags].set(stays[0])
+        terms = [
+            entry[free] + arithmetic.discounted(recent[(step + minimum) % lags, free], discount)
+            for free, minimum in enumerate(rules.min_steps[1:])
+        ]
+    else:
+        recent = later.recent.at[step % lags].set(leave)
+        stays = stay_or_leave(arithmetic, later.stays, stay, recent[(step - 1) % lags], discount)
+        terms = [weights.by_lag[slot, :, None] * recent[slot] for slot in range(lags)]
+        terms += [entry[free] * stays[0, free] for free in range(len(entry))]
+    return total(arithmetic, terms), FreeValues(stays, recent)

@@ -1,0 +1,162 @@
+"""Leaving a zone: the sum over modes and destinations, as one matrix product per vehicle class.
+
+The matrix has a row for each origin and a column for each (travel steps, destination). It leaves
+out trips within a zone, because those alone differ between leaving home and leaving elsewhere.
+"""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, ArrayLike, Float, Int
+
+from ddcm_jax.day.exact.arithmetic import Arithmetic, Linear, Log, total
+from ddcm_jax.day.types import Rules
+
+Carry = TypeVar("Carry")
+
+
+class LogMatrix(NamedTuple):
+    """A trip matrix with scaled rows, and what it takes to redo a row in log space."""
+
+    scaled: Float[Array, "zones lags*zones"]
+    row_peak: Float[Array, "zones 1"]
+    utility: Float[Array, "zones modes zones"]
+    travel_steps: Float[Array, "zones modes zones"]  # floats, so that adjoints of it can be summed
+
+
+class ClassTrips(NamedTuple):
+    between: Float[Array, "zones lags*zones"] | LogMatrix
+    within: Float[Array, "lags zones"]
+
+
+def for_each_period(
+    period: Int[Array, "steps"],
+    first: Int[Array, ""],
+    last: Int[Array, ""],
+    body: Callable[[Array, Array, Array, Carry], Carry],
+    carry: Carry,
+    *,
+    backward: bool,
+) -> Carry:
+    """Call `body(period, from, to, carry)` on each run of steps in first…last that share skims."""
+    step = jnp.arange(len(period), dtype=jnp.int32)
+
+    def run(state: tuple[Array, Carry]) -> tuple[Array, Carry]:
+        now, carry = state
+        other = period != period[now]
+        if backward:
+            begin = jnp.max(step + 1, where=other & (step < now), initial=0).clip(min=first)
+            return begin - 1, body(period[now], begin, now, carry)
+        end = jnp.min(step - 1, where=other & (step > now), initial=len(period)).clip(max=last)
+        return end + 1, body(period[now], now, end, carry)
+
+    start = jnp.asarray(last if backward else first, jnp.int32)
+    return lax.while_loop(lambda s: (first <= s[0]) & (s[0] <= last), run, (start, carry))[1]
+
+
+def trip_matrix(
+    weights: list[ArrayLike], travel_steps: list[Int[Array, "zones zones"]], lags: int, zones: int
+) -> Float[Array, "zones lags*zones"]:
+    """Sum some modes' weights into the column of their travel steps and destination."""
+    lag = jnp.arange(1, lags + 1, dtype=jnp.int16)[:, None]
+    matrix = jnp.zeros((zones, lags, zones), jnp.result_type(float, *weights))
+    for weight, steps in zip(weights, travel_steps, strict=True):
+        weight = jnp.broadcast_to(weight, steps.shape)
+        matrix += jnp.where(steps[:, None, :] == lag, weight[:, None, :], 0)
+    return matrix.reshape(zones, lags * zones)
+
+
+def period_trips(
+    arithmetic: Arithmetic,
+    rules: Rules,
+    period: Int[Array, ""],
+    trip: Float[Array, "modes zones zones"],
+) -> list[ClassTrips]:
+    """One period's trips by class. Rebuilding a matrix costs no more than copying it would."""
+    zone = jnp.arange(rules.zones)
+    steps = rules.travel_steps[period]
+    between_steps = jnp.where(zone[:, None] == zone, 0, steps)
+    classes = []
+    for vehicle_class, lags in enumerate(rules.longest_trip):
+        modes = rules.modes_of(vehicle_class)
+        lag = jnp.arange(1, rules.longest_same_zone_trip[vehicle_class] + 1)[:, None]
+        within = [
+            jnp.where(steps[mode, zone, zone] == lag, trip[mode, zone, zone], arithmetic.zero)
+            for mode in modes
+        ] or [jnp.full((len(lag), rules.zones), arithmetic.zero, trip.dtype)]
+        between: Array | LogMatrix
+        if isinstance(arithmetic, Log) and modes:
+            between = _log_matrix(arithmetic, trip[modes, :], between_steps[modes, :], lags)
+        else:
+            between = trip_matrix(
+                [trip[m] for m in modes], [between_steps[m] for m in modes], lags, rules.zones
+            )
+        classes.append(ClassTrips(between, total(arithmetic, within)))
+    return classes
+
+
+def leave_for_other_zones(
+    arithmetic: Arithmetic, matrix: Array | LogMatrix, arrive: Float[Array, "lags zones lanes"]
+) -> Float[Array, "zones lanes"]:
+    if isinstance(arithmetic, Linear):
+        assert not isinstance(matrix, LogMatrix)
+        return jnp.matmul(matrix, arrive.reshape(-1, arrive.shape[-1]), precision="highest")
+    if not isinstance(matrix, LogMatrix):  # a class without modes
+        return jnp.full_like(arrive[0], arithmetic.zero)
+    return _log_product(arithmetic, matrix, arrive)
+
+
+def _range(arithmetic: Log) -> tuple[float, float]:
+    """A factor's scale and its floor before scaling. No product of two factors leaves the range."""
+    info = np.finfo(arithmetic.dtype)
+    scale = 2.0 ** (info.maxexp // 2 - 14)
+    return scale, 2 * math.sqrt(info.tiny) / scale
+
+
+def _factor(arithmetic: Log, value: Array, peak: Array) -> Array:
+    """A scaled exp(value − peak) that is 0 only where the value is impossible."""
+    scale, floor = _range(arithmetic)
+    return jnp.where(arithmetic.possible(value), jnp.exp(value - peak).clip(min=floor) * scale, 0)
+
+
+def _log_matrix(
+    arithmetic: Log,
+    utility: Float[Array, "modes zones zones"],
+    steps: Int[Array, "modes zones zones"],
+    lags: int,
+) -> LogMatrix:
+    utility = jnp.where(steps > 0, utility, arithmetic.zero)
+    row_peak = lax.stop_gradient(utility.max(axis=(0, 2)))[:, None]
+    weights = _factor(arithmetic, utility, row_peak)
+    scaled = trip_matrix(list(weights), list(steps), lags, len(row_peak))
+    return LogMatrix(scaled, row_peak, utility.swapaxes(0, 1), steps.swapaxes(0, 1).astype(np.float32))
+
+
+def _log_product(
+    arithmetic: Log, matrix: LogMatrix, arrive: Float[Array, "lags zones lanes"]
+) -> Float[Array, "zones lanes"]:
+    """Multiply in exp space, then redo in log space each row where the floors may have told."""
+    scale, floor = _range(arithmetic)
+    flat = arrive.reshape(-1, arrive.shape[-1])
+    peak = lax.stop_gradient(flat.max(axis=0))
+    product = jnp.matmul(matrix.scaled, _factor(arithmetic, flat, peak), precision="highest")
+    accurate = ~(product < floor * scale**2 * len(flat) / np.finfo(arithmetic.dtype).eps)
+    value = jnp.log(jnp.where(accurate, product / scale**2, 1)) + matrix.row_peak + peak
+    value = jnp.where(accurate, value, arithmetic.zero)
+    doubtful = jnp.any((product > 0) & ~accurate, axis=1)
+
+    def exact_row(value: Array, utility: Array, steps: Array) -> Array:
+        onward = arrive[jnp.maximum(steps.astype(jnp.int32) - 1, 0), jnp.arange(steps.shape[1])]
+        return jax.nn.logsumexp(utility[:, :, None] + onward, axis=(0, 1))
+
+    @jax.checkpoint
+    def row(inputs: tuple[Array, ...]) -> Array:
+        return lax.cond(inputs[0], exact_row, lambda value, *_: value, *inputs[1:])
+
+    rows = (doubtful, value, matrix.utility, matrix.travel_steps)
+    return lax.cond(doubtful.any(), lambda: lax.map(row, rows), lambda: value)

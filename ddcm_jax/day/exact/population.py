@@ -1,0 +1,237 @@
+"""Drive the kernels over a whole population: arithmetic by arithmetic, chunk by chunk."""
+
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, field
+from functools import lru_cache, partial
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int
+
+from ddcm_jax.day.exact.arithmetic import Arithmetic, Linear, Log
+from ddcm_jax.day.exact.layout import lay_out
+from ddcm_jax.day.exact.plan import Plan
+from ddcm_jax.day.exact.solver import Chunk, Solution, empty_values, logsums, solve_chunk
+from ddcm_jax.day.exact.sweep import StepValues
+from ddcm_jax.day.exact.weights import ItemUtilities, SegmentUtilities, Weights, segment_weights
+from ddcm_jax.day.reach import earliest_arrivals, explain
+from ddcm_jax.day.types import Region
+from ddcm_jax.errors import InputError
+
+REACH_COLUMNS = 32
+RULED_OUT = "every day that the rules allow has a utility of minus infinity"
+
+
+@partial(jax.jit, static_argnums=0)
+def _segment(
+    arithmetic: Arithmetic, region: Region, segment: Int[Array, ""]
+) -> tuple[SegmentUtilities, Weights]:
+    utilities = SegmentUtilities.of(_utilities(region, arithmetic.dtype), segment)
+    return utilities, segment_weights(arithmetic, region.rules, utilities)
+
+
+@partial(jax.jit, static_argnums=0)
+def _items(dtype: str, region: Region) -> ItemUtilities:
+    return ItemUtilities.of(_utilities(region, dtype))
+
+
+def _utilities(region: Region, dtype: str) -> Any:
+    utilities = region.utility_fn(region.parameters, region)
+    return jax.tree.map(lambda part: jax.numpy.asarray(part, dtype), utilities)
+
+
+@partial(jax.jit, static_argnums=0, donate_argnums=3)
+def _solve(
+    arithmetic: Arithmetic, chunk: Chunk, weights: Weights, room: StepValues
+) -> tuple[Solution, Float[Array, "persons"], Bool[Array, "persons"]]:
+    solution = solve_chunk(arithmetic, chunk, weights, room)
+    return solution, *logsums(arithmetic, chunk, weights, solution)
+
+
+_room = jax.jit(empty_values, static_argnums=(0, 2, 3))
+
+
+class Kernel:
+    """A jitted function that compiles in the background while the next one is traced."""
+
+    def __init__(self, executable: Future, shapes: Any) -> None:
+        self.executable, self.shapes = executable, shapes
+
+    def __call__(self, *traced_arguments: Any) -> Any:
+        return self.executable.result()(*traced_arguments)
+
+
+Compile = Callable[..., Kernel]
+
+
+class Inputs(NamedTuple):
+    chunk: Chunk
+    utilities: SegmentUtilities
+    weights: Weights
+    room: StepValues
+
+
+class Solved(NamedTuple):
+    values: StepValues
+    logsum: Float[np.ndarray, "persons"]
+    trusted: Bool[np.ndarray, "persons"]
+
+
+class Work:
+    """What to do with each chunk. This much solves it; subclasses go on to use the solution.
+
+    `compile` is called once for each arithmetic, and then `run` from several threads.
+    """
+
+    derivatives = False
+
+    def compile(self, compile: Compile, arithmetic: Arithmetic, shapes: Inputs) -> None:
+        self.solve = compile(_solve, arithmetic, shapes.chunk, shapes.weights, shapes.room)
+
+    def run(self, rows: Int[np.ndarray, "chunk"], inputs: Inputs) -> Solved:
+        solution, logsum, trusted = self.solve(inputs.chunk, inputs.weights, inputs.room)
+        solved = Solved(solution.values, *(np.asarray(x)[: len(rows)] for x in (logsum, trusted)))
+        self.use(rows, inputs, solution, solved.trusted)
+        return solved
+
+    def use(
+        self,
+        rows: Int[np.ndarray, "chunk"],
+        inputs: Inputs,
+        solution: Solution,
+        trusted: Bool[np.ndarray, "chunk"],
+    ) -> None:
+        """Called with each solution. Persons who are not `trusted` come again, or are infeasible."""
+
+
+@dataclass
+class Outcome:
+    logsum: Float[np.ndarray, "persons"]  # −∞ without a feasible day
+    reasons: dict[int, str] = field(default_factory=dict)  # by row, for the infeasible
+    widened: int = 0  # persons whom the first arithmetic could not vouch for
+    seconds: float = 0.0  # without compilation
+    compile_seconds: float = 0.0
+
+
+def arithmetics(discount: float, precision: str) -> list[Arithmetic]:
+    """From the fastest to the one that holds for any utilities."""
+    dtypes = list(dict.fromkeys([precision, "float64"]))
+    if discount == 1:
+        return [*map(Linear, dtypes), Log("float64")]
+    return [*map(Log, dtypes)]
+
+
+def solve_population(
+    region: Region, work: Work, batch_size: int | None, advance: Callable[[int], object]
+) -> Outcome:
+    """Do `work` for everyone. `advance` is told how many more persons are finished."""
+    started = time.perf_counter()
+    pending = np.arange(len(region.persons.home))
+    outcome = Outcome(np.full(len(pending), -np.inf))
+    ladder = arithmetics(region.discount, "float64" if work.derivatives else region.precision)
+    for arithmetic in ladder:
+        if len(pending) == 0:
+            break
+        with jax.enable_x64(arithmetic.dtype == "float64"):
+            last_resort = arithmetic is ladder[-1]
+            pending = _solve_in(arithmetic, region, pending, work, batch_size, advance, outcome)
+        if arithmetic is ladder[0]:
+            _explain_infeasible(region, pending[~np.isfinite(outcome.logsum[pending])], outcome)
+            advance(len(outcome.reasons))
+            pending = np.setdiff1d(pending, list(outcome.reasons))
+            outcome.widened = 0 if last_resort else len(pending)
+    for row in pending:
+        if outcome.logsum[row] != -np.inf:
+            raise InputError(
+                f"person {region.person_ids[row]!r}: the utility function gives NaN or a value "
+                "too large to compute with; only a trip or a start may be minus infinity"
+            )
+        outcome.reasons[row] = RULED_OUT
+    outcome.logsum[list(outcome.reasons)] = -np.inf
+    advance(len(pending))
+    outcome.seconds = time.perf_counter() - started - outcome.compile_seconds
+    return outcome
+
+
+def _solve_in(
+    arithmetic: Arithmetic,
+    region: Region,
+    pending: Int[np.ndarray, "pending"],
+    work: Work,
+    batch_size: int | None,
+    advance: Callable[[int], object],
+    outcome: Outcome,
+) -> Int[np.ndarray, "untrusted"]:
+    everyone = region.persons
+    layout = lay_out(
+        arithmetic, region.rules, everyone.take(pending), batch_size, derivatives=work.derivatives
+    )
+    shared = region.replace(identifiers=None, persons=everyone.take([0]))
+    shared = jax.device_put(shared.replace(discount=np.dtype(arithmetic.dtype).type(region.discount)))
+
+    def padded(rows: np.ndarray, plan: Plan) -> tuple[Region, Plan]:
+        persons = everyone.take(rows.take(np.arange(layout.persons), mode="clip"))
+        persons, plan = jax.device_put((persons, plan.padded(layout.persons, layout.batches)))
+        return shared.replace(persons=persons), plan
+
+    def chunk_of(part: Region, items: ItemUtilities, plan: Plan) -> Chunk:
+        return Chunk(part.rules, part.discount, part.persons.replace(columns={}), items, plan)
+
+    part, plan = padded(pending[layout.chunks[0][0]], layout.chunks[0][1])
+    started = time.perf_counter()
+    with ThreadPoolExecutor() as compilers:
+
+        def compile(kernel: Any, *arguments: Any) -> Kernel:
+            lowered = kernel.lower(*arguments)
+            return Kernel(compilers.submit(lowered.compile), lowered.out_info)
+
+        segment = compile(_segment, arithmetic, shared, np.int32(0))
+        items = compile(_items, arithmetic.dtype, part)
+        room = compile(_room, arithmetic, shared.rules, layout.rows, layout.lanes)
+        shapes = Inputs(chunk_of(part, items.shapes, plan), *segment.shapes, room.shapes)
+        work.compile(compile, arithmetic, shapes)
+    outcome.compile_seconds += time.perf_counter() - started
+
+    segment_inputs = lru_cache(layout.threads)(lambda index: segment(shared, index))
+    thread = threading.local()
+
+    def run(chunk: tuple[np.ndarray, Plan]) -> np.ndarray:
+        rows = pending[chunk[0]]
+        with jax.enable_x64(arithmetic.dtype == "float64"):
+            part, plan = padded(rows, chunk[1])
+            inputs = Inputs(
+                chunk_of(part, items(part), plan),
+                *segment_inputs(everyone.segment[rows[0]]),
+                getattr(thread, "room", None) or room(shared.rules),
+            )
+            thread.room, outcome.logsum[rows], trusted = work.run(rows, inputs)
+        advance(int(trusted.sum()))
+        return rows[~trusted]
+
+    workers = ThreadPoolExecutor(layout.threads)
+    try:
+        return np.sort(np.concatenate(list(workers.map(run, layout.chunks))))
+    finally:
+        workers.shutdown(cancel_futures=True)
+
+
+def _explain_infeasible(region: Region, rows: Int[np.ndarray, "doubtful"], outcome: Outcome) -> None:
+    if len(rows) == 0:
+        return
+    persons = region.persons.replace(columns={})
+    with jax.enable_x64(False):
+        rules = jax.device_put(region.rules)
+        for offset in range(0, len(rows), REACH_COLUMNS):
+            block = persons.take(rows.take(offset + np.arange(REACH_COLUMNS), mode="clip"))
+            if offset == 0:
+                started = time.perf_counter()
+                kernel = earliest_arrivals.lower(rules, block).compile()
+                outcome.compile_seconds += time.perf_counter() - started
+            arrival, in_window = jax.device_get(kernel(rules, block))
+            for column, row in enumerate(rows[offset : offset + REACH_COLUMNS]):
+                if reason := explain(region, row, arrival[:, column], in_window[:, column]):
+                    outcome.reasons[row] = reason

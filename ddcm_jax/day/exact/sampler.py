@@ -1,0 +1,200 @@
+"""Draw whole days from the exact policy, one visit at a time.
+
+A *visit* is one activity and the trip that ends it. Drawing its purpose and its end directly takes a
+few rounds a day instead of one for every step. A lane that finishes a day takes the next one.
+"""
+
+from functools import partial
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Float, Int, UInt32
+
+from ddcm_jax.day.dynamics import NO_MODE, min_steps, startable, usable_modes
+from ddcm_jax.day.exact.arithmetic import Arithmetic
+from ddcm_jax.day.exact.solver import Chunk, Solution, locate
+from ddcm_jax.day.exact.weights import Scaling, SegmentUtilities
+from ddcm_jax.day.types import HOME
+from ddcm_jax.day.utility import stay_utility
+
+JOBS_PER_LANE = 16
+
+
+class Jobs(NamedTuple):
+    """The days to draw. Entries from `count` on are padding."""
+
+    count: Int[Array, ""]
+    person: Int[Array, "jobs"]
+    day: Int[Array, "jobs"]
+
+
+class Days(NamedTuple):
+    """Each day's visits. The first is the morning at home, and the last ends with the day."""
+
+    visits: Int[Array, "jobs"]
+    record: Int[Array, "jobs visits 4"]  # mode of arrival, zone, purpose, step of departure
+
+
+class _Arrival(NamedTuple):
+    """A traveller who has reached a zone and has yet to choose a purpose."""
+
+    step: Int[Array, ""]
+    zone: Int[Array, ""]
+    mode: Int[Array, ""]
+    from_home: Array
+    item: Int[Array, ""]
+    visit: Int[Array, ""]
+
+
+def _draw_index(weights: Float[Array, "options"], uniform: Float[Array, ""]) -> Int[Array, ""]:
+    """Inverse-CDF sampling that rounding cannot lead to an option of weight 0."""
+    cumulative, index = jnp.cumsum(weights), jnp.arange(len(weights), dtype=jnp.int32)
+    last = jnp.max(jnp.where(weights > 0, index, 0))
+    return jnp.min(jnp.where((cumulative > uniform * cumulative[-1]) & (weights > 0), index, last))
+
+
+def _relative(logits: Array) -> Array:
+    return jnp.exp(logits - logits.max())
+
+
+def _choose_activity(
+    arithmetic: Arithmetic,
+    chunk: Chunk,
+    utilities: SegmentUtilities,
+    scaling: Scaling,
+    solution: Solution,
+    row_of_person: Int[Array, ""],
+    at: _Arrival,
+    uniforms: Float[Array, "2"],
+) -> tuple[Int[Array, ""], Int[Array, ""]]:
+    """A purpose and the step at which it is left."""
+    rules, clock, person = chunk.rules, chunk.rules.clock, chunk.persons.take(row_of_person)
+    step, vehicle_class = jnp.arange(clock.steps), jnp.asarray(rules.mode_class)[at.mode]
+
+    def leave(item: Array, home: bool = False) -> Float[Array, "1 steps"]:
+        slot, values = chunk.plan.slot[row_of_person, item], solution.values
+        row, lane, covered = locate(chunk.plan, slot, step)
+        kept = values.leave_home[row, lane] if home else values.leave[row, vehicle_class, at.zone, lane]
+        value = arithmetic.lower(kept) + scaling.remaining_charge + solution.offset.ravel()[slot]
+        return jnp.where(covered, value, -jnp.inf)[None]
+
+    away = jnp.repeat(leave(at.item), rules.agenda_purpose - 1, axis=0)
+    leaves = jnp.concatenate([leave(at.item, home=True), away, leave(at.item + 1)])
+    item = jax.tree.map(lambda part: part[row_of_person, at.item], chunk.items)
+    start = jnp.append(utilities.start[:, at.step, at.zone], item.start[at.step])
+    rate = jnp.vstack([utilities.rate[:, :, at.zone], item.rate])
+    duration = jnp.append(utilities.duration, item.duration)
+
+    purposes, morning = jnp.arange(len(start)), at.visit == 0
+    ready = jnp.where(morning, 0, at.step + min_steps(rules, person, at.item))[:, None]
+    stay = stay_utility(clock, rate, duration[:, None], jnp.clip(step - ready, 0, clock.duration_cap))
+
+    def earlier(later: Array, now: tuple[Array, Array]) -> tuple[Array, Array]:
+        value = jnp.logaddexp(now[0], now[1] + chunk.discount * later)
+        return value, value
+
+    complete = (purposes == HOME) & (at.item == person.agenda.length)
+    end = jnp.where(complete, 0, -jnp.inf).astype(stay.dtype)
+    value = jnp.vstack([lax.scan(earlier, end, (leaves.T, stay.T), reverse=True)[1], end]).T
+
+    minimum = stay.sum(axis=1, where=(step >= at.step) & (step < ready))
+    logits = start + minimum + chunk.discount * value[purposes, ready[:, 0]]
+    allowed = startable(rules, person, at.item, at.from_home, at.zone, at.step)
+    purpose = _draw_index(_relative(jnp.where(allowed, logits, -jnp.inf)), uniforms[0])
+    purpose = jnp.where(morning, HOME, purpose)
+
+    value, stay, ready = value[purpose], stay[purpose], ready[purpose]
+    may_leave = (step >= ready) & (value[:-1] > -jnp.inf)
+    stays_on = jnp.where(may_leave, stay + chunk.discount * value[1:] - value[:-1], 0)
+    leaves_now = jnp.where(may_leave, leaves[purpose] - value[:-1], -jnp.inf)
+    still_here = jnp.cumsum(jnp.pad(stays_on, (1, 0)))
+    departure = _draw_index(jnp.exp(still_here + jnp.append(leaves_now, end[purpose])), uniforms[1])
+    return purpose, departure
+
+
+def _choose_trip(
+    arithmetic: Arithmetic,
+    chunk: Chunk,
+    utilities: SegmentUtilities,
+    scaling: Scaling,
+    solution: Solution,
+    row_of_person: Int[Array, ""],
+    at: _Arrival,
+    uniforms: Float[Array, "2"],
+) -> _Arrival:
+    """The next arrival of a traveller who leaves `at.zone` at `at.step`."""
+    rules, person, values = chunk.rules, chunk.persons.take(row_of_person), solution.values
+    period, zone = rules.period[at.step], jnp.arange(rules.zones)
+    travel = rules.travel_steps[period, :, at.zone]
+    arrival = at.step + travel
+    row, lane, covered = locate(chunk.plan, chunk.plan.slot[row_of_person, at.item], arrival)
+    arrive = values.arrive_away[row, jnp.asarray(rules.mode_class)[:, None], zone, lane]
+    or_home = arithmetic.plus(arrive, values.arrive_home[row[:, person.home], lane][:, None])
+    arrive = jnp.where((zone == person.home) & ~at.from_home, or_home, arrive)
+
+    logits = utilities.trip[period, :, at.zone] + arithmetic.lower(arrive)
+    logits += scaling.remaining_charge[arrival]
+    usable = usable_modes(rules, person.owns, at.from_home, at.mode)[:, None]
+    weights = _relative(jnp.where(usable & (travel > 0) & covered, logits, -jnp.inf))
+    mode = _draw_index(weights.sum(axis=1), uniforms[0])
+    destination = _draw_index(weights[mode], uniforms[1])
+    return at._replace(step=arrival[mode, destination], zone=destination, mode=mode)
+
+
+def sample_days(
+    arithmetic: Arithmetic,
+    chunk: Chunk,
+    utilities: SegmentUtilities,
+    scaling: Scaling,
+    solution: Solution,
+    seed: UInt32[Array, "2"],
+    jobs: Jobs,
+) -> Days:
+    """Draw a day for each job. Its random numbers depend on the seed, the person and the day."""
+    rules, steps = chunk.rules, chunk.rules.clock.steps
+    model = (arithmetic, chunk, utilities, scaling, solution)
+    size, lanes, most_visits = len(jobs.person), len(jobs.person) // JOBS_PER_LANE, steps // 2 + 1
+
+    def day_key(person: Array, day: Array) -> Array:
+        key = jax.random.wrap_key_data(seed, impl="threefry2x32")
+        words = jnp.append(chunk.persons.identifier_hash[person], day.astype(jnp.uint32))
+        return lax.scan(lambda key, word: (jax.random.fold_in(key, word), None), key, words)[0]
+
+    def morning(job: Array) -> _Arrival:
+        zero, home = jnp.zeros_like(job), chunk.persons.home[jobs.person[job]]
+        return _Arrival(zero, home, zero + NO_MODE, zero == 0, zero, zero)
+
+    def visit(key: Array, person: Array, at: _Arrival) -> tuple[_Arrival, Array]:
+        uniforms = jax.random.uniform(jax.random.fold_in(key, at.visit), (2, 2), jnp.float32)
+        purpose, departure = _choose_activity(*model, person, at, uniforms[0])
+        leaving = at._replace(
+            step=departure,
+            from_home=purpose == HOME,
+            item=at.item + (purpose == rules.agenda_purpose),
+            visit=at.visit + 1,
+        )
+        record = jnp.stack([at.mode, at.zone, purpose, departure]).astype(jnp.int16)
+        return _choose_trip(*model, person, leaving, uniforms[1]), record
+
+    keys = jax.vmap(day_key)(jobs.person, jobs.day)
+
+    def advance(carry: tuple[Array, Array, _Arrival, Days]) -> tuple[Array, Array, _Arrival, Days]:
+        job, next_job, at, days = carry
+        after, record = jax.vmap(visit)(keys[job], jobs.person[job], at)
+        target = jnp.where(job < jobs.count, job, size)  # out of range: idle lanes write nothing
+        days = Days(
+            days.visits.at[target].set(after.visit),
+            days.record.at[target, at.visit].set(record),
+        )
+        finished = (record[:, 3] >= steps) | (after.visit >= most_visits) | (job >= jobs.count)
+        taken = jnp.cumsum(finished, dtype=jnp.int32)
+        job = jnp.where(finished, next_job + taken - 1, job)
+        at = jax.tree.map(partial(jnp.where, finished), morning(job), after)
+        return job, next_job + taken[-1], at, days
+
+    job = jnp.arange(lanes, dtype=jnp.int32)
+    days = Days(jnp.zeros(size, jnp.int32), jnp.zeros((size, most_visits, 4), jnp.int16))
+    start = (job, jnp.int32(lanes), morning(job), days)
+    return lax.while_loop(lambda carry: (carry[0] < jobs.count).any(), advance, start)[3]

@@ -1,0 +1,164 @@
+"""Backward induction over one batch of layers. No state's actions are ever listed:
+
+leave(t, zone)  = ⊕ over mode and destination of trip ⊗ arrive(t + travel steps, destination)
+arrive(t, zone) = ⊕ over purposes of entry ⊗ V(t + minimum, τ = 0)^γ
+V(t, τ)         = leave(t, zone) ⊕ stay ⊗ V(t + 1, τ + 1)^γ
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
+
+from ddcm_jax.day.exact.arithmetic import Arithmetic, stay_or_leave, total
+from ddcm_jax.day.exact.free import (
+    FreeValues,
+    FreeWeights,
+    arrive_for_free_activities,
+    no_free_values,
+)
+from ddcm_jax.day.exact.leave import (
+    ClassTrips,
+    for_each_period,
+    leave_for_other_zones,
+    period_trips,
+)
+from ddcm_jax.day.types import Rules
+
+Record = TypeVar("Record")
+
+
+class Batch(NamedTuple):
+    """Whose layers are in the lanes, and the steps to cover."""
+
+    first_step: Int[Array, ""]
+    last_step: Int[Array, ""]
+    home: Int[Array, "lanes"]
+    owns: Bool[Array, "classes lanes"]
+    item_zone: Int[Array, "lanes"]
+    final: Bool[Array, "lanes"]
+
+
+class StepWeights(NamedTuple):
+    """All that changes from step to step. `backward_step` takes one step's slice."""
+
+    travel: Float[Array, "*steps lags"]
+    free: FreeWeights
+    home_entry: Float[Array, "*steps lanes"]
+    home_stay: Float[Array, "*steps extra lanes"]
+    item_arrival: Float[Array, "*steps classes lanes"]
+
+    def at(self, step: Int[Array, ""]) -> "StepWeights":
+        return jax.tree.map(lambda by_step: by_step[step], self)
+
+
+class Future(NamedTuple):
+    """What a step needs of later ones. The arrivals are rings indexed by step."""
+
+    arrive: Float[Array, "lags classes zones lanes"]
+    arrive_away_in_home_zone: Float[Array, "lags classes lanes"]
+    free: FreeValues
+    home: Float[Array, "extra lanes"]
+
+
+class StepValues(NamedTuple):
+    """What is kept of each step: enough to sample days and to solve the layers before."""
+
+    leave: Float[Array, "*rows classes zones lanes"]
+    arrive_away: Float[Array, "*rows classes zones lanes"]  # for any purpose but home
+    leave_home: Float[Array, "*rows lanes"]
+    arrive_home: Float[Array, "*rows lanes"]
+
+
+def end_of_day(arithmetic: Arithmetic, rules: Rules, final: Bool[Array, "lanes"]) -> Future:
+    lags, lanes = max(rules.longest_trip), len(final)
+    home = jnp.where(final, arithmetic.end, arithmetic.zero).astype(arithmetic.dtype)
+    return Future(
+        jnp.full((lags, rules.classes, rules.zones, lanes), arithmetic.zero, home.dtype),
+        jnp.full((lags, rules.classes, lanes), arithmetic.zero, home.dtype),
+        no_free_values(arithmetic, rules, lanes),
+        jnp.broadcast_to(home, (rules.clock.duration_cap + 1, lanes)),
+    )
+
+
+def backward_step(
+    arithmetic: Arithmetic,
+    rules: Rules,
+    discount: ArrayLike,
+    batch: Batch,
+    step: Int[Array, ""],
+    trips: list[ClassTrips],
+    weights: StepWeights,
+    future: Future,
+) -> tuple[Future, StepValues]:
+    plus, times = arithmetic.plus, arithmetic.times
+    lags, lane = len(future.arrive), jnp.arange(len(batch.home))
+    ahead = (step + 1 + jnp.arange(lags)) % lags
+    away_in_home_zone = times(weights.travel[:, None, None], future.arrive_away_in_home_zone[ahead])
+
+    leave_by_class, leave_home_by_class = [], []
+    for vehicle_class, (between, within) in enumerate(trips):
+        longest = rules.longest_trip[vehicle_class]
+        arrive = future.arrive[ahead[:longest], vehicle_class]
+        arrive = times(weights.travel[:longest, None, None], arrive)
+        elsewhere = leave_for_other_zones(arithmetic, between, arrive)
+        nearby = [times(trip[:, None], arrive[lag]) for lag, trip in enumerate(within)]
+        leave_by_class.append(total(arithmetic, [elsewhere, *nearby]))
+        nearby = [
+            times(trip[batch.home], away_in_home_zone[lag, vehicle_class])
+            for lag, trip in enumerate(within)
+        ]
+        from_home = total(arithmetic, [elsewhere[batch.home, lane], *nearby])
+        leave_home_by_class.append(jnp.where(batch.owns[vehicle_class], from_home, arithmetic.zero))
+    leave, leave_home = jnp.stack(leave_by_class), total(arithmetic, leave_home_by_class)
+
+    arrive_home = times(weights.home_entry, arithmetic.discounted(future.home[0], discount))
+    home = stay_or_leave(arithmetic, future.home, weights.home_stay, leave_home, discount)
+    away, free = arrive_for_free_activities(
+        arithmetic, rules, discount, step, weights.free, future.free, leave
+    )
+    zone = jnp.arange(rules.zones)[:, None]
+    away = jnp.where(zone == batch.item_zone, plus(away, weights.item_arrival[:, None]), away)
+    arrive = jnp.where(zone == batch.home, plus(away, arrive_home), away)
+    earlier = Future(
+        future.arrive.at[step % lags].set(arrive),
+        future.arrive_away_in_home_zone.at[step % lags].set(away[:, batch.home, lane]),
+        free,
+        home,
+    )
+    return earlier, StepValues(leave, away, leave_home, arrive_home)
+
+
+def sweep(
+    arithmetic: Arithmetic,
+    rules: Rules,
+    discount: ArrayLike,
+    batch: Batch,
+    trip: Float[Array, "periods modes zones zones"],
+    weights: StepWeights,
+    keep: Callable[[Record, Array, Future, StepValues], Record],
+    record: Record,
+) -> tuple[Future, Record]:
+    """Run from the batch's last step to its first, and `keep` what the caller wants of each."""
+
+    def through_period(
+        period: Array, first: Array, last: Array, carry: tuple[Future, Record]
+    ) -> tuple[Future, Record]:
+        trips = period_trips(arithmetic, rules, period, trip[period])
+
+        def one_step(done: Array, carry: tuple[Future, Record]) -> tuple[Future, Record]:
+            (future, record), step = carry, last - done
+            earlier, values = backward_step(
+                arithmetic, rules, discount, batch, step, trips, weights.at(step), future
+            )
+            return earlier, keep(record, step, future, values)
+
+        return lax.fori_loop(jnp.int32(0), last - first + 1, one_step, carry)
+
+    start = (end_of_day(arithmetic, rules, batch.final), record)
+    return for_each_period(
+        rules.period, batch.first_step, batch.last_step, through_period, start, backward=True
+    )

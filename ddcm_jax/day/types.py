@@ -1,0 +1,172 @@
+"""The arrays that describe a region and its utilities.
+
+Axes: `purposes` is home, then the free activities. `activities` is the same, followed by the names
+that only agendas use. `classes` is "no vehicle", then each vehicle. `items` is the longest agenda.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeAlias
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax.struct import PyTreeNode, field
+from jaxtyping import Array, Bool, Float, Int, Shaped, UInt32
+
+from ddcm_jax.day.clock import Clock
+
+# A loaded region holds NumPy arrays; the same fields hold JAX arrays inside a kernel.
+AnyArray: TypeAlias = Any
+
+HOME = 0
+EVERYONE = "all"
+
+
+def name_key(name: str) -> str:
+    """What is compared of a column, mode, activity, segment or parameter name."""
+    return "_".join(name.lower().split())
+
+
+class Rules(PyTreeNode):
+    """What anybody may do, and how long it takes."""
+
+    clock: Clock = field(pytree_node=False)
+    mode_class: tuple[int, ...] = field(pytree_node=False)
+    longest_trip: tuple[int, ...] = field(pytree_node=False)  # in steps, by class
+    longest_same_zone_trip: tuple[int, ...] = field(pytree_node=False)
+    min_steps: tuple[int, ...] = field(pytree_node=False)  # by purpose
+    period: Int[AnyArray, "steps"]
+    travel_steps: Int[AnyArray, "periods modes zones zones"]  # 0: no such trip
+    offered: Bool[AnyArray, "purposes steps zones"]
+
+    @property
+    def classes(self) -> int:
+        return len(self.longest_trip)
+
+    @property
+    def zones(self) -> int:
+        return self.offered.shape[-1]
+
+    @property
+    def agenda_purpose(self) -> int:
+        """The purpose code of "the next agenda item", which follows the free activities."""
+        return len(self.min_steps)
+
+    def modes_of(self, vehicle_class: int) -> list[int]:
+        return [mode for mode, own in enumerate(self.mode_class) if own == vehicle_class]
+
+
+class Agenda(PyTreeNode):
+    """Mandatory activities in order. Entries from `length` on are padding."""
+
+    length: Int[AnyArray, "persons"]
+    activity: Int[AnyArray, "persons items"]
+    zone: Int[AnyArray, "persons items"]
+    first_start: Int[AnyArray, "persons items"]
+    last_start: Int[AnyArray, "persons items"]
+    min_steps: Int[AnyArray, "persons items"]
+    preferred_start: Float[AnyArray, "persons items"]  # minutes into the day; NaN if none
+
+
+class Persons(PyTreeNode):
+    identifier_hash: UInt32[AnyArray, "persons 2"]
+    segment: Int[AnyArray, "persons"]
+    home: Int[AnyArray, "persons"]
+    owns: Bool[AnyArray, "persons classes"]
+    weight: Float[AnyArray, "persons"]
+    columns: dict[str, Float[AnyArray, "persons"]]
+    agenda: Agenda
+
+    def take(self, rows: Any) -> Persons:
+        return jax.tree.map(lambda column: column[rows], self)
+
+
+class Parameters(PyTreeNode):
+    """A parameter table. `parameters[name]` is each segment's value, and 0 if the name is absent."""
+
+    names: tuple[str, ...] = field(pytree_node=False)
+    base: Float[AnyArray, "names"]
+    by_segment: Float[AnyArray, "names segments"]  # added to the base
+
+    def stack(self, names: Sequence[str]) -> Float[Array, "segments names"]:
+        row_of = {name: row for row, name in enumerate(self.names)}
+        rows = np.array([row_of.get(name_key(name), len(row_of)) for name in names], np.int32)
+        return jnp.pad(self.base[:, None] + self.by_segment, ((0, 1), (0, 0)))[rows].T
+
+    def __getitem__(self, name: str) -> Float[Array, "segments"]:
+        return self.stack([name])[:, 0]
+
+
+class Utilities(PyTreeNode):
+    """Everything that the kernels know of tastes. Rates are per hour, durations per hour squared."""
+
+    trip: Float[Array, "segments periods modes zones zones"]
+    start: Float[Array, "segments purposes steps zones"]
+    rate: Float[Array, "segments purposes steps zones"]
+    duration: Float[Array, "segments purposes"]
+    item_start: Float[Array, "persons items steps"]
+    item_rate: Float[Array, "persons items steps"]
+    item_duration: Float[Array, "persons items"]
+
+
+UtilityFn: TypeAlias = Callable[[Parameters, "Region"], Utilities]
+
+
+class Term(NamedTuple):
+    """One row of the `terms` table."""
+
+    parameter: str
+    part: str
+    applies_to: str
+    variable: str
+
+
+@dataclass(frozen=True, eq=False)
+class Identifiers:
+    """Text that rides along with a pytree, compared by identity because it may be very long."""
+
+    values: Shaped[np.ndarray, "persons"]
+
+
+class Region(PyTreeNode):
+    """A checked region, laid on its clock's grid. Identifiers are in the order of their axes."""
+
+    zones: tuple[str, ...] = field(pytree_node=False)
+    modes: tuple[str, ...] = field(pytree_node=False)
+    activities: tuple[str, ...] = field(pytree_node=False)
+    segments: tuple[str, ...] = field(pytree_node=False)
+    periods: tuple[str, ...] = field(pytree_node=False)
+    terms: tuple[Term, ...] = field(pytree_node=False)
+    utility_fn: UtilityFn = field(pytree_node=False)
+    precision: str = field(pytree_node=False)
+    identifiers: Identifiers | None = field(pytree_node=False)
+    discount: float
+    rules: Rules
+    skims: dict[str, Float[AnyArray, "periods modes zones zones"]]
+    zone_columns: dict[str, Float[AnyArray, "zones"]]
+    zone_times: dict[str, Float[AnyArray, "activities steps zones"]]
+    persons: Persons
+    parameters: Parameters
+
+    @property
+    def clock(self) -> Clock:
+        return self.rules.clock
+
+    @property
+    def person_ids(self) -> Shaped[np.ndarray, "persons"]:
+        if self.identifiers is None:
+            raise AttributeError("identifiers stay on the host; use `region.persons.columns`")
+        return self.identifiers.values
+
+    def take_persons(self, rows: Int[np.ndarray, "chosen"]) -> Region:
+        """The same region with only these rows of its persons."""
+        identifiers = Identifiers(self.person_ids[rows])
+        return self.replace(persons=self.persons.take(rows), identifiers=identifiers)
+
+    def sample_persons(self, count: int) -> Region:
+        """The `count` persons with the lowest identifier hashes, in their original order."""
+        high, low = self.persons.identifier_hash.T
+        return self.take_persons(np.sort(np.lexsort((low, high))[:count]))

@@ -1,0 +1,130 @@
+"""The built-in utility: named parameters in, the arrays that every kernel reads out."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Float
+
+from ddcm_jax.day.clock import Clock
+from ddcm_jax.day.types import Parameters, Region, Term, Utilities, name_key
+
+KNOT = re.compile(r"(?P<curve>.+\.(?:start|rate))\.h(?P<hour>\d\d)(?P<minute>[0-5]\d)")
+SCHEDULE_VARIABLES = ("early", "late")
+
+
+def stay_utility(clock: Clock, rate: ArrayLike, duration: ArrayLike, extra: ArrayLike) -> Array:
+    """The utility of one step at an activity, `extra` steps beyond its minimum."""
+    return clock.step_hours * (rate + jnp.multiply(duration, extra) * clock.step_hours)
+
+
+def knots_by_curve(names: Iterable[str], clock: Clock) -> dict[str, list[tuple[float, str]]]:
+    """Each curve's knots in time order, as (minutes into the day, parameter name)."""
+    curves: dict[str, list[tuple[float, str]]] = {}
+    for name in names:
+        if knot := KNOT.fullmatch(name):
+            elapsed = clock.since_start(60 * int(knot["hour"]) + int(knot["minute"]))
+            curves.setdefault(knot["curve"], []).append((float(elapsed), name))
+    return {curve: sorted(knots) for curve, knots in curves.items()}
+
+
+def default_utility(parameters: Parameters, region: Region) -> Utilities:
+    """The built-in terms, plus those of the region's `terms` table."""
+    purposes = region.rules.agenda_purpose
+    persons, agenda = region.persons, region.persons.agenda
+    constant = _each(parameters, region.activities, "constant")
+    start = _activity_part(parameters, region, "start") + constant[:, :, None, None]
+    rate = _activity_part(parameters, region, "rate")
+    duration = _each(parameters, region.activities, "duration")
+    item = (persons.segment[:, None], agenda.activity)
+    return Utilities(
+        trip=_trips(parameters, region),
+        start=start[:, :purposes] + _sizes(parameters, region)[:, :, None, :],
+        rate=rate[:, :purposes],
+        duration=duration[:, :purposes],
+        item_start=start[*item, :, agenda.zone] + _schedule_delay(parameters, region),
+        item_rate=rate[*item, :, agenda.zone],
+        item_duration=duration[item],
+    )
+
+
+def _each(parameters: Parameters, owners: Sequence[str], suffix: str) -> Float[Array, "segments n"]:
+    return parameters.stack([f"{owner}.{suffix}" for owner in owners])
+
+
+def _term_coefficients(
+    parameters: Parameters, terms: Iterable[Term], part: str, owners: Sequence[str]
+) -> dict[str, Float[Array, "segments owners"]]:
+    """For each variable of one part of the `terms` table, its coefficient by mode or activity."""
+    coefficients: dict[str, Array] = {}
+    for term in terms:
+        if term.part == part:
+            applies = np.array([owner == term.applies_to for owner in owners])
+            added = parameters[term.parameter][:, None] * applies
+            coefficients[term.variable] = coefficients.get(term.variable, 0) + added
+    return coefficients
+
+
+def _trips(
+    parameters: Parameters, region: Region
+) -> Float[Array, "segments periods modes zones zones"]:
+    modes, skims = region.modes, region.skims
+    zone = jnp.arange(len(region.zones))
+    products = [
+        (_each(parameters, modes, "constant"), 1),
+        (_each(parameters, modes, "minutes"), skims["minutes"]),
+        (_each(parameters, modes, "wait"), skims.get("wait", 0)),
+        (parameters["cost"][:, None], skims.get("cost", 0)),
+        (_each(parameters, modes, "same_zone"), zone[:, None] == zone),
+    ]
+    variables = {**region.zone_columns, **skims, "1": 1}
+    for variable, coefficient in _term_coefficients(parameters, region.terms, "trip", modes).items():
+        products.append((coefficient, variables[variable]))
+    return sum((by_mode[:, None, :, None, None] * x for by_mode, x in products), jnp.zeros(()))
+
+
+def _activity_part(
+    parameters: Parameters, region: Region, part: str
+) -> Float[Array, "segments activities steps zones"]:
+    """The curves of `start` or `rate`, and the terms that hold for anybody's visit."""
+    clock, activities = region.clock, region.activities
+    curves = knots_by_curve(parameters.names, clock)
+    names, shapes = [], []
+    for row, activity in enumerate(activities):
+        knots = curves.get(f"{name_key(activity)}.{part}", [])
+        for (_, name), unit in zip(knots, np.eye(len(knots)), strict=True):
+            shape = np.zeros((len(activities), clock.steps))
+            shape[row] = np.interp(clock.elapsed, [time for time, _ in knots], unit)
+            names.append(name)
+            shapes.append(shape)
+    basis = np.reshape(shapes, (len(names), len(activities), clock.steps))
+    total = jnp.tensordot(parameters.stack(names), basis, 1, precision="highest")[..., None]
+
+    variables = {**region.zone_columns, **region.zone_times, "1": 1}
+    for variable, by_activity in _term_coefficients(
+        parameters, region.terms, part, activities
+    ).items():
+        if variable not in SCHEDULE_VARIABLES:
+            total = total + by_activity[:, :, None, None] * variables[variable]
+    return jnp.broadcast_to(total, (*total.shape[:-1], len(region.zones)))
+
+
+def _sizes(parameters: Parameters, region: Region) -> Float[Array, "segments purposes zones"]:
+    free = region.activities[1 : region.rules.agenda_purpose]
+    sizes = [region.zone_columns[f"size_{name_key(activity)}"] for activity in free]
+    size = jnp.stack([jnp.ones(len(region.zones)), *sizes])
+    coefficient = jnp.pad(_each(parameters, free, "size"), ((0, 0), (1, 0)))
+    return coefficient[:, :, None] * jnp.log(jnp.where(size > 0, size, 1))
+
+
+def _schedule_delay(parameters: Parameters, region: Region) -> Float[Array, "persons items steps"]:
+    persons, agenda = region.persons, region.persons.agenda
+    delay = jnp.nan_to_num(region.clock.elapsed - agenda.preferred_start[:, :, None])
+    coefficients = _term_coefficients(parameters, region.terms, "start", region.activities)
+    total = jnp.zeros(())
+    for variable, sign in zip(SCHEDULE_VARIABLES, (-1, 1), strict=True):
+        if variable in coefficients:
+            per_minute = coefficients[variable][persons.segment[:, None], agenda.activity]
+            total += per_minute[:, :, None] * jnp.maximum(sign * delay, 0)
+    return total

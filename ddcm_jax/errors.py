@@ -1,0 +1,17 @@
+"""The error that users are meant to read."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class InputError(ValueError):
+    """Bad input. The message names the file or setting, the place and the cause."""
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    """A sentence that offers the nearest known name, or lists them all if they are few."""
+    names = list(known)
+    by_lower_case = {known_name.lower(): known_name for known_name in names}
+    if nearest := get_close_matches(name.lower(), by_lower_case, n=1, cutoff=0.7):
+        return f" Did you mean {by_lower_case[nearest[0]]!r}?"
+    return f" Choose from: {', '.join(names)}." if 0 < len(names) <= 12 else ""

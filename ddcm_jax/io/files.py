@@ -1,0 +1,109 @@
+"""Read a CSV or Parquet file into a `Table`."""
+
+import csv
+import re
+import warnings
+from collections.abc import Sequence
+from itertools import islice
+from pathlib import Path
+
+import pandas as pd
+import pyarrow as pa
+
+from ddcm_jax.day.types import name_key
+from ddcm_jax.errors import InputError
+from ddcm_jax.io.table import Table, tidy
+
+LINES_SEARCHED_FOR_HEADER = 50
+# These stay text, so that 007 and NA survive.
+TEXT_COLUMNS = frozenset(
+    "zone origin destination home_zone person mode vehicle activity segment period parameter "
+    "part applies_to variable opens closes earliest_start latest_start preferred_start".split()
+)
+
+
+def read_table(path: Path, required: Sequence[str]) -> Table:
+    """`required` columns tell a CSV file's header from a title above it."""
+    try:
+        if path.suffix.lower() == ".parquet":
+            return frame_table(str(path), _read_parquet(path))
+        return _read_csv(path, required)
+    except UnicodeDecodeError:
+        raise InputError(f"{path}: it is not UTF-8 text; save it as 'CSV UTF-8'") from None
+    except (OSError, csv.Error, pd.errors.ParserError, pa.ArrowException) as error:
+        cause = getattr(error, "strerror", None) or str(error).split("C error: ")[-1].strip()
+        raise InputError(f"{path}: cannot be read: {cause}") from None
+
+
+def frame_table(source: str, frame: pd.DataFrame) -> Table:
+    """A data frame as a `Table`, with rows counted from 1. A named index counts as columns."""
+    frame = frame.reset_index([name for name in frame.index.names if name and name not in frame])
+    return Table(source, frame.set_axis(pd.RangeIndex(1, len(frame) + 1)))
+
+
+def _read_parquet(path: Path) -> pd.DataFrame:
+    import pyarrow.parquet as pq  # only regions with Parquet files pay for the import
+
+    text = [name for name in pq.read_schema(path).names if name_key(name) in TEXT_COLUMNS]
+    table = pq.read_table(path, read_dictionary=text)
+    return table.to_pandas(split_blocks=True, self_destruct=True)
+
+
+def _read_csv(path: Path, required: Sequence[str]) -> Table:
+    with path.open(encoding="utf-8-sig") as file:
+        lines = list(islice(file, LINES_SEARCHED_FOR_HEADER))
+        candidates = [
+            (skipped, separator, [name_key(tidy(name)) for name in cells])
+            for skipped, line in enumerate(lines)
+            for separator in ",;\t"
+            for cells in csv.reader([line], delimiter=separator, skipinitialspace=True)
+            if line.strip()
+        ]
+        if not candidates:
+            raise InputError(f"{path}: it is empty; it needs the columns {', '.join(required)}")
+        skipped, separator, header = max(candidates, key=lambda c: len(set(required) & set(c[2])))
+        text = [i for i, name in enumerate(header) if name in TEXT_COLUMNS or separator != ","]
+        file.seek(0)
+        for _ in range(skipped + 1):
+            file.readline()
+        # One spare column catches a row with too many cells, as an unquoted decimal comma makes.
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", pd.errors.DtypeWarning)
+            warnings.simplefilter("error", pd.errors.ParserWarning)
+            try:
+                frame = pd.read_csv(
+                    file,
+                    sep=separator,
+                    names=range(len(header) + 1),
+                    index_col=False,
+                    dtype=dict.fromkeys(text, "category"),
+                    keep_default_na=False,
+                    na_values=[""],
+                    skip_blank_lines=False,
+                    skipinitialspace=True,
+                )
+            except (pd.errors.ParserError, pd.errors.ParserWarning) as error:
+                found = re.search(r"in line (\d+), saw", str(error))
+                if not found and isinstance(error, pd.errors.ParserError):
+                    raise
+                line = skipped + 1 + (int(found[1]) if found else 1)
+                raise _too_many_cells(path, line, len(header)) from None
+    frame.index = pd.RangeIndex(skipped + 2, skipped + 2 + len(frame))
+    if (line := frame.pop(len(header)).first_valid_index()) is not None:
+        raise _too_many_cells(path, line, len(header))
+    frame.columns = header
+    return Table(str(path), frame, "line", separator != "," and _has_decimal_commas(frame))
+
+
+def _too_many_cells(path: Path, line: int, columns: int) -> InputError:
+    return InputError(f"{path}, line {line}: it has more cells than the header's {columns}")
+
+
+def _has_decimal_commas(frame: pd.DataFrame) -> bool:
+    """Whether some number has a comma that cannot be a thousands separator."""
+    return any(
+        re.fullmatch(r"\s*[-+−]?(?![1-9]\d{0,2},\d{3}\s*$)\d*,\d+([eE][-+]?\d+)?\s*", cell)
+        for name, column in frame.items()
+        if name not in TEXT_COLUMNS
+        for cell in column.cat.categories
+    )

@@ -1,0 +1,96 @@
+"""The `skims`, `modes` and `activities` tables as the rules of a day."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from ddcm_jax.day.clock import DAY_MINUTES, Clock, format_time
+from ddcm_jax.day.types import Rules, name_key
+from ddcm_jax.io.table import Table, identifier_key
+
+MOST_SKIM_CELLS = 500_000_000
+SKIM_KEYS = ("origin", "destination", "mode", "period")
+
+
+class Skims(NamedTuple):
+    periods: tuple[str, ...]
+    period_of_step: Int[np.ndarray, "steps"]
+    travel_steps: Int[np.ndarray, "periods modes zones zones"]
+    columns: dict[str, Float[np.ndarray, "periods modes zones zones"]]
+
+
+def read_skims(table: Table, clock: Clock, zones: Sequence[str], modes: Sequence[str]) -> Skims:
+    time = table.times("period")
+    time %= DAY_MINUTES
+    begins = np.unique(time)
+    shape = (len(begins), len(modes), len(zones), len(zones))
+    if math.prod(shape) > MOST_SKIM_CELLS:
+        table.fail(
+            f"{len(begins)} periods × {len(modes)} modes × {len(zones)}² zones "
+            f"is past the limit of {MOST_SKIM_CELLS:,} cells"
+        )
+    cell = np.searchsorted(begins, time).astype(np.int32)
+    del time
+    cell = cell * len(modes) + table.lookup("mode", modes, "mode")
+    for end in ("origin", "destination"):
+        cell = cell * len(zones) + table.lookup(end, zones, "zone", identifier_key)
+
+    def dense(values: np.ndarray) -> np.ndarray:
+        cells = np.zeros(shape, values.dtype)
+        cells.ravel()[cell] = values
+        return cells
+
+    values = {"minutes": table.numbers("minutes")}
+    values |= {c: table.numbers(c, 0, signed=c == "cost") for c in ("wait", "cost") if c in table}
+    values |= table.numeric_columns(skip=[*SKIM_KEYS, *values])
+    travel_steps = dense(clock.to_steps(values["minutes"]))
+    if np.count_nonzero(travel_steps) < len(table):
+        table.forbid_repeats(cell, "origin, destination, mode and period")
+    travel_steps[travel_steps >= clock.steps] = 0  # no activity could follow such a trip
+    columns = {name: dense(column) for name, column in values.items()}
+    periods = tuple(map(format_time, begins))
+    return Skims(periods, clock.period_of_steps(begins), travel_steps, columns)
+
+
+def read_vehicles(modes: Table) -> tuple[tuple[int, ...], tuple[str, ...]]:
+    """Each mode's class, and the vehicles of classes 1 and up."""
+    mode_class, classes = modes.categories("vehicle", known=[""], blank="")
+    return tuple(mode_class.tolist()), classes[1:]
+
+
+def read_sizes(zones: Table, free: Sequence[str]) -> dict[str, Float[np.ndarray, "zones"]]:
+    columns = [f"size_{name_key(activity)}" for activity in free]
+    zones.require(columns)
+    return {column: zones.numbers(column) for column in columns}
+
+
+def make_rules(
+    clock: Clock,
+    skims: Skims,
+    mode_class: tuple[int, ...],
+    activities: Table,
+    sizes: Sequence[Float[np.ndarray, "zones"]],
+) -> Rules:
+    hours = (activities.times(column, clock.day_start) for column in ("opens", "closes"))
+    offered = np.ones((1 + len(sizes), clock.steps, skims.travel_steps.shape[-1]), bool)
+    for purpose, (opens, closes, size) in enumerate(zip(*hours, sizes, strict=True), start=1):
+        offered[purpose] = clock.open_steps(opens, closes)[:, None] & (size > 0)
+
+    def longest(steps: np.ndarray) -> tuple[int, ...]:
+        by_mode = steps.reshape(*steps.shape[:2], -1).max(axis=(0, 2))
+        classes = range(max(mode_class) + 1)
+        return tuple(int(by_mode.max(where=np.equal(mode_class, c), initial=1)) for c in classes)
+
+    return Rules(
+        clock=clock,
+        mode_class=mode_class,
+        longest_trip=longest(skims.travel_steps),
+        longest_same_zone_trip=longest(np.diagonal(skims.travel_steps, axis1=2, axis2=3)),
+        min_steps=(1, *clock.to_steps(activities.numbers("min_minutes")).tolist()),
+        period=skims.period_of_step,
+        travel_steps=skims.travel_steps,
+        offered=offered,
+    )

@@ -1,0 +1,89 @@
+"""The `persons` and `agenda` tables as arrays."""
+
+from collections.abc import Sequence
+from hashlib import blake2b
+
+import numpy as np
+
+from ddcm_jax.day.clock import DAY_MINUTES, Clock
+from ddcm_jax.day.types import EVERYONE, HOME, Agenda, Persons, name_key
+from ddcm_jax.errors import suggestion
+from ddcm_jax.io.table import Table, identifier_key
+
+MOST_AGENDA_ITEMS = 48
+
+
+def read_persons(
+    table: Table,
+    identifiers: Sequence[str],
+    zones: Sequence[str],
+    vehicles: Sequence[str],
+    agenda: Agenda,
+) -> tuple[Persons, tuple[str, ...]]:
+    """The persons, and the names of their segments."""
+    ownership = [f"has_{name_key(vehicle)}" for vehicle in vehicles]
+    for column in table.frame.columns:
+        if column.startswith("has_") and column not in ownership:
+            hint = suggestion(column, ownership)
+            table.fail(f"no mode uses the vehicle {column[4:]!r}.{hint}", column=column)
+    table.require(ownership)
+    segment, segments = table.categories("segment", blank=EVERYONE)
+    digests = b"".join(blake2b(name.encode(), digest_size=8).digest() for name in identifiers)
+    persons = Persons(
+        identifier_hash=np.frombuffer(digests, ">u4").astype(np.uint32).reshape(-1, 2),
+        segment=segment,
+        home=table.lookup("home_zone", zones, "zone", identifier_key),
+        owns=np.stack([np.ones(len(table), bool), *map(table.flags, ownership)], axis=1),
+        weight=table.numbers("weight") if "weight" in table else np.ones(len(table)),
+        columns=table.numeric_columns(skip=["person", "home_zone", "segment", "weight", *ownership]),
+        agenda=agenda,
+    )
+    return persons, segments
+
+
+def read_agenda(
+    table: Table,
+    clock: Clock,
+    identifiers: Sequence[str],
+    zones: Sequence[str],
+    purposes: Sequence[str],
+) -> tuple[Agenda, tuple[str, ...]]:
+    """Everyone's agenda, and the names of all activities: the purposes, then the agenda's own."""
+    person = table.lookup("person", identifiers, "person", identifier_key)
+    activity, activities = table.categories("activity", known=purposes)
+    table.forbid(activity == HOME, "activity", "home cannot be on an agenda")
+    earliest, latest = table.times("earliest_start"), table.times("latest_start")
+    preferred = table.times("preferred_start", np.nan)
+    times = {"earliest_start": earliest, "latest_start": latest, "preferred_start": preferred}
+    for column, time in times.items():
+        past = clock.since_start(time) > DAY_MINUTES
+        table.forbid(past, column, f"{{}} is past the day's end at {clock.label(clock.steps)}")
+    table.forbid(
+        clock.since_start(earliest) > clock.deadline(latest),
+        "latest_start",
+        f"{{}} is before earliest_start, in a day that begins at {clock.label(0)}",
+    )
+
+    length = np.bincount(person, minlength=len(identifiers)).astype(np.int32)
+    order = np.argsort(person, kind="stable")
+    item = np.empty_like(person)
+    item[order] = np.arange(len(person)) - (np.cumsum(length) - length)[person[order]]
+    too_long = f"'{{}}' has more than {MOST_AGENDA_ITEMS} agenda items, which is the limit"
+    table.forbid(item >= MOST_AGENDA_ITEMS, "person", too_long)
+
+    def by_person(values: np.ndarray, padding: float, dtype: type = np.int32) -> np.ndarray:
+        padded = np.full((len(length), max(length.max(), 1)), padding, dtype)
+        padded[person, item] = values
+        return padded
+
+    first_start, last_start = clock.window_steps(earliest, latest)
+    agenda = Agenda(
+        length=length,
+        activity=by_person(activity, HOME),
+        zone=by_person(table.lookup("zone", zones, "zone", identifier_key), 0),
+        first_start=by_person(first_start, 0),
+        last_start=by_person(last_start, 0),
+        min_steps=by_person(clock.to_steps(table.numbers("minutes")), 1),
+        preferred_start=by_person(clock.since_start(preferred), np.nan, np.float64),
+    )
+    return agenda, activities

@@ -1,0 +1,110 @@
+"""Result arrays as tables with the region's own identifiers."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Float, Int
+
+from ddcm_jax.day.exact.population import Outcome
+from ddcm_jax.day.exact.work import Trips
+from ddcm_jax.day.types import Region
+
+TRAVEL = "(travel)"
+
+
+def _labelled(codes: np.ndarray, labels: Sequence[str] | np.ndarray) -> pd.Categorical:
+    return pd.Categorical.from_codes(codes, pd.Index(labels, dtype=str))
+
+
+def _times(region: Region, steps: np.ndarray) -> pd.Categorical:
+    labels = [region.clock.label(step) for step in range(region.clock.steps + 1)]
+    return _labelled(steps, labels).as_ordered()
+
+
+def skim_entry(region: Region, trips: Trips) -> tuple[Int[np.ndarray, "trips"], ...]:
+    return region.rules.period[trips.depart], trips.mode, trips.origin, trips.destination
+
+
+def activity_of(region: Region, trips: Trips) -> Int[np.ndarray, "trips"]:
+    """Positions in `region.activities`."""
+    activity = trips.purpose.copy()
+    listed = activity == region.rules.agenda_purpose
+    activity[listed] = region.persons.agenda.activity[trips.person[listed], trips.items_before[listed]]
+    return activity
+
+
+def person_table(
+    region: Region, outcome: Outcome, trips: Float[np.ndarray, "persons"] | None = None
+) -> pd.DataFrame:
+    feasible = np.isfinite(outcome.logsum)
+    reason = np.full(len(feasible), "", object)
+    reason[list(outcome.reasons)] = list(outcome.reasons.values())
+    table = {
+        "person": region.person_ids,
+        "status": _labelled(feasible.astype(np.int8), ["infeasible", "ok"]),
+        "reason": reason,
+        "logsum": outcome.logsum,
+    }
+    return pd.DataFrame(table | ({} if trips is None else {"trips": np.where(feasible, trips, np.nan)}))
+
+
+def trip_table(region: Region, trips: Trips) -> pd.DataFrame:
+    entry = skim_entry(region, trips)
+    minutes = region.skims["minutes"][entry]
+    return pd.DataFrame(
+        {
+            "person": _labelled(trips.person, region.person_ids),
+            "day": trips.day,
+            "tour": trips.tour,
+            "depart": _times(region, trips.depart),
+            "origin": _labelled(trips.origin, region.zones),
+            "destination": _labelled(trips.destination, region.zones),
+            "mode": _labelled(trips.mode, region.modes),
+            "activity": _labelled(activity_of(region, trips), region.activities),
+            "on_agenda": (trips.purpose == region.rules.agenda_purpose).astype(np.int8),
+            "minutes": minutes,
+            "cost": region.skims["cost"][entry] if "cost" in region.skims else 0 * minutes,
+            "activity_start": _times(region, trips.depart + region.rules.travel_steps[entry]),
+            "activity_end": _times(region, trips.activity_end),
+        },
+        copy=False,
+    )
+
+
+def flow_table(region: Region, flows: Float[np.ndarray, "periods modes zones zones"]) -> pd.DataFrame:
+    used = flows > 0
+
+    def along(axis: int, labels: Sequence[str]) -> pd.Categorical:
+        codes = np.indices(flows.shape, np.int16, sparse=True)[axis]
+        return _labelled(np.broadcast_to(codes, flows.shape)[used], labels)
+
+    return pd.DataFrame(
+        {
+            "origin": along(2, region.zones),
+            "destination": along(3, region.zones),
+            "mode": along(1, region.modes),
+            "period": along(0, region.periods),
+            "trips": flows[used],
+        },
+        copy=False,
+    )
+
+
+def time_use_table(
+    region: Region,
+    starts: Float[np.ndarray, "activities steps"],
+    hours: Float[np.ndarray, "activities steps"],
+    everyone: float,
+) -> pd.DataFrame:
+    present = np.maximum(hours / region.clock.step_hours, 0)
+    present = np.vstack([present, np.maximum(everyone - present.sum(axis=0), 0)])
+    step, activity = np.indices(present.T.shape).reshape(2, -1)
+    return pd.DataFrame(
+        {
+            "time": _times(region, step),
+            "activity": _labelled(activity, [*region.activities, TRAVEL]),
+            "persons": present.T.ravel(),
+            "starts": np.pad(starts, ((0, 1), (0, 0))).T.ravel(),
+        }
+    )

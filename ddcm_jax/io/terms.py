@@ -1,0 +1,76 @@
+"""Users' own utility terms: the `terms` and `zone_times` tables."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from jaxtyping import Float
+
+from ddcm_jax.day.clock import DAY_MINUTES, Clock
+from ddcm_jax.day.types import HOME, Region, Term, name_key
+from ddcm_jax.day.utility import SCHEDULE_VARIABLES
+from ddcm_jax.errors import suggestion
+from ddcm_jax.io.table import Table, identifier_key
+
+PARTS = ("trip", "start", "rate")
+
+
+def read_zone_times(
+    table: Table, clock: Clock, zones: Sequence[str], activities: Sequence[str]
+) -> dict[str, Float[np.ndarray, "activities steps zones"]]:
+    """A row lasts until the next of its zone and activity, round the clock. No row means 0."""
+    if len(table) == 0:
+        return {}
+    zone = table.lookup("zone", zones, "zone", identifier_key)
+    activity = table.lookup("activity", activities, "activity")
+    begins, period = np.unique(table.times("period") % DAY_MINUTES, return_inverse=True)
+    row = np.full((len(activities), len(begins), len(zones)), -1)
+    cell = np.ravel_multi_index((activity, period, zone), row.shape)
+    table.forbid_repeats(cell, "zone, activity and period")
+    row.ravel()[cell] = np.arange(len(table))
+    for now in 2 * list(range(len(begins))):
+        row[:, now] = np.where(row[:, now] < 0, row[:, now - 1], row[:, now])
+    row = row[:, clock.period_of_steps(begins)]
+    variables = table.numeric_columns(skip=["zone", "activity", "period"])
+    return {name: np.append(values, 0)[row] for name, values in variables.items()}
+
+
+def read_terms(tables: Mapping[str, Table], region: Region) -> tuple[Term, ...]:
+    table, terms = tables["terms"], []
+    parts = [PARTS[part] for part in table.lookup("part", PARTS, "part")]
+    columns = (table.cells(column) for column in ("parameter", "applies_to", "variable"))
+    for row, (part, parameter, owner, variable) in enumerate(zip(parts, *columns, strict=True)):
+        kind, owners = ("mode", region.modes) if part == "trip" else ("activity", region.activities)
+        spelling = {name_key(name): name for name in owners}
+        if name_key(owner) not in spelling:
+            table.fail(f"unknown {kind} {owner!r}.{suggestion(owner, owners)}", row, "applies_to")
+        variable = identifier_key(name_key(variable))
+        term = Term(name_key(parameter), part, spelling[name_key(owner)], variable)
+        if term in terms:
+            table.fail(f"duplicate of {table.place(terms.index(term))}", row)
+        if cause := _variable_fault(tables, region, term):
+            table.fail(cause, row, "variable")
+        terms.append(term)
+    return tuple(terms)
+
+
+def _variable_fault(tables: Mapping[str, Table], region: Region, term: Term) -> str | None:
+    variable = term.variable
+    if variable == "1":
+        return None
+    if variable in SCHEDULE_VARIABLES:
+        agenda = region.persons.agenda
+        timed = set(agenda.activity[~np.isnan(agenda.preferred_start)]) - {HOME}
+        if term.part != "start" or region.activities.index(term.applies_to) not in timed:
+            return f"{variable!r} needs the start of an agenda item that has a preferred_start"
+        return None
+    sources = {"zones": region.zone_columns}
+    sources |= {"skims": region.skims} if term.part == "trip" else {"zone_times": region.zone_times}
+    holders = [name for name in sources if variable in tables[name]]
+    if len(holders) > 1:
+        return f"{variable!r} is a column of both {' and '.join(holders)}; rename one"
+    if holders and variable in sources[holders[0]]:
+        return None
+    if holders:
+        tables[holders[0]].numbers(variable, signed=True)  # names the cell that is no number
+    hint = suggestion(variable, [name for columns in sources.values() for name in columns])
+    return f"{variable!r} is no numeric column of {' or '.join(sources)}.{hint}"
