@@ -36,7 +36,7 @@ class Rules(PyTreeNode):
     clock: Clock = field(pytree_node=False)
     mode_class: tuple[int, ...] = field(pytree_node=False)
     longest_trip: tuple[int, ...] = field(pytree_node=False)  # in steps, by class
-    longest_same_zone_trip: tuple[int, ...] = field(pytree_node=False)
+    longest_same_zone_trip: int = field(pytree_node=False)
     min_steps: tuple[int, ...] = field(pytree_node=False)  # by purpose
     period: Int[AnyArray, "steps"]
     travel_steps: Int[AnyArray, "periods modes zones zones"]  # 0: no such trip

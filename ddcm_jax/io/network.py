@@ -79,16 +79,13 @@ def make_rules(
     for purpose, (opens, closes, size) in enumerate(zip(*hours, sizes, strict=True), start=1):
         offered[purpose] = clock.open_steps(opens, closes)[:, None] & (size > 0)
 
-    def longest(steps: np.ndarray) -> tuple[int, ...]:
-        by_mode = steps.reshape(*steps.shape[:2], -1).max(axis=(0, 2))
-        classes = range(max(mode_class) + 1)
-        return tuple(int(by_mode.max(where=np.equal(mode_class, c), initial=1)) for c in classes)
-
+    by_mode = skims.travel_steps.max(axis=(0, 2, 3))
+    in_class = np.arange(max(mode_class) + 1)[:, None] == mode_class
     return Rules(
         clock=clock,
         mode_class=mode_class,
-        longest_trip=longest(skims.travel_steps),
-        longest_same_zone_trip=longest(np.diagonal(skims.travel_steps, axis1=2, axis2=3)),
+        longest_trip=tuple((by_mode * in_class).max(axis=1, initial=1).tolist()),
+        longest_same_zone_trip=int(np.diagonal(skims.travel_steps, 0, 2, 3).max(initial=1)),
         min_steps=(1, *clock.to_steps(activities.numbers("min_minutes")).tolist()),
         period=skims.period_of_step,
         travel_steps=skims.travel_steps,

@@ -98,6 +98,11 @@ def total(arithmetic: Arithmetic, terms: list[Array]) -> Array:
     return arithmetic.plus(total(arithmetic, terms[:half]), total(arithmetic, terms[half:]))
 
 
+def with_row(rows: Array, index: ArrayLike, row: Array) -> Array:
+    """`rows.at[index].set(row)` for an index known to be in range, which compiles to less."""
+    return jax.lax.dynamic_update_index_in_dim(rows, row, index, 0, allow_negative_indices=False)
+
+
 def stay_or_leave(
     arithmetic: Arithmetic, later: Array, stay: Array, leave: Array, discount: ArrayLike
 ) -> Array:

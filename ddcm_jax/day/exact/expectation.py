@@ -13,8 +13,8 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float
 
-from ddcm_jax.day.exact.arithmetic import Arithmetic
-from ddcm_jax.day.exact.leave import ClassTrips, for_each_period, period_trips
+from ddcm_jax.day.exact.arithmetic import Arithmetic, with_row
+from ddcm_jax.day.exact.leave import PeriodTrips, for_each_period, period_trips
 from ddcm_jax.day.exact.solver import (
     Chunk,
     Solution,
@@ -125,7 +125,7 @@ def _adjoint_sweep(
     blank = jax.tree.map(jnp.zeros_like, end_of_day(arithmetic, rules, batch.final))
 
     def keep(futures: Future, step: Array, future: Future, _: StepValues) -> Future:
-        return jax.tree.map(lambda kept, part: kept.at[step].set(part), futures, future)
+        return jax.tree.map(lambda kept, part: with_row(kept, step, part), futures, future)
 
     room = jax.tree.map(lambda part: lax.empty((rules.clock.steps, *part.shape), part.dtype), blank)
     _, futures = sweep(*model, trip, weights, keep, room)
@@ -136,8 +136,8 @@ def _adjoint_sweep(
         trips, to_trip = jax.vjp(partial(period_trips, arithmetic, rules, period), trip[period])
 
         def one_step(
-            step: Array, carry: tuple[list[ClassTrips], StepWeights, Future]
-        ) -> tuple[list[ClassTrips], StepWeights, Future]:
+            step: Array, carry: tuple[PeriodTrips, StepWeights, Future]
+        ) -> tuple[PeriodTrips, StepWeights, Future]:
             trips_adjoint, weights_adjoint, future_adjoint = carry
             future = jax.tree.map(lambda kept: kept[step], futures)
             (_, values), back = jax.vjp(
@@ -149,7 +149,7 @@ def _adjoint_sweep(
             by_trips, by_weights, future_adjoint = back((future_adjoint, values_adjoint))
             return (
                 jax.tree.map(jnp.add, trips_adjoint, by_trips),
-                jax.tree.map(lambda sums, x: sums.at[step].set(x), weights_adjoint, by_weights),
+                jax.tree.map(lambda sums, x: with_row(sums, step, x), weights_adjoint, by_weights),
                 future_adjoint,
             )
 

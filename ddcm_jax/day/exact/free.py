@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int
 
-from ddcm_jax.day.exact.arithmetic import Arithmetic, Linear, Log, stay_or_leave, total
+from ddcm_jax.day.exact.arithmetic import Arithmetic, Linear, Log, stay_or_leave, total, with_row
 from ddcm_jax.day.types import Rules
 
 
@@ -60,7 +60,7 @@ def free_weights(
     weight = arithmetic.lift(jnp.where(extra[..., None] >= 0, utility, -jnp.inf))
     by_lag = weight.sum(axis=2).at[:, longest].set(0)
     in_ring_order = by_lag[step[..., 0], (lag.T - step[..., 0]) % (longest + 1)]
-    at_cap = arithmetic.lift(_later(rules, stay[:, -1:], longest))
+    at_cap = arithmetic.lift(_later(rules, stay[:, -1:], longest - 1))
     return FreeWeights(weight[:, longest], at_cap, in_ring_order)
 
 
@@ -90,14 +90,14 @@ def arrive_for_free_activities(
         return jnp.full_like(leave, arithmetic.zero), later
     if weights.by_lag is None:
         stays = stay_or_leave(arithmetic, later.stays, stay, leave, discount)
-        recent = later.recent.at[step % lags].set(stays[0])
+        recent = with_row(later.recent, step % lags, stays[0])
         terms = [
             entry[free] + arithmetic.discounted(recent[(step + minimum) % lags, free], discount)
             for free, minimum in enumerate(rules.min_steps[1:])
         ]
     else:
-        recent = later.recent.at[step % lags].set(leave)
-        stays = stay_or_leave(arithmetic, later.stays, stay, recent[(step - 1) % lags], discount)
+        recent = with_row(later.recent, step % lags, leave)
+        stays = stay_or_leave(arithmetic, later.stays, stay, recent[(step - 2) % lags], discount)
         terms = [weights.by_lag[slot, :, None] * recent[slot] for slot in range(lags)]
-        terms += [entry[free] * stays[0, free] for free in range(len(entry))]
+        terms += [entry[free] * later.stays[0, free] for free in range(len(entry))]
     return total(arithmetic, terms), FreeValues(stays, recent)

@@ -29,9 +29,9 @@ class LogMatrix(NamedTuple):
     travel_steps: Float[Array, "zones modes zones"]  # floats, so that adjoints of it can be summed
 
 
-class ClassTrips(NamedTuple):
-    between: Float[Array, "zones lags*zones"] | LogMatrix
-    within: Float[Array, "lags zones"]
+class PeriodTrips(NamedTuple):
+    between: list[Float[Array, "zones lags*zones"] | LogMatrix]  # by class
+    within: Float[Array, "lags classes zones"]
 
 
 def for_each_period(
@@ -76,28 +76,24 @@ def period_trips(
     rules: Rules,
     period: Int[Array, ""],
     trip: Float[Array, "modes zones zones"],
-) -> list[ClassTrips]:
-    """One period's trips by class. Rebuilding a matrix costs no more than copying it would."""
-    zone = jnp.arange(rules.zones)
-    steps = rules.travel_steps[period]
-    between_steps = jnp.where(zone[:, None] == zone, 0, steps)
-    classes = []
+) -> PeriodTrips:
+    """Rebuilding a period's matrices costs no more than copying them would, and saves memory."""
+    zone, steps = jnp.arange(rules.zones), rules.travel_steps[period]
+    lag = jnp.arange(1, rules.longest_same_zone_trip + 1)[:, None, None]
+    same_zone = jnp.where(steps[:, zone, zone] == lag, trip[:, zone, zone], arithmetic.zero)
+    steps = jnp.where(zone[:, None] == zone, 0, steps)
+    between: list[Array | LogMatrix] = []
+    within = []
     for vehicle_class, lags in enumerate(rules.longest_trip):
         modes = rules.modes_of(vehicle_class)
-        lag = jnp.arange(1, rules.longest_same_zone_trip[vehicle_class] + 1)[:, None]
-        within = [
-            jnp.where(steps[mode, zone, zone] == lag, trip[mode, zone, zone], arithmetic.zero)
-            for mode in modes
-        ] or [jnp.full((len(lag), rules.zones), arithmetic.zero, trip.dtype)]
-        between: Array | LogMatrix
+        terms = [same_zone[:, mode] for mode in modes]
+        within.append(total(arithmetic, terms or [jnp.full_like(same_zone[:, 0], arithmetic.zero)]))
         if isinstance(arithmetic, Log) and modes:
-            between = _log_matrix(arithmetic, trip[modes, :], between_steps[modes, :], lags)
+            between.append(_log_matrix(arithmetic, trip[modes, :], steps[modes, :], lags))
         else:
-            between = trip_matrix(
-                [trip[m] for m in modes], [between_steps[m] for m in modes], lags, rules.zones
-            )
-        classes.append(ClassTrips(between, total(arithmetic, within)))
-    return classes
+            weights = [trip[mode] for mode in modes]
+            between.append(trip_matrix(weights, [steps[m] for m in modes], lags, rules.zones))
+    return PeriodTrips(between, jnp.stack(within, axis=1))
 
 
 def leave_for_other_zones(

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from ddcm_jax.day.exact.arithmetic import Arithmetic, stay_or_leave, total
+from ddcm_jax.day.exact.arithmetic import Arithmetic, stay_or_leave, total, with_row
 from ddcm_jax.day.exact.free import (
     FreeValues,
     FreeWeights,
@@ -21,7 +21,7 @@ from ddcm_jax.day.exact.free import (
     no_free_values,
 )
 from ddcm_jax.day.exact.leave import (
-    ClassTrips,
+    PeriodTrips,
     for_each_period,
     leave_for_other_zones,
     period_trips,
@@ -90,30 +90,33 @@ def backward_step(
     discount: ArrayLike,
     batch: Batch,
     step: Int[Array, ""],
-    trips: list[ClassTrips],
+    trips: PeriodTrips,
     weights: StepWeights,
     future: Future,
 ) -> tuple[Future, StepValues]:
     plus, times = arithmetic.plus, arithmetic.times
     lags, lane = len(future.arrive), jnp.arange(len(batch.home))
-    ahead = (step + 1 + jnp.arange(lags)) % lags
-    away_in_home_zone = times(weights.travel[:, None, None], future.arrive_away_in_home_zone[ahead])
 
-    leave_by_class, leave_home_by_class = [], []
-    for vehicle_class, (between, within) in enumerate(trips):
-        longest = rules.longest_trip[vehicle_class]
-        arrive = future.arrive[ahead[:longest], vehicle_class]
-        arrive = times(weights.travel[:longest, None, None], arrive)
-        elsewhere = leave_for_other_zones(arithmetic, between, arrive)
-        nearby = [times(trip[:, None], arrive[lag]) for lag, trip in enumerate(within)]
-        leave_by_class.append(total(arithmetic, [elsewhere, *nearby]))
-        nearby = [
-            times(trip[batch.home], away_in_home_zone[lag, vehicle_class])
-            for lag, trip in enumerate(within)
+    def ahead(ring: Array, lag: int) -> Array:
+        slot = lax.rem(step + 1 + lag, jnp.int32(lags))
+        row = lax.dynamic_index_in_dim(ring, slot, keepdims=False, allow_negative_indices=False)
+        return times(weights.travel[lag], row)
+
+    arrivals = [ahead(future.arrive, lag) for lag in range(lags)]
+    elsewhere = jnp.stack(
+        [
+            leave_for_other_zones(arithmetic, matrix, jnp.stack([row[c] for row in arrivals[:longest]]))
+            for c, (matrix, longest) in enumerate(zip(trips.between, rules.longest_trip, strict=True))
         ]
-        from_home = total(arithmetic, [elsewhere[batch.home, lane], *nearby])
-        leave_home_by_class.append(jnp.where(batch.owns[vehicle_class], from_home, arithmetic.zero))
-    leave, leave_home = jnp.stack(leave_by_class), total(arithmetic, leave_home_by_class)
+    )
+    nearby = [times(trip[:, :, None], arrivals[lag]) for lag, trip in enumerate(trips.within)]
+    leave = total(arithmetic, [elsewhere, *nearby])
+    nearby = [
+        times(trip, ahead(future.arrive_away_in_home_zone, lag))
+        for lag, trip in enumerate(trips.within[:, :, batch.home])
+    ]
+    from_home = total(arithmetic, [elsewhere[:, batch.home, lane], *nearby])
+    leave_home = total(arithmetic, list(jnp.where(batch.owns, from_home, arithmetic.zero)))
 
     arrive_home = times(weights.home_entry, arithmetic.discounted(future.home[0], discount))
     home = stay_or_leave(arithmetic, future.home, weights.home_stay, leave_home, discount)
@@ -122,10 +125,11 @@ def backward_step(
     )
     zone = jnp.arange(rules.zones)[:, None]
     away = jnp.where(zone == batch.item_zone, plus(away, weights.item_arrival[:, None]), away)
+    away = lax.optimization_barrier(away)  # or each of its users works it out again
     arrive = jnp.where(zone == batch.home, plus(away, arrive_home), away)
     earlier = Future(
-        future.arrive.at[step % lags].set(arrive),
-        future.arrive_away_in_home_zone.at[step % lags].set(away[:, batch.home, lane]),
+        with_row(future.arrive, step % lags, arrive),
+        with_row(future.arrive_away_in_home_zone, step % lags, away[:, batch.home, lane]),
         free,
         home,
     )
