@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from functools import cached_property
 from numbers import Integral
+from typing import Any
 
 import jax
 import numpy as np
@@ -25,7 +26,7 @@ class Simulation:
     region: Region
     days: int
     persons: pd.DataFrame
-    metrics: dict[str, float | int | str | None]
+    metrics: dict[str, Any]
     trip_codes: Trips
 
     @cached_property
@@ -44,7 +45,8 @@ class Expectation:
 
 def solve(region: Region, *, batch_size: int | None = None, progress: bool = False) -> pd.DataFrame:
     """Each person's `status`, `reason` and `logsum`."""
-    return person_table(region, _run(region, Work(), batch_size, progress))
+    with _progress_bar(region, progress) as bar:
+        return person_table(region, _run(region, Work(bar.update), batch_size))
 
 
 def simulate(
@@ -57,10 +59,16 @@ def simulate(
 ) -> Simulation:
     """Solve each person's day exactly, and draw `days` days from their policy."""
     count = len(region.persons.home)
-    _check_whole("days", days, 1, MOST_PERSON_DAYS // max(count, 1))
+    _check_whole("days", days, 1, MOST_PERSON_DAYS)
+    if count * days > MOST_PERSON_DAYS:
+        raise InputError(
+            f"days: {days:,} days for {count:,} persons are past the limit of "
+            f"{MOST_PERSON_DAYS:,} days in one run"
+        )
     _check_whole("seed", seed, 0, 2**64 - 1)
-    work = Sampling(region, int(days), int(seed))
-    outcome = _run(region, work, batch_size, progress)
+    with _progress_bar(region, progress) as bar:
+        work = Sampling(region, int(days), int(seed), bar.update)
+        outcome = _run(region, work, batch_size)
     trips = work.trips()
     trips_per_day = np.bincount(trips.person, minlength=count) / days
     feasible = np.isfinite(outcome.logsum)
@@ -69,7 +77,7 @@ def simulate(
     def mean(values: np.ndarray) -> float | None:
         return float(values[feasible] @ weight / weight.sum()) if weight.sum() else None
 
-    metrics: dict[str, float | int | str | None] = {
+    metrics: dict[str, Any] = {
         "persons": count,
         "infeasible": len(outcome.reasons),
         "days": int(days),
@@ -80,6 +88,8 @@ def simulate(
         "persons_per_second": count / outcome.seconds,
         "seconds": outcome.seconds,
         "compile_seconds": outcome.compile_seconds,
+        "step_minutes": region.clock.step_minutes,
+        "discount": region.discount,
         "precision": region.precision,
         "persons_redone_in_float64": outcome.widened,
         "device": jax.local_devices()[0].device_kind,
@@ -89,8 +99,9 @@ def simulate(
 
 def expect(region: Region, *, batch_size: int | None = None, progress: bool = False) -> Expectation:
     """Expected trips, flows and time use, without sampling. It always computes in float64."""
-    work = Expecting(region)
-    outcome = _run(region, work, batch_size, progress)
+    with _progress_bar(region, progress) as bar:
+        work = Expecting(region, bar.update)
+        outcome = _run(region, work, batch_size)
     everyone = region.persons.weight[np.isfinite(outcome.logsum)].sum()
     return Expectation(
         person_table(region, outcome, work.trips),
@@ -104,9 +115,12 @@ def _check_whole(name: str, value: object, least: int, most: int) -> None:
         raise InputError(f"{name}: {value} is not a whole number from {least} to {most:,}")
 
 
-def _run(region: Region, work: Work, batch_size: int | None, progress: bool) -> Outcome:
+def _progress_bar(region: Region, shown: bool) -> tqdm:
+    total = len(region.persons.home)
+    return tqdm(total=total, unit=" persons", delay=2, mininterval=0.5, leave=False, disable=not shown)
+
+
+def _run(region: Region, work: Work, batch_size: int | None) -> Outcome:
     if batch_size is not None:
         _check_whole("batch_size", batch_size, 1, 2**31)
-    total = len(region.persons.home)
-    with tqdm(total=total, unit=" persons", delay=2, leave=False, disable=not progress) as bar:
-        return solve_population(region, work, batch_size, bar.update)
+    return solve_population(region, work, batch_size)

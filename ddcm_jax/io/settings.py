@@ -14,7 +14,7 @@ from ddcm_jax.io.cells import parse_number, parse_time
 def _step_minutes(text: str) -> int:
     minutes = parse_number(text)
     if not 1 <= minutes <= DAY_MINUTES / 2 or minutes % 1 or DAY_MINUTES % minutes:
-        raise ValueError(f"{text} is not a whole number of minutes that divides a day, such as 15")
+        raise ValueError(f"{minutes:g} is not a whole number of minutes that divides a day evenly")
     return int(minutes)
 
 

@@ -109,9 +109,8 @@ def leave_for_other_zones(
 
 def _range(arithmetic: Log) -> tuple[float, float]:
     """A factor's scale and its floor before scaling. No product of two factors leaves the range."""
-    info = np.finfo(arithmetic.dtype)
-    scale = 2.0 ** (info.maxexp // 2 - 14)
-    return scale, 2 * math.sqrt(info.tiny) / scale
+    scale = 2.0**50
+    return scale, 2 * math.sqrt(np.finfo(arithmetic.dtype).tiny) / scale
 
 
 def _factor(arithmetic: Log, value: Array, peak: Array) -> Array:

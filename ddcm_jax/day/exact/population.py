@@ -89,6 +89,9 @@ class Work:
 
     derivatives = False
 
+    def __init__(self, advance: Callable[[int], object]) -> None:
+        self.advance = advance  # told how many more persons are finished
+
     def compile(self, compile: Compile, arithmetic: Arithmetic, shapes: Inputs) -> None:
         self.solve = compile(_solve, arithmetic, shapes.chunk, shapes.weights, shapes.room)
 
@@ -106,6 +109,7 @@ class Work:
         trusted: Bool[np.ndarray, "chunk"],
     ) -> None:
         """Called with each solution. Persons who are not `trusted` come again, or are infeasible."""
+        self.advance(int(trusted.sum()))
 
 
 @dataclass
@@ -125,10 +129,7 @@ def arithmetics(discount: float, precision: str) -> list[Arithmetic]:
     return [*map(Log, dtypes)]
 
 
-def solve_population(
-    region: Region, work: Work, batch_size: int | None, advance: Callable[[int], object]
-) -> Outcome:
-    """Do `work` for everyone. `advance` is told how many more persons are finished."""
+def solve_population(region: Region, work: Work, batch_size: int | None) -> Outcome:
     started = time.perf_counter()
     pending = np.arange(len(region.persons.home))
     outcome = Outcome(np.full(len(pending), -np.inf))
@@ -138,10 +139,10 @@ def solve_population(
             break
         with jax.enable_x64(arithmetic.dtype == "float64"):
             last_resort = arithmetic is ladder[-1]
-            pending = _solve_in(arithmetic, region, pending, work, batch_size, advance, outcome)
+            pending = _solve_in(arithmetic, region, pending, work, batch_size, outcome)
         if arithmetic is ladder[0]:
             _explain_infeasible(region, pending[~np.isfinite(outcome.logsum[pending])], outcome)
-            advance(len(outcome.reasons))
+            work.advance(len(outcome.reasons))
             pending = np.setdiff1d(pending, list(outcome.reasons))
             outcome.widened = 0 if last_resort else len(pending)
     for row in pending:
@@ -152,7 +153,6 @@ def solve_population(
             )
         outcome.reasons[row] = RULED_OUT
     outcome.logsum[list(outcome.reasons)] = -np.inf
-    advance(len(pending))
     outcome.seconds = time.perf_counter() - started - outcome.compile_seconds
     return outcome
 
@@ -163,7 +163,6 @@ def _solve_in(
     pending: Int[np.ndarray, "pending"],
     work: Work,
     batch_size: int | None,
-    advance: Callable[[int], object],
     outcome: Outcome,
 ) -> Int[np.ndarray, "untrusted"]:
     everyone = region.persons
@@ -195,6 +194,7 @@ def _solve_in(
         shapes = Inputs(chunk_of(part, items.shapes, plan), *segment.shapes, room.shapes)
         work.compile(compile, arithmetic, shapes)
     outcome.compile_seconds += time.perf_counter() - started
+    work.advance(0)
 
     segment_inputs = lru_cache(layout.threads)(lambda index: segment(shared, index))
     thread = threading.local()
@@ -209,7 +209,6 @@ def _solve_in(
                 getattr(thread, "room", None) or room(shared.rules),
             )
             thread.room, outcome.logsum[rows], trusted = work.run(rows, inputs)
-        advance(int(trusted.sum()))
         return rows[~trusted]
 
     workers = ThreadPoolExecutor(layout.threads)

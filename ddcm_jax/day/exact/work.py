@@ -1,6 +1,7 @@
 """What to do with each solved chunk: draw its days, or add up its expectations."""
 
 import threading
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -36,7 +37,8 @@ class Trips(NamedTuple):
 
 
 class Sampling(Work):
-    def __init__(self, region: Region, days: int, seed: int) -> None:
+    def __init__(self, region: Region, days: int, seed: int, advance: Callable[[int], object]) -> None:
+        super().__init__(advance)
         self.days, self.agenda_purpose = days, region.rules.agenda_purpose
         self.seed = np.array(divmod(seed, 2**32), np.uint32)
         self.jobs = device_limits().jobs
@@ -68,6 +70,7 @@ class Sampling(Work):
             person, count = persons.take(nth, mode="clip"), min(self.jobs, wanted - done)
             days = self.sample(*self._arguments(inputs, solution, count, person, day))
             self.parts.append(self._trips(jax.device_get(days), rows[person], day))
+            self.advance((done + count) // self.days - done // self.days)
 
     def _trips(self, days: Days, person: np.ndarray, day: np.ndarray) -> Trips:
         record = days.record[:, : max(days.visits.max(), 1)]
@@ -100,7 +103,8 @@ class Expecting(Work):
 
     derivatives = True
 
-    def __init__(self, region: Region) -> None:
+    def __init__(self, region: Region, advance: Callable[[int], object]) -> None:
+        super().__init__(advance)
         self.region, self.lock = region, threading.Lock()
         self.trips = np.full(len(region.persons.home), np.nan)
         self.flows = np.zeros(region.rules.travel_steps.shape)
@@ -123,6 +127,9 @@ class Expecting(Work):
             weight[: len(rows)] = self.region.persons.weight[rows] * trusted
             counts = self.count(inputs.chunk, inputs.utilities, solution, weight)
             shared, items = jax.device_get(counts)
+            if not all(np.isfinite(part).all() for part in (*shared, *items)):
+                # One person's overflow has spoilt the totals, so everyone goes round again.
+                return Solved(solution.values, logsum, np.zeros_like(trusted))
             self.trips[rows[trusted]] = trips[trusted]
             activity = self.region.persons.agenda.activity[rows[trusted]]
             with self.lock:
@@ -130,4 +137,5 @@ class Expecting(Work):
                 for sums, part in ((self.starts, "start"), (self.hours, "rate")):
                     sums[: len(shared.start)] += getattr(shared, part).sum(axis=2)
                     np.add.at(sums, activity, getattr(items, part)[np.flatnonzero(trusted)])
+        self.use(rows, inputs, solution, trusted)
         return Solved(solution.values, logsum, trusted)

@@ -1,0 +1,18 @@
+# Types and default values are in ddcm_jax/config.py.
+defaults:
+  - schema
+  - override hydra/help: ddcm
+  - override hydra/job_logging: none
+  - _self_
+
+hydra:
+  job:
+    name: ddcm
+    chdir: false
+  # The task saves the configuration with its results, so a failed run overwrites nothing.
+  output_subdir: null
+  run:
+    dir: runs/${now:%Y-%m-%d}/${now:%H-%M-%S-%f}
+  sweep:
+    dir: runs/${now:%Y-%m-%d}/${now:%H-%M-%S-%f}
+    subdir: ${hydra.job.num}

@@ -1,0 +1,3 @@
+from ddcm_jax.cli import main
+
+main()

@@ -1,0 +1,86 @@
+"""The `ddcm` command."""
+
+import logging
+import os
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import cast
+
+import hydra
+import jax
+from hydra.core.config_store import ConfigStore
+from hydra.core.hydra_config import HydraConfig
+from hydra.errors import HydraException
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+from platformdirs import user_cache_path
+from yaml import YAMLError
+
+from ddcm_jax.config import Config
+from ddcm_jax.errors import InputError, suggestion
+from ddcm_jax.io.output import publish
+from ddcm_jax.overrides import explain, for_hydra
+from ddcm_jax.tasks import simulate
+
+TASKS = {"simulate": simulate.run}
+PACKAGE = Path(__file__).parent
+# A wheel has the folder inside the package, and a checkout has it at the top.
+CONF = PACKAGE / "conf" if (PACKAGE / "conf").is_dir() else PACKAGE.parent / "conf"
+CACHE_BYTES = 2**29
+
+
+def run_job(composed: DictConfig) -> None:
+    # Merging again rejects the misspellings that Hydra lets through after a "+".
+    typed = OmegaConf.merge(OmegaConf.structured(Config), OmegaConf.to_container(composed))
+    config = cast(Config, OmegaConf.to_object(typed))
+    if config.task not in TASKS:
+        raise InputError(f"task: unknown task {config.task!r}.{suggestion(config.task, TASKS)}")
+    job = HydraConfig.get()
+    files, summary = TASKS[config.task](config)
+    record = {
+        ".hydra/config.yaml": OmegaConf.to_yaml(typed),
+        ".hydra/overrides.yaml": OmegaConf.to_yaml(job.overrides.task),
+    }
+    publish(Path(job.runtime.output_dir), record | files)
+    print(f"{summary}\nResults are in {job.runtime.output_dir}")
+
+
+def use_compilation_cache() -> None:
+    if not jax.config.jax_compilation_cache_dir:
+        jax.config.update("jax_compilation_cache_dir", str(user_cache_path("ddcm-jax")))
+        jax.config.update("jax_compilation_cache_max_size", CACHE_BYTES)
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+
+
+def reported(action: Callable[[], object]) -> bool:
+    """Run `action`. If the user's input stops it, say why in one line and return False."""
+    try:
+        action()
+    except (InputError, OSError) as error:
+        print(f"ddcm: {error}", file=sys.stderr)
+    except (HydraException, OmegaConfBaseException, YAMLError) as error:
+        print(f"ddcm: {explain(error)}", file=sys.stderr)
+    else:
+        return True
+    return False
+
+
+def main() -> None:
+    ConfigStore.instance().store("schema", Config)
+    use_compilation_cache()
+    logging.getLogger("jax").setLevel(logging.WARNING)  # Hydra would print its search for a TPU
+    sys.argv[1:] = for_hydra(sys.argv[1:])
+    os.environ["HYDRA_FULL_ERROR"] = "1"  # so that Hydra raises its errors instead of printing them
+    succeeded = []
+
+    @hydra.main(str(CONF), "config", version_base="1.3")
+    def each_job(composed: DictConfig) -> None:
+        succeeded.append(reported(lambda: run_job(composed)))
+
+    try:
+        succeeded.append(reported(each_job))
+    except KeyboardInterrupt:
+        print("ddcm: interrupted", file=sys.stderr)
+        sys.exit(130)
+    sys.exit(0 if all(succeeded) else 1)

@@ -1,0 +1,38 @@
+"""Write a run's files all together, or not at all."""
+
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import TypeAlias
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.csv
+
+# Text; a table in pieces; or None, for a file that an earlier run may have left and this one lacks.
+Content: TypeAlias = str | Iterable[pd.DataFrame] | None
+
+
+def publish(folder: Path, files: Mapping[str, Content]) -> None:
+    """Move the files into place once all are written. The last one marks the run as complete."""
+    folder.mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(prefix=".incomplete-", dir=folder) as staging:
+        staged = {name: Path(staging, str(number)) for number, name in enumerate(files)}
+        for name, content in files.items():
+            if isinstance(content, str):
+                staged[name].write_text(content, encoding="utf-8")
+            elif content is not None:
+                _write_csv(staged[name], content)
+        for name in reversed(staged):
+            (folder / name).unlink(missing_ok=True)
+        for name, file in staged.items():
+            if files[name] is not None:
+                (folder / name).parent.mkdir(exist_ok=True)
+                file.replace(folder / name)
+
+
+def _write_csv(path: Path, pieces: Iterable[pd.DataFrame]) -> None:
+    with path.open("wb") as file:
+        for number, piece in enumerate(pieces):
+            table = pa.Table.from_pandas(piece, preserve_index=False)
+            pyarrow.csv.write_csv(table, file, pyarrow.csv.WriteOptions(include_header=number == 0))

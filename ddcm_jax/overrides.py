@@ -1,0 +1,64 @@
+"""Let the command line hold what people type, and explain what it cannot."""
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote, unquote
+
+from hydra.core.override_parser.types import Quote, QuotedString
+from hydra.errors import OverrideParseException
+from omegaconf.errors import ConfigAttributeError, ConfigKeyError, ValidationError
+
+from ddcm_jax.config import Config
+from ddcm_jax.errors import suggestion
+
+SWEEPABLE_PATHS = ("region", "parameters")
+OUTPUT_PATHS = ("hydra.run.dir", "hydra.sweep.dir")
+
+
+def for_hydra(arguments: list[str]) -> list[str]:
+    """Quote paths and escape names, since Hydra's grammar rejects accents, commas and brackets."""
+    sweep = not {"-m", "--multirun", "hydra.mode=MULTIRUN"}.isdisjoint(arguments)
+
+    def rewrite(argument: str) -> str:
+        key, equals, value = argument.partition("=")
+        name = key.lstrip("+")
+        if name.startswith("set."):
+            return "++" + quote(name, safe="").replace("%", "$") + equals + value
+        is_grammar = value in ("", "null") or value.startswith(("'", '"', "choice("))
+        if name not in (*SWEEPABLE_PATHS, *OUTPUT_PATHS) or is_grammar:
+            return argument
+        is_list = sweep and name in SWEEPABLE_PATHS and not Path(value).exists()
+        paths = value.split(",") if is_list else [value]
+        return f"{key}=" + ",".join(QuotedString(p, Quote.single).with_quotes() for p in paths)
+
+    return [rewrite(argument) for argument in arguments]
+
+
+def dotted(nested: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+    """The leaves of nested settings, by the dotted names that were typed."""
+    for key, value in nested.items():
+        name = unquote(str(key).replace("$", "%"))
+        if isinstance(value, Mapping):
+            yield from ((f"{name}.{rest}", leaf) for rest, leaf in dotted(value))
+        else:
+            yield name, value
+
+
+def explain(error: BaseException) -> str:
+    """One line for an error of Hydra or OmegaConf."""
+    cause: BaseException | None = error
+    while cause:
+        if isinstance(cause, ConfigAttributeError | ConfigKeyError):
+            known = [name for name, _ in dotted(asdict(Config()))]
+            return f"{cause.full_key}: unknown setting.{suggestion(str(cause.full_key), known)}"
+        if isinstance(cause, ValidationError):
+            return f"{cause.full_key}: {str(cause).splitlines()[0]}"
+        if isinstance(cause, OverrideParseException):
+            return f"{cause.override!r} is not SETTING=VALUE; `ddcm --help` lists the settings"
+        cause = cause.__cause__ or cause.__context__
+    if sweep := re.match(r"Ambiguous value for argument ('.*')", str(error)):
+        return f"{sweep[1]} lists several values; add -m to run one job for each"
+    return " ".join(str(error).split("\n\n")[0].split())

@@ -1,0 +1,1 @@
+"""One module per task: a configuration in, files and a summary out."""

@@ -1,0 +1,78 @@
+"""`task=simulate`"""
+
+import json
+from collections.abc import Iterator
+from dataclasses import asdict
+
+import pandas as pd
+
+from ddcm_jax.api import Simulation, expect, simulate
+from ddcm_jax.config import Config
+from ddcm_jax.day.exact.work import Trips
+from ddcm_jax.day.types import EVERYONE, Region
+from ddcm_jax.errors import InputError
+from ddcm_jax.io.output import Content
+from ddcm_jax.io.parameters import set_parameters
+from ddcm_jax.io.region import load_region
+from ddcm_jax.io.results import trip_table
+from ddcm_jax.overrides import dotted
+from ddcm_jax.report.page import simulation_page
+
+TRIPS_PER_PIECE = 1_000_000
+
+
+def configured_region(config: Config) -> Region:
+    region = load_region(
+        config.region, persons=config.persons, parameters=config.parameters, **asdict(config.model)
+    )
+    # Everyone's rows go first, because a segment's row may change a knot that they add.
+    for key, value in sorted(dotted(config.set), key=lambda row: row[0].split(".")[0] != EVERYONE):
+        segment, _, name = key.partition(".")
+        if not name:
+            raise InputError(f"set.{key}: name a segment first, as in +set.{EVERYONE}.{key}={value}")
+        region = set_parameters(region, {name: value}, segment)
+    return region
+
+
+def run(config: Config) -> tuple[dict[str, Content], str]:
+    region = configured_region(config)
+    result = simulate(
+        region, days=config.days, seed=config.seed, batch_size=config.batch_size, progress=True
+    )
+    exact = expect(region, batch_size=config.batch_size, progress=True) if config.expected else None
+    persons = result.persons.assign(expected_trips=exact.persons.trips) if exact else result.persons
+    files: dict[str, Content] = {
+        "person_results.csv": [persons],
+        "trips.csv": _trip_pieces(result),
+        "expected_flows.csv": [exact.flows] if exact else None,
+        "expected_time_use.csv": [exact.time_use] if exact else None,
+        "report.html": simulation_page(config.region, result),
+        "metrics.json": json.dumps({"region": config.region, **result.metrics}, indent=2) + "\n",
+    }
+    return files, _summary(config, result)
+
+
+def _trip_pieces(result: Simulation) -> Iterator[pd.DataFrame]:
+    trips = result.trip_codes
+    for first in range(0, max(len(trips.person), 1), TRIPS_PER_PIECE):
+        piece = Trips._make(column[first : first + TRIPS_PER_PIECE] for column in trips)
+        yield trip_table(result.region, piece)
+
+
+def _summary(config: Config, result: Simulation) -> str:
+    metrics = result.metrics
+    lines = [f"Simulated {config.region}: {metrics['persons']:,} persons × {result.days:,} day(s)"]
+    if config.persons and config.persons > metrics["persons"]:
+        lines.append(f"  persons={config.persons} is more than the region has, so that is everyone")
+    if metrics["trips_per_person"] is not None:
+        lines.append(
+            f"  {metrics['trips']:,} trips, {metrics['trips_per_person']:.2f} per person and day; "
+            f"mean logsum {metrics['mean_logsum']:.3f}"
+        )
+    if metrics["infeasible"]:
+        lines.append(f"  {metrics['infeasible']:,} with no feasible day: see person_results.csv")
+    lines.append(
+        f"  {metrics['seconds']:.2f} s, or {metrics['persons_per_second']:,.0f} persons/s on "
+        f"{metrics['device']}, after {metrics['compile_seconds']:.1f} s of compilation"
+    )
+    return "\n".join(lines)
