@@ -117,7 +117,9 @@ def _check_whole(name: str, value: object, least: int, most: int) -> None:
 
 def _progress_bar(region: Region, shown: bool) -> tqdm:
     total = len(region.persons.home)
-    return tqdm(total=total, unit=" persons", delay=2, mininterval=0.5, leave=False, disable=not shown)
+    return tqdm(
+        total=total, unit=" persons", delay=2, mininterval=0.5, leave=False, disable=not shown
+    )
 
 
 def _run(region: Region, work: Work, batch_size: int | None) -> Outcome:

@@ -87,7 +87,7 @@ def synthetic_city(
         size = jobs**job_share * homes ** (1 - job_share) * land.lognormal(sigma=0.3, size=zones)
         # Scaled by what lies nearby, so that people go out about as often in a city of any size.
         nearby = np.mean(np.exp(-km / 5) @ size)
-        zone_table[f"size_{activity}"] = np.maximum(4000 * size / nearby, 1)
+        zone_table[f"size_{activity}"] = np.maximum(3000 * size / nearby, 1)
 
     vehicles = [MODES[mode].vehicle for mode in modes]
     hours = [(activity, *rest[:3]) for activity, rest in _FREE.items()]
@@ -110,7 +110,7 @@ def _skims(
 ) -> pd.DataFrame:
     km = km.astype(np.float32)
     outer = ((remoteness[:, None] + remoteness) / 2).astype(np.float32)
-    origin, destination = np.indices(km.shape, np.int16)
+    origin, destination = np.meshgrid(*2 * [np.arange(len(km), dtype=np.int16)], indexing="ij")
     parts = []
     for period, (slowdown, wait_factor) in enumerate(_PERIODS.values()):
         for code, mode in enumerate(MODES[name] for name in modes):
@@ -134,7 +134,7 @@ def _draw_zones(
     row: Int[np.ndarray, "persons"],
     uniform: Float[np.ndarray, "persons"],
 ) -> Int[np.ndarray, "persons"]:
-    rows, zones = weights.shape
+    zones = weights.shape[1]
     cumulative = np.cumsum(weights / weights.sum(axis=1, keepdims=True)).ravel()
     return (np.searchsorted(cumulative, row + uniform) - row * zones).clip(0, zones - 1)
 

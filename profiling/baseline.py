@@ -95,7 +95,11 @@ def solve_person(rules: tuple, shared: tuple, person: tuple, gamma: float) -> fl
                     ahead[0, zone] = total
                     if item > 0 and zone == item_zone[item - 1]:
                         this_item[c, step] = step_back(
-                            at_item[c], leave, item_rate[item - 1, step], item_growth[item - 1], gamma
+                            at_item[c],
+                            leave,
+                            item_rate[item - 1, step],
+                            item_growth[item - 1],
+                            gamma,
                         )
                 if item < length:
                     onward = item_entry[item, step] + gamma * after_item[c, step + item_steps[item]]

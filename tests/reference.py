@@ -19,7 +19,9 @@ def records(tables, name):
 class Reference:
     """States are (t, zone, activity, on_agenda, τ, vehicle, h)."""
 
-    def __init__(self, tables, step_minutes=15, day_start="03:00", duration_cap_minutes=105, discount=1):
+    def __init__(
+        self, tables, step_minutes=15, day_start="03:00", duration_cap_minutes=105, discount=1
+    ):
         self.delta, self.start, self.discount = step_minutes, minutes_of(day_start), discount
         self.steps, self.cap = 1440 // step_minutes, duration_cap_minutes // step_minutes
         self.zones = {row["zone"]: row for row in records(tables, "zones")}
@@ -52,7 +54,9 @@ class Reference:
     def curve(self, name, segment, t):
         knots = sorted(
             (self.since_start(60 * int(m[1]) + int(m[2])), self.beta(m[0], segment))
-            for m in {re.fullmatch(name + r"\.h(\d\d)(\d\d)", p["parameter"]) for p in self.parameters}
+            for m in {
+                re.fullmatch(name + r"\.h(\d\d)(\d\d)", p["parameter"]) for p in self.parameters
+            }
             if m
         )
         return np.interp(t * self.delta, *zip(*knots, strict=True)) if knots else 0
@@ -132,14 +136,22 @@ class Reference:
         yield stay, (t + 1, zone, activity, on_agenda, min(extra + 1, self.cap), vehicle, h), 0
         for skim, s in self.trips(person, state):
             to = skim["destination"]
-            for name, listed, n, size, schedule in self.purposes(person, activity == "home", h, to, s):
+            for name, listed, n, size, schedule in self.purposes(
+                person, activity == "home", h, to, s
+            ):
                 if s + n <= self.steps:
-                    utility = self.trip_utility(skim, segment) + self.beta(f"{name}.constant", segment)
+                    utility = self.trip_utility(skim, segment) + self.beta(
+                        f"{name}.constant", segment
+                    )
                     utility += self.activity_utility("start", name, to, s, segment, **schedule)
                     utility += self.beta(f"{name}.size", segment) * math.log(size)
                     for k in range(s, s + n):
                         utility += hours * self.activity_utility("rate", name, to, k, segment)
-                    yield utility, (s + n, to, name, listed, 0, self.vehicle[skim["mode"]], h + listed), 1
+                    yield (
+                        utility,
+                        (s + n, to, name, listed, 0, self.vehicle[skim["mode"]], h + listed),
+                        1,
+                    )
 
     def value(self, person, state):
         """V(state), and the expected number of trips from there."""

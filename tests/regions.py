@@ -17,7 +17,9 @@ needs_umea90 = pytest.mark.skipif(
 
 def read_tables(folder):
     """A folder's tables as text."""
-    tables = {f.stem: pd.read_csv(f, dtype=str, keep_default_na=False) for f in folder.glob("*.csv")}
+    tables = {
+        f.stem: pd.read_csv(f, dtype=str, keep_default_na=False) for f in folder.glob("*.csv")
+    }
     tables |= {file.stem: pd.read_parquet(file) for file in folder.glob("*.parquet")}
     return {name: table for name, table in tables.items() if name != "expected"}
 

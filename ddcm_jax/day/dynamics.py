@@ -180,7 +180,7 @@ def _select(condition: ArrayLike, chosen: State, other: State) -> State:
 
 @dataclass(frozen=True)
 class DayEnv:
-    """The day model as an `Environment`. An instance is a person's row; the observation is the state.
+    """The day model as an `Environment`. An instance is a person's row; the state is observed.
 
     A forbidden action ends the day. It earns −∞, as does any end but at home with the agenda done.
     The keys are unused, because transitions are deterministic.

@@ -71,7 +71,9 @@ def earliest_arrivals(rules: Rules, persons: Persons) -> Reach:
                     landed = jnp.moveaxis(lands[:, zones, :, column], 0, -1)
                     return jnp.where(landed, arrival[:, None], NEVER)
 
-                from_home = jnp.where(home_modes, times_at(persons.home).min(axis=(0, 1)) + 1, NEVER)
+                from_home = jnp.where(
+                    home_modes, times_at(persons.home).min(axis=(0, 1)) + 1, NEVER
+                )
                 there = times_at(target)
                 in_window = jnp.where((there >= opens) & (there <= closes), there, NEVER)
                 found = _Progress(

@@ -85,7 +85,7 @@ class Persons(PyTreeNode):
 
 
 class Parameters(PyTreeNode):
-    """A parameter table. `parameters[name]` is each segment's value, and 0 if the name is absent."""
+    """A parameter table. `parameters[name]` is each segment's value, or 0 if it has no row."""
 
     names: tuple[str, ...] = field(pytree_node=False)
     base: Float[AnyArray, "names"]
@@ -101,7 +101,7 @@ class Parameters(PyTreeNode):
 
 
 class Utilities(PyTreeNode):
-    """Everything that the kernels know of tastes. Rates are per hour, durations per hour squared."""
+    """Everything that the kernels know of tastes. Rates are per hour, durations per hour²."""
 
     trip: Float[Array, "segments periods modes zones zones"]
     start: Float[Array, "segments purposes steps zones"]

@@ -79,7 +79,9 @@ def _trips(
         (_each(parameters, modes, "same_zone"), zone[:, None] == zone),
     ]
     variables = {**region.zone_columns, **skims, "1": 1}
-    for variable, coefficient in _term_coefficients(parameters, region.terms, "trip", modes).items():
+    for variable, coefficient in _term_coefficients(
+        parameters, region.terms, "trip", modes
+    ).items():
         products.append((coefficient, variables[variable]))
     return sum((by_mode[:, None, :, None, None] * x for by_mode, x in products), jnp.zeros(()))
 

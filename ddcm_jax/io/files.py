@@ -17,8 +17,27 @@ from ddcm_jax.io.table import Table, tidy
 LINES_SEARCHED_FOR_HEADER = 50
 # These stay text, so that 007 and NA survive.
 TEXT_COLUMNS = frozenset(
-    "zone origin destination home_zone person mode vehicle activity segment period parameter "
-    "part applies_to variable opens closes earliest_start latest_start preferred_start".split()
+    [
+        "zone",
+        "origin",
+        "destination",
+        "home_zone",
+        "person",
+        "mode",
+        "vehicle",
+        "activity",
+        "segment",
+        "period",
+        "parameter",
+        "part",
+        "applies_to",
+        "variable",
+        "opens",
+        "closes",
+        "earliest_start",
+        "latest_start",
+        "preferred_start",
+    ]
 )
 
 
@@ -76,7 +95,7 @@ def _read_csv(path: Path, required: Sequence[str]) -> Table:
                     sep=separator,
                     names=range(len(header) + 1),
                     index_col=False,
-                    dtype=dict.fromkeys(text, "category"),
+                    dtype=dict.fromkeys(text, object),
                     keep_default_na=False,
                     na_values=[""],
                     skip_blank_lines=False,
@@ -91,6 +110,10 @@ def _read_csv(path: Path, required: Sequence[str]) -> Table:
     frame.index = pd.RangeIndex(skipped + 2, skipped + 2 + len(frame))
     if (line := frame.pop(len(header)).first_valid_index()) is not None:
         raise _too_many_cells(path, line, len(header))
+    for column in text:
+        frame[column] = frame[column].astype(
+            "category"
+        )  # the parser's own categories turn 007 into 7
     frame.columns = header
     return Table(str(path), frame, "line", separator != "," and _has_decimal_commas(frame))
 

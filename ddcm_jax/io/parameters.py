@@ -73,7 +73,9 @@ def _with_rows(region: Region, rows: list[_Row]) -> Region:
             hint = suggestion(segment, dict.fromkeys([EVERYONE, *region.segments]))
             raise InputError(f"{place}: no person is in the segment {segment!r}.{hint}")
         elif KNOT.fullmatch(name) and name not in shared:
-            raise InputError(f"{place}: a segment cannot add the knot {name!r}; add it for everyone")
+            raise InputError(
+                f"{place}: a segment cannot add the knot {name!r}; add it for everyone"
+            )
         else:
             by_segment[names.index(name), segments.index(name_key(segment))] = value
     region = region.replace(parameters=Parameters(names, base, by_segment))
@@ -86,17 +88,21 @@ def _check_names(region: Region, places: dict[str, str]) -> None:
     asked = _names_read(region)
     for name, place in places.items():
         if name not in asked:
-            knots = [f"{name_key(a)}.{p}.h1200" for a in region.activities for p in ("start", "rate")]
+            knots = [
+                f"{name_key(a)}.{p}.h1200" for a in region.activities for p in ("start", "rate")
+            ]
             hint = suggestion(name, sorted(asked.union(knots)))
             raise InputError(f"{place}: this region has no use for the parameter {name!r}.{hint}")
     for knots_in_order in knots_by_curve(region.parameters.names, region.clock).values():
         seen: dict[float, str] = {}
         for time, name in knots_in_order:
-            place = places.get(name) or places.get(seen.get(time, ""))
+            place = places.get(name) or places.get(seen.get(time, ""), "")
             if place and time > DAY_MINUTES:
                 raise InputError(f"{place}: the knot {name!r} lies past the day's end")
             if place and time in seen:
-                raise InputError(f"{place}: the knots {seen[time]!r} and {name!r} are the same time")
+                raise InputError(
+                    f"{place}: the knots {seen[time]!r} and {name!r} are the same time"
+                )
             seen[time] = name
 
 

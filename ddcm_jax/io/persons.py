@@ -35,7 +35,9 @@ def read_persons(
         home=table.lookup("home_zone", zones, "zone", identifier_key),
         owns=np.stack([np.ones(len(table), bool), *map(table.flags, ownership)], axis=1),
         weight=table.numbers("weight") if "weight" in table else np.ones(len(table)),
-        columns=table.numeric_columns(skip=["person", "home_zone", "segment", "weight", *ownership]),
+        columns=table.numeric_columns(
+            skip=["person", "home_zone", "segment", "weight", *ownership]
+        ),
         agenda=agenda,
     )
     return persons, segments

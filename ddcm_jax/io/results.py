@@ -30,7 +30,9 @@ def activity_of(region: Region, trips: Trips) -> Int[np.ndarray, "trips"]:
     """Positions in `region.activities`."""
     activity = trips.purpose.copy()
     listed = activity == region.rules.agenda_purpose
-    activity[listed] = region.persons.agenda.activity[trips.person[listed], trips.items_before[listed]]
+    activity[listed] = region.persons.agenda.activity[
+        trips.person[listed], trips.items_before[listed]
+    ]
     return activity
 
 
@@ -46,7 +48,9 @@ def person_table(
         "reason": reason,
         "logsum": outcome.logsum,
     }
-    return pd.DataFrame(table | ({} if trips is None else {"trips": np.where(feasible, trips, np.nan)}))
+    return pd.DataFrame(
+        table | ({} if trips is None else {"trips": np.where(feasible, trips, np.nan)})
+    )
 
 
 def trip_table(region: Region, trips: Trips) -> pd.DataFrame:
@@ -72,11 +76,13 @@ def trip_table(region: Region, trips: Trips) -> pd.DataFrame:
     )
 
 
-def flow_table(region: Region, flows: Float[np.ndarray, "periods modes zones zones"]) -> pd.DataFrame:
+def flow_table(
+    region: Region, flows: Float[np.ndarray, "periods modes zones zones"]
+) -> pd.DataFrame:
     used = flows > 0
 
     def along(axis: int, labels: Sequence[str]) -> pd.Categorical:
-        codes = np.indices(flows.shape, np.int16, sparse=True)[axis]
+        codes: np.ndarray = np.indices(flows.shape, np.int16, sparse=True)[axis]
         return _labelled(np.broadcast_to(codes, flows.shape)[used], labels)
 
     return pd.DataFrame(

@@ -85,8 +85,10 @@ class Table:
             if column not in self and (near := misspelling_of(column, others)):
                 self.fail(f"the column {near!r} looks like a misspelling of {column!r}; rename it")
 
-    def text(self, column: str, blank: str | None = None) -> tuple[Int[np.ndarray, "rows"], list[str]]:
-        """A column as codes into its distinct cells. Blank cells are an error, or read as `blank`."""
+    def text(
+        self, column: str, blank: str | None = None
+    ) -> tuple[Int[np.ndarray, "rows"], list[str]]:
+        """A column as codes into its distinct cells. An empty cell is `blank`, or else an error."""
         if column not in self and blank is not None:
             return np.zeros(len(self), np.int32), [blank]
         codes, cells = pd.factorize(self.frame[column], use_na_sentinel=False)
@@ -112,7 +114,11 @@ class Table:
         names = self.names(column, identifier_key)
         whole = [identifier_key(name) for name in names]
         # Beside 12.1, the identifier 12.0 was meant as written.
-        return names if any("." in name and re.fullmatch(r"\d+\.\d+", name) for name in whole) else whole
+        return (
+            names
+            if any("." in name and re.fullmatch(r"\d+\.\d+", name) for name in whole)
+            else whole
+        )
 
     def categories(
         self, column: str, known: Sequence[str] = (), blank: str | None = None

@@ -35,7 +35,8 @@ def read_zone_times(
 
 
 def read_terms(tables: Mapping[str, Table], region: Region) -> tuple[Term, ...]:
-    table, terms = tables["terms"], []
+    table = tables["terms"]
+    terms: list[Term] = []
     parts = [PARTS[part] for part in table.lookup("part", PARTS, "part")]
     columns = (table.cells(column) for column in ("parameter", "applies_to", "variable"))
     for row, (part, parameter, owner, variable) in enumerate(zip(parts, *columns, strict=True)):

@@ -78,9 +78,14 @@ def stacked_bars(
     below = np.zeros(len(edges) - 1)
     for name, values in series.items():
         below += values
-        for bar in np.flatnonzero(values > 0):
+        for bar in np.flatnonzero(values > 0).tolist():
             tip = f"{name}, {edges[bar]} to {edges[bar + 1]}: {values[bar]:.3g}{unit}"
-            box = (left + bar * width + 0.5, bottom - below[bar] * scale, width - 1, values[bar] * scale)
+            box = (
+                left + bar * width + 0.5,
+                bottom - below[bar] * scale,
+                width - 1,
+                values[bar] * scale,
+            )
             drawing.boxes.append((*box, colours[name], tip))
     drawing.legend({name: colours[name] for name in series if len(series) > 1}, bottom + 30)
     return drawing.svg()
@@ -94,7 +99,9 @@ def share_bars(title: str, percent: Mapping[str, float], colour: str) -> Markup:
         y = TOP + row * pitch
         drawing.boxes.append((left, y + 3, share * scale, pitch - 6, colour, name))
         drawing.texts.append((left - 6, y + pitch / 2 + 4, "end", _short(name)))
-        drawing.texts.append((left + share * scale + 6, y + pitch / 2 + 4, "start", f"{share:.1f}%"))
+        drawing.texts.append(
+            (left + share * scale + 6, y + pitch / 2 + 4, "start", f"{share:.1f}%")
+        )
     drawing.height = TOP + len(percent) * pitch + 12
     return drawing.svg()
 

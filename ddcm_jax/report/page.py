@@ -12,7 +12,18 @@ from ddcm_jax.day.types import HOME
 from ddcm_jax.io.results import TRAVEL, activity_of, skim_entry
 from ddcm_jax.report.charts import TEMPLATES, round_step, share_bars, stacked_bars, timelines
 
-PALETTE = "#e69f00 #d55e00 #cc79a7 #009e73 #8c6bb1 #56b4e9 #0072b2 #b5b500 #8c564b #7fcdbb".split()
+PALETTE = [
+    "#e69f00",
+    "#d55e00",
+    "#cc79a7",
+    "#009e73",
+    "#8c6bb1",
+    "#56b4e9",
+    "#0072b2",
+    "#b5b500",
+    "#8c564b",
+    "#7fcdbb",
+]
 HOME_COLOUR, TRAVEL_COLOUR, BAR_COLOUR = "#d3dae3", "#22272e", "#0072b2"
 TIMELINES = 8
 LISTED_INFEASIBLE = 20
@@ -75,7 +86,9 @@ class SimulationCharts:
             self.first_days(),
         ]
 
-    def _count(self, step: Int[np.ndarray, "trips"], bins: int) -> Float[np.ndarray, "activities bins"]:
+    def _count(
+        self, step: Int[np.ndarray, "trips"], bins: int
+    ) -> Float[np.ndarray, "activities bins"]:
         activities = len(self.region.activities)
         cell = self.activity.astype(np.int32) * bins + step
         return np.bincount(cell, self.weight, activities * bins).reshape(activities, bins)
@@ -113,16 +126,21 @@ class SimulationCharts:
         region, trips, steps = self.region, self.trips, self.region.clock.steps
         home, feasible = region.activities[HOME], np.flatnonzero(self.feasible)
         chosen = feasible[np.argsort(region.persons.identifier_hash[feasible, 0])[:TIMELINES]]
-        rows = {}
+        rows, label = {}, region.clock.label
         for person in chosen:
             spells = [(0.0, 1.0, home, home)]
             for trip in np.flatnonzero((trips.person == person) & (trips.day == 0)):
                 name, zone = region.activities[self.activity[trip]], trips.destination[trip]
                 for begin, end, kind, what in (
                     (trips.depart[trip], self.arrive[trip], TRAVEL, region.modes[trips.mode[trip]]),
-                    (self.arrive[trip], trips.activity_end[trip], name, f"{name} in {region.zones[zone]}"),
+                    (
+                        self.arrive[trip],
+                        trips.activity_end[trip],
+                        name,
+                        f"{name} in {region.zones[zone]}",
+                    ),
                 ):
-                    tip = f"{what}, {region.clock.label(int(begin))} to {region.clock.label(int(end))}"
+                    tip = f"{what}, {label(int(begin))} to {label(int(end))}"
                     spells.append((begin / steps, end / steps, kind, tip))
             rows[region.person_ids[person]] = spells
         return timelines("Timelines of a few persons' days", self.hours, rows, self.colours)

@@ -29,7 +29,9 @@ def configured_region(config: Config) -> Region:
     for key, value in sorted(dotted(config.set), key=lambda row: row[0].split(".")[0] != EVERYONE):
         segment, _, name = key.partition(".")
         if not name:
-            raise InputError(f"set.{key}: name a segment first, as in +set.{EVERYONE}.{key}={value}")
+            raise InputError(
+                f"set.{key}: name a segment first, as in +set.{EVERYONE}.{key}={value}"
+            )
         region = set_parameters(region, {name: value}, segment)
     return region
 

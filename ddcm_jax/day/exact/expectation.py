@@ -153,10 +153,11 @@ def _adjoint_sweep(
                 future_adjoint,
             )
 
-        trip_adjoint, *rest = carry
-        start = (jax.tree.map(jnp.zeros_like, trips), *rest)
-        trips_adjoint, *rest = lax.fori_loop(first, last + 1, one_step, start)
-        return trip_adjoint.at[period].add(to_trip(trips_adjoint)[0]), *rest
+        start = (jax.tree.map(jnp.zeros_like, trips), *carry[1:])
+        trips_adjoint, weights_adjoint, future_adjoint = lax.fori_loop(
+            first, last + 1, one_step, start
+        )
+        return carry[0].at[period].add(to_trip(trips_adjoint)[0]), weights_adjoint, future_adjoint
 
     start = (
         *jax.tree.map(jnp.zeros_like, (trip, weights)),

@@ -67,6 +67,7 @@ def free_weights(
 def no_free_values(arithmetic: Arithmetic, rules: Rules, lanes: int) -> FreeValues:
     free, row = len(rules.min_steps) - 1, (rules.classes, rules.zones, lanes)
     lags = _longest_lag(arithmetic, rules) + 1
+    shapes: tuple[tuple[int, ...], ...]
     if isinstance(arithmetic, Linear):
         shapes = (1, free, *row), (lags, *row)
     else:

@@ -82,7 +82,7 @@ def lay_out(
     borders = np.flatnonzero(np.diff(persons.segment[order])) + 1
     for rows, costs in zip(np.split(order, borders), np.split(cost, borders), strict=True):
         # A person's share of a chunk is that of the scarcer of its two limits.
-        share = np.maximum(1 / largest, 0 if batch_size else costs / budget)
+        share = np.maximum(1 / largest, costs / (np.inf if batch_size else budget))
         pieces = np.ceil(share.sum() - 1e-6)
         piece = ((np.cumsum(share) - share / 2) * pieces / share.sum()).astype(int)
         for chunk in np.split(rows, np.flatnonzero(np.diff(piece)) + 1):

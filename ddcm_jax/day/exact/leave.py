@@ -5,7 +5,7 @@ out trips within a zone, because those alone differ between leaving home and lea
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeVar
 
 import jax
@@ -60,7 +60,10 @@ def for_each_period(
 
 
 def trip_matrix(
-    weights: list[ArrayLike], travel_steps: list[Int[Array, "zones zones"]], lags: int, zones: int
+    weights: Sequence[ArrayLike],
+    travel_steps: list[Int[Array, "zones zones"]],
+    lags: int,
+    zones: int,
 ) -> Float[Array, "zones lags*zones"]:
     """Sum some modes' weights into the column of their travel steps and destination."""
     lag = jnp.arange(1, lags + 1, dtype=jnp.int16)[:, None]
@@ -129,7 +132,9 @@ def _log_matrix(
     row_peak = lax.stop_gradient(utility.max(axis=(0, 2)))[:, None]
     weights = _factor(arithmetic, utility, row_peak)
     scaled = trip_matrix(list(weights), list(steps), lags, len(row_peak))
-    return LogMatrix(scaled, row_peak, utility.swapaxes(0, 1), steps.swapaxes(0, 1).astype(np.float32))
+    return LogMatrix(
+        scaled, row_peak, utility.swapaxes(0, 1), steps.swapaxes(0, 1).astype(np.float32)
+    )
 
 
 def _log_product(

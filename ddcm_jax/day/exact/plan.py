@@ -60,7 +60,9 @@ def layer_windows(
     return first, np.maximum(first, last)
 
 
-def sharing_order(persons: Persons) -> tuple[Int[np.ndarray, "persons"], Int[np.ndarray, "persons"]]:
+def sharing_order(
+    persons: Persons,
+) -> tuple[Int[np.ndarray, "persons"], Int[np.ndarray, "persons"]]:
     """Rows sorted by segment, home and vehicles, and for each of them the number of its group."""
     keys = np.stack([*persons.owns.T, persons.home, persons.segment])
     order = np.lexsort(keys)

@@ -70,9 +70,9 @@ Compile = Callable[..., Kernel]
 
 class Inputs(NamedTuple):
     chunk: Chunk
+    room: StepValues
     utilities: SegmentUtilities
     weights: Weights
-    room: StepValues
 
 
 class Solved(NamedTuple):
@@ -108,7 +108,7 @@ class Work:
         solution: Solution,
         trusted: Bool[np.ndarray, "chunk"],
     ) -> None:
-        """Called with each solution. Persons who are not `trusted` come again, or are infeasible."""
+        """Called with each solution. Those not `trusted` come again, or are infeasible."""
         self.advance(int(trusted.sum()))
 
 
@@ -145,7 +145,7 @@ def solve_population(region: Region, work: Work, batch_size: int | None) -> Outc
             work.advance(len(outcome.reasons))
             pending = np.setdiff1d(pending, list(outcome.reasons))
             outcome.widened = 0 if last_resort else len(pending)
-    for row in pending:
+    for row in pending.tolist():
         if outcome.logsum[row] != -np.inf:
             raise InputError(
                 f"person {region.person_ids[row]!r}: the utility function gives NaN or a value "
@@ -170,7 +170,9 @@ def _solve_in(
         arithmetic, region.rules, everyone.take(pending), batch_size, derivatives=work.derivatives
     )
     shared = region.replace(identifiers=None, persons=everyone.take([0]))
-    shared = jax.device_put(shared.replace(discount=np.dtype(arithmetic.dtype).type(region.discount)))
+    shared = jax.device_put(
+        shared.replace(discount=np.dtype(arithmetic.dtype).type(region.discount))
+    )
 
     def padded(rows: np.ndarray, plan: Plan) -> tuple[Region, Plan]:
         persons = everyone.take(rows.take(np.arange(layout.persons), mode="clip"))
@@ -191,7 +193,7 @@ def _solve_in(
         segment = compile(_segment, arithmetic, shared, np.int32(0))
         items = compile(_items, arithmetic.dtype, part)
         room = compile(_room, arithmetic, shared.rules, layout.rows, layout.lanes)
-        shapes = Inputs(chunk_of(part, items.shapes, plan), *segment.shapes, room.shapes)
+        shapes = Inputs(chunk_of(part, items.shapes, plan), room.shapes, *segment.shapes)
         work.compile(compile, arithmetic, shapes)
     outcome.compile_seconds += time.perf_counter() - started
     work.advance(0)
@@ -205,8 +207,8 @@ def _solve_in(
             part, plan = padded(rows, chunk[1])
             inputs = Inputs(
                 chunk_of(part, items(part), plan),
-                *segment_inputs(everyone.segment[rows[0]]),
                 getattr(thread, "room", None) or room(shared.rules),
+                *segment_inputs(everyone.segment[rows[0]]),
             )
             thread.room, outcome.logsum[rows], trusted = work.run(rows, inputs)
         return rows[~trusted]
@@ -218,7 +220,9 @@ def _solve_in(
         workers.shutdown(cancel_futures=True)
 
 
-def _explain_infeasible(region: Region, rows: Int[np.ndarray, "doubtful"], outcome: Outcome) -> None:
+def _explain_infeasible(
+    region: Region, rows: Int[np.ndarray, "doubtful"], outcome: Outcome
+) -> None:
     if len(rows) == 0:
         return
     persons = region.persons.replace(columns={})

@@ -1,7 +1,7 @@
 """Draw whole days from the exact policy, one visit at a time.
 
-A *visit* is one activity and the trip that ends it. Drawing its purpose and its end directly takes a
-few rounds a day instead of one for every step. A lane that finishes a day takes the next one.
+A *visit* is one activity and the trip that ends it. Drawing its purpose and its end directly takes
+a few rounds a day instead of one for every step. A lane that finishes a day takes the next one.
 """
 
 from functools import partial
@@ -16,16 +16,16 @@ from ddcm_jax.day.dynamics import NO_MODE, min_steps, startable, usable_modes
 from ddcm_jax.day.exact.arithmetic import Arithmetic
 from ddcm_jax.day.exact.solver import Chunk, Solution, locate
 from ddcm_jax.day.exact.weights import Scaling, SegmentUtilities
-from ddcm_jax.day.types import HOME
+from ddcm_jax.day.types import HOME, AnyArray
 from ddcm_jax.day.utility import stay_utility
 
 JOBS_PER_LANE = 16
 
 
 class Jobs(NamedTuple):
-    """The days to draw. Entries from `count` on are padding."""
+    """The days to draw. Entries from `wanted` on are padding."""
 
-    count: Int[Array, ""]
+    wanted: Int[Array, ""]
     person: Int[Array, "jobs"]
     day: Int[Array, "jobs"]
 
@@ -33,8 +33,8 @@ class Jobs(NamedTuple):
 class Days(NamedTuple):
     """Each day's visits. The first is the morning at home, and the last ends with the day."""
 
-    visits: Int[Array, "jobs"]
-    record: Int[Array, "jobs visits 4"]  # mode of arrival, zone, purpose, step of departure
+    visits: Int[AnyArray, "jobs"]
+    record: Int[AnyArray, "jobs visits 4"]  # mode of arrival, zone, purpose, step of departure
 
 
 class _Arrival(NamedTuple):
@@ -76,7 +76,11 @@ def _choose_activity(
     def leave(item: Array, home: bool = False) -> Float[Array, "1 steps"]:
         slot, values = chunk.plan.slot[row_of_person, item], solution.values
         row, lane, covered = locate(chunk.plan, slot, step)
-        kept = values.leave_home[row, lane] if home else values.leave[row, vehicle_class, at.zone, lane]
+        kept = (
+            values.leave_home[row, lane]
+            if home
+            else values.leave[row, vehicle_class, at.zone, lane]
+        )
         value = arithmetic.lower(kept) + scaling.remaining_charge + solution.offset.ravel()[slot]
         return jnp.where(covered, value, -jnp.inf)[None]
 
@@ -89,7 +93,9 @@ def _choose_activity(
 
     purposes, morning = jnp.arange(len(start)), at.visit == 0
     ready = jnp.where(morning, 0, at.step + min_steps(rules, person, at.item))[:, None]
-    stay = stay_utility(clock, rate, duration[:, None], jnp.clip(step - ready, 0, clock.duration_cap))
+    stay = stay_utility(
+        clock, rate, duration[:, None], jnp.clip(step - ready, 0, clock.duration_cap)
+    )
 
     def earlier(later: Array, now: tuple[Array, Array]) -> tuple[Array, Array]:
         value = jnp.logaddexp(now[0], now[1] + chunk.discount * later)
@@ -183,12 +189,12 @@ def sample_days(
     def advance(carry: tuple[Array, Array, _Arrival, Days]) -> tuple[Array, Array, _Arrival, Days]:
         job, next_job, at, days = carry
         after, record = jax.vmap(visit)(keys[job], jobs.person[job], at)
-        target = jnp.where(job < jobs.count, job, size)  # out of range: idle lanes write nothing
+        target = jnp.where(job < jobs.wanted, job, size)  # out of range: idle lanes write nothing
         days = Days(
             days.visits.at[target].set(after.visit),
             days.record.at[target, at.visit].set(record),
         )
-        finished = (record[:, 3] >= steps) | (after.visit >= most_visits) | (job >= jobs.count)
+        finished = (record[:, 3] >= steps) | (after.visit >= most_visits) | (job >= jobs.wanted)
         taken = jnp.cumsum(finished, dtype=jnp.int32)
         job = jnp.where(finished, next_job + taken - 1, job)
         at = jax.tree.map(partial(jnp.where, finished), morning(job), after)
@@ -197,4 +203,4 @@ def sample_days(
     job = jnp.arange(lanes, dtype=jnp.int32)
     days = Days(jnp.zeros(size, jnp.int32), jnp.zeros((size, most_visits, 4), jnp.int16))
     start = (job, jnp.int32(lanes), morning(job), days)
-    return lax.while_loop(lambda carry: (carry[0] < jobs.count).any(), advance, start)[3]
+    return lax.while_loop(lambda carry: (carry[0] < jobs.wanted).any(), advance, start)[3]

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from ddcm_jax.day.exact.arithmetic import Arithmetic, with_row
 from ddcm_jax.day.exact.plan import Plan
@@ -22,7 +22,7 @@ class Chunk(NamedTuple):
     """All that the kernels need to know of some persons, apart from their segment's utilities."""
 
     rules: Rules
-    discount: Float[Array, ""]
+    discount: Float[ArrayLike, ""]
     persons: Persons
     items: ItemUtilities
     plan: Plan
@@ -118,7 +118,9 @@ def solve_chunk(
         row_zero = chunk.plan.row_of_step_zero[index]
 
         def keep(kept: StepValues, step: Array, _: Future, values: StepValues) -> StepValues:
-            return jax.tree.map(lambda rows, row: with_row(rows, row_zero + step, row), kept, values)
+            return jax.tree.map(
+                lambda rows, row: with_row(rows, row_zero + step, row), kept, values
+            )
 
         earliest, values = sweep(
             arithmetic,

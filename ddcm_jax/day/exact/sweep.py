@@ -105,8 +105,12 @@ def backward_step(
     arrivals = [ahead(future.arrive, lag) for lag in range(lags)]
     elsewhere = jnp.stack(
         [
-            leave_for_other_zones(arithmetic, matrix, jnp.stack([row[c] for row in arrivals[:longest]]))
-            for c, (matrix, longest) in enumerate(zip(trips.between, rules.longest_trip, strict=True))
+            leave_for_other_zones(
+                arithmetic, matrix, jnp.stack([row[c] for row in arrivals[:longest]])
+            )
+            for c, (matrix, longest) in enumerate(
+                zip(trips.between, rules.longest_trip, strict=True)
+            )
         ]
     )
     nearby = [times(trip[:, :, None], arrivals[lag]) for lag, trip in enumerate(trips.within)]

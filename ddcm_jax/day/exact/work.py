@@ -37,7 +37,9 @@ class Trips(NamedTuple):
 
 
 class Sampling(Work):
-    def __init__(self, region: Region, days: int, seed: int, advance: Callable[[int], object]) -> None:
+    def __init__(
+        self, region: Region, days: int, seed: int, advance: Callable[[int], object]
+    ) -> None:
         super().__init__(advance)
         self.days, self.agenda_purpose = days, region.rules.agenda_purpose
         self.seed = np.array(divmod(seed, 2**32), np.uint32)

@@ -1,0 +1,117 @@
+"""The command, run as users run it."""
+
+import json
+import os
+import subprocess
+import sys
+
+import pandas as pd
+import pytest
+
+from ddcm_jax.io.output import publish
+from tests.regions import ROOT, awkward_tables, write_tables
+
+
+@pytest.fixture(scope="module")
+def cache(tmp_path_factory):
+    return tmp_path_factory.mktemp("cache")
+
+
+@pytest.fixture
+def ddcm(tmp_path, cache):
+    def run(*arguments):
+        environment = os.environ | {"XDG_CACHE_HOME": str(cache), "PYTHONPATH": str(ROOT)}
+        command = [sys.executable, "-m", "ddcm_jax", *arguments]
+        return subprocess.run(
+            command, cwd=tmp_path, env=environment, capture_output=True, text=True
+        )
+
+    return run
+
+
+def test_the_bare_command_simulates_sf25(ddcm, tmp_path, sf25_days):
+    done = ddcm()
+    assert done.returncode == 0, done.stderr
+    assert "3,337 persons" in done.stdout
+    (run,) = tmp_path.glob("runs/*/*")
+    names = {file.name for file in run.iterdir()}
+    assert names == {".hydra", "metrics.json", "person_results.csv", "report.html", "trips.csv"}
+    metrics, trips = json.loads((run / "metrics.json").read_text()), pd.read_csv(run / "trips.csv")
+    assert (metrics["persons"], metrics["infeasible"]) == (3337, 0)
+    assert metrics["trips_per_person"] == pytest.approx(len(trips) / 3337)
+    assert {"persons_per_second", "compile_seconds", "device"} < set(metrics)
+    assert " ".join(trips.columns) == (
+        "person day tour depart origin destination mode activity on_agenda minutes cost "
+        "activity_start activity_end"
+    )
+    persons = pd.read_csv(run / "person_results.csv")
+    assert list(persons.columns) == ["person", "status", "reason", "logsum", "trips"]
+    assert list(persons.logsum) == pytest.approx(list(sf25_days.persons.logsum))
+
+
+def test_a_sweep_over_a_parameter_in_a_folder_with_an_awkward_name(ddcm, tmp_path):
+    tables = awkward_tables(0)
+    tables["persons"]["segment"] = tables["persons"].segment.replace("poor", "låg inkomst")
+    write_tables(tables, tmp_path / "Umeå (a=1), b")
+    tables["parameters"].assign(value=0).to_csv(tmp_path / "zéro.csv", index=False)
+    done = ddcm(
+        *("-m", "region=Umeå (a=1), b", "parameters=zéro.csv", "model.step_minutes=120"),
+        *("+set.all.walk.constant=-30,oops,2", "+set.låg inkomst.cost=-1", "days=50", "persons=20"),
+        "hydra.sweep.dir=sweep (é)",
+    )
+    assert done.returncode == 1
+    assert "set.all.walk.constant: 'oops' is not a number" in done.stderr
+    none, many = (pd.read_csv(tmp_path / "sweep (é)" / job / "trips.csv") for job in "02")
+    assert (none["mode"] == "walk").mean() < 0.1 < 0.5 < (many["mode"] == "walk").mean()
+    assert set(many.day) == set(range(50))
+    assert len(pd.read_csv(tmp_path / "sweep (é)" / "2" / "person_results.csv")) == 20
+
+
+def test_expected_values_on_request(ddcm, tmp_path):
+    write_tables(awkward_tables(0), tmp_path / "007")
+    done = ddcm("region=007", "model.step_minutes=120", "expected=true", "hydra.run.dir=out")
+    assert done.returncode == 0, done.stderr
+    assert "with no feasible day" in done.stdout
+    persons, flows = (
+        pd.read_csv(tmp_path / "out" / f"{n}.csv") for n in ("person_results", "expected_flows")
+    )
+    weight = awkward_tables(0)["persons"].weight
+    assert flows.trips.sum() == pytest.approx((persons.expected_trips * weight).sum())
+
+
+@pytest.mark.parametrize(
+    ("argument", "message"),
+    [
+        ("person=3", "Did you mean 'persons'?"),
+        ("+model.step_minute=5", "Did you mean 'model.step_minutes'?"),
+        ("model.step_minutes=7", "divides a day"),
+        ("days=many", "days: Value 'many'"),
+        ("+set.all.car.constnt=1", "Did you mean 'car.constant'?"),
+        ("region=atlantis", "'atlantis' is neither a folder nor one of sf25"),
+        ("task=fly", "unknown task 'fly'"),
+        ("seed=1,2", "add -m"),
+    ],
+)
+def test_a_bad_setting_gets_one_line_and_writes_nothing(ddcm, tmp_path, argument, message):
+    done = ddcm(argument)
+    assert done.returncode == 1
+    (line,) = done.stderr.splitlines()
+    assert message in line
+    assert not [file for file in tmp_path.rglob("*") if file.is_file()]
+
+
+def test_help_has_examples(ddcm):
+    assert "ddcm -m +set.all.cost=" in ddcm("--help").stdout
+
+
+def test_a_failed_write_leaves_earlier_results_whole(tmp_path):
+    def failing_table():
+        yield pd.DataFrame({"a": [1]})
+        raise OSError("No space left on device")
+
+    publish(tmp_path, {"first.txt": "old", "stale.txt": "old"})
+    with pytest.raises(OSError, match="No space"):
+        publish(tmp_path, {"first.txt": "new", "table.csv": failing_table()})
+    assert [file.read_text() for file in tmp_path.iterdir()] == ["old", "old"]
+    publish(tmp_path, {"first.txt": "new", "stale.txt": None})
+    assert [file.read_text() for file in tmp_path.iterdir()] == ["new"]

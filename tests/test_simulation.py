@@ -1,0 +1,99 @@
+"""Sampled days obey the rules, and depend only on the seed, the person and the day."""
+
+from collections import defaultdict
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import ddcm_jax as ddcm
+from ddcm_jax.day.exact.layout import lay_out
+from ddcm_jax.day.exact.population import arithmetics
+from tests.reference import Reference
+from tests.regions import SF25, awkward_tables, read_tables, scaled
+
+
+def days_of(result):
+    days = defaultdict(list)
+    for trip in result.trips.astype(object).to_dict("records"):
+        days[trip["person"], trip["day"]].append(trip)
+    feasible = result.persons.query("status == 'ok'").person
+    assert {person for person, _ in days} <= set(feasible)
+    return {(person, day): days[person, day] for person in feasible for day in range(result.days)}
+
+
+def test_every_day_in_sf25_obeys_every_rule(sf25_days):
+    reference, days = Reference(read_tables(SF25)), days_of(sf25_days)
+    assert len(days) == 2 * 3337
+    for (person, _), trips in days.items():
+        reference.check_day(person, trips)
+
+
+@given(seed=st.integers(0, 10_000), scale=st.sampled_from([1, 20, 300]))
+def test_every_day_in_awkward_regions_obeys_every_rule(seed, scale):
+    tables, model = (
+        scaled(awkward_tables(seed), scale),
+        {"step_minutes": 120, "duration_cap_minutes": 250},
+    )
+    reference, result = (
+        Reference(tables, **model),
+        ddcm.simulate(ddcm.load_region(tables, **model), days=8),
+    )
+    days = days_of(result)
+    for (person, _), trips in days.items():
+        reference.check_day(person, trips)
+    for row in result.persons.query("status == 'ok'").itertuples():
+        assert row.trips == np.mean([len(days[row.person, day]) for day in range(8)])
+
+
+def share_unchanged(result, before):
+    now, before = days_of(result), days_of(before)
+    return np.mean([now[day] == before[day] for day in now])
+
+
+def test_a_rerun_is_identical_and_another_seed_is_not(sf25, sf25_days):
+    pd.testing.assert_frame_equal(ddcm.simulate(sf25, days=2, seed=11).trips, sf25_days.trips)
+    for seed in (12, 11 + 2**32):
+        assert share_unchanged(ddcm.simulate(sf25, seed=seed), sf25_days) < 0.2
+
+
+def test_days_do_not_depend_on_the_order_of_persons_or_the_number_of_days(sf25_days):
+    tables = read_tables(SF25)
+    tables["persons"] = tables["persons"].sample(frac=1, random_state=0)
+    assert share_unchanged(ddcm.simulate(ddcm.load_region(tables), seed=11), sf25_days) >= 0.999
+
+
+def test_days_do_not_depend_on_the_batch_size_or_the_other_persons(sf25, sf25_days):
+    result = ddcm.simulate(sf25.sample_persons(1500), days=2, seed=11, batch_size=23)
+    assert share_unchanged(result, sf25_days) >= 0.999
+
+
+def test_a_sample_is_nested_and_ignores_the_order_of_rows(sf25):
+    backwards = sf25.take_persons(np.arange(3337)[::-1])
+    few, more = (
+        set(backwards.sample_persons(50).person_ids),
+        set(sf25.sample_persons(80).person_ids),
+    )
+    assert len(few) == 50
+    assert few < more
+    assert not few <= set(sf25.person_ids[:1000])
+
+
+@pytest.mark.parametrize("batch_size", [None, 1, 37])
+def test_chunks_hold_everyone_once_within_the_batch_size(sf25, batch_size):
+    persons = sf25.sample_persons(300).persons
+    layout = lay_out(
+        arithmetics(1, "float32")[0], sf25.rules, persons, batch_size, derivatives=False
+    )
+    chunks = [rows for rows, _ in layout.chunks]
+    assert sorted(np.concatenate(chunks)) == list(range(300))
+    assert max(map(len, chunks)) <= (batch_size or 300)
+    assert all(len(set(persons.segment[rows])) == 1 for rows in chunks)
+
+
+@pytest.mark.parametrize("setting", [{"days": 0}, {"days": 10**6}, {"seed": -1}, {"batch_size": 0}])
+def test_impossible_settings_are_refused(sf25, setting):
+    with pytest.raises(ddcm.InputError, match=f"^{next(iter(setting))}: "):
+        ddcm.simulate(sf25, **setting)
