@@ -25,7 +25,7 @@ def device_limits() -> Device:
     device = jax.local_devices()[0]
     if device.platform == "cpu":
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-        return Device(2**30, min(cores or 1, 16), lanes=64, persons=2048, jobs=4096)
+        return Device(2**30, min(cores or 1, 16), lanes=64, persons=2048, jobs=2048)
     memory = (device.memory_stats() or {}).get("bytes_limit", 2**33) // 3
     # A second thread plans the next chunk while the device works.
     return Device(memory, 2, lanes=4096, persons=2**16, jobs=2**17)
@@ -64,9 +64,9 @@ def lay_out(
     future_bytes = sum(part.size * part.dtype.itemsize for part in free)
     future_bytes += max(rules.longest_trip) * step_bytes
     lane_bytes = future_bytes * (steps if derivatives else 3)
-    lane_bytes += (length.max() + 1) * steps * kept_bytes
+    lane_bytes += (int(length.max()) + 1) * steps * kept_bytes
 
-    largest = min(batch_size or device.persons, np.bincount(persons.segment).max())
+    largest = min(batch_size or device.persons, int(np.bincount(persons.segment).max()))
     lanes = min(device.lanes, _power_of_two_below(device.memory / lane_bytes))
     lanes = min(lanes, max(_power_of_two_above(largest), 8))
     # A large region keeps every core busy in its matrix products, and needs the memory for lanes.

@@ -56,7 +56,7 @@ def _draw_index(weights: Float[Array, "options"], uniform: Float[Array, ""]) -> 
 
 
 def _relative(logits: Array) -> Array:
-    return jnp.exp(logits - logits.max())
+    return jnp.exp(logits - logits.max(axis=-1).max())
 
 
 def _choose_activity(
