@@ -9,8 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import ddcm_jax as ddcm
-from ddcm_jax.day.exact.layout import lay_out
-from ddcm_jax.day.exact.population import arithmetics
+from ddcm_jax.day.exact.arithmetic import Linear
+from ddcm_jax.day.exact.layout import Device, lay_out
 from tests.reference import Reference
 from tests.regions import SF25, awkward_tables, read_tables, scaled
 
@@ -84,13 +84,18 @@ def test_a_sample_is_nested_and_ignores_the_order_of_rows(sf25):
 @pytest.mark.parametrize("batch_size", [None, 1, 37])
 def test_chunks_hold_everyone_once_within_the_batch_size(sf25, batch_size):
     persons = sf25.sample_persons(300).persons
-    layout = lay_out(
-        arithmetics(1, "float32")[0], sf25.rules, persons, batch_size, derivatives=False
-    )
+    layout = lay_out(Linear("float32"), sf25.rules, persons, batch_size, derivatives=False)
     chunks = [rows for rows, _ in layout.chunks]
     assert sorted(np.concatenate(chunks)) == list(range(300))
     assert max(map(len, chunks)) <= (batch_size or 300)
     assert all(len(set(persons.segment[rows])) == 1 for rows in chunks)
+
+
+def test_a_device_with_much_memory_takes_each_segment_in_one_chunk(sf25, monkeypatch):
+    device = Device(memory=2**35, threads=2, lanes=4096, persons=2**16, jobs=2**17)
+    monkeypatch.setattr("ddcm_jax.day.exact.layout.device_limits", lambda: device)
+    layout = lay_out(Linear("float32"), sf25.rules, sf25.persons, None, derivatives=False)
+    assert sorted(len(rows) for rows, _ in layout.chunks) == [1502, 1835]
 
 
 @pytest.mark.parametrize("setting", [{"days": 0}, {"days": 10**6}, {"seed": -1}, {"batch_size": 0}])

@@ -103,16 +103,11 @@ def backward_step(
         return times(weights.travel[lag], row)
 
     arrivals = [ahead(future.arrive, lag) for lag in range(lags)]
-    elsewhere = jnp.stack(
-        [
-            leave_for_other_zones(
-                arithmetic, matrix, jnp.stack([row[c] for row in arrivals[:longest]])
-            )
-            for c, (matrix, longest) in enumerate(
-                zip(trips.between, rules.longest_trip, strict=True)
-            )
-        ]
-    )
+    by_class = []
+    for vehicle_class, longest in enumerate(rules.longest_trip):
+        window = jnp.stack([row[vehicle_class] for row in arrivals[:longest]])
+        by_class.append(leave_for_other_zones(arithmetic, trips.between[vehicle_class], window))
+    elsewhere = jnp.stack(by_class)
     nearby = [times(trip[:, :, None], arrivals[lag]) for lag, trip in enumerate(trips.within)]
     leave = total(arithmetic, [elsewhere, *nearby])
     nearby = [
