@@ -4,16 +4,17 @@ A *visit* is one activity and the trip that ends it. Drawing its purpose and its
 a few rounds a day instead of one for every step. A lane that finishes a day takes the next one.
 """
 
-from functools import partial
+from functools import partial, reduce
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
-from jaxtyping import Array, Float, Int, UInt32
+from jaxtyping import Array, ArrayLike, Float, Int, UInt32
 
 from ddcm_jax.day.dynamics import NO_MODE, min_steps, startable, usable_modes
-from ddcm_jax.day.exact.arithmetic import Arithmetic
+from ddcm_jax.day.exact.arithmetic import Arithmetic, Log
 from ddcm_jax.day.exact.solver import Chunk, Solution, locate
 from ddcm_jax.day.exact.weights import Scaling, SegmentUtilities
 from ddcm_jax.day.types import HOME, AnyArray
@@ -55,8 +56,29 @@ def _draw_index(weights: Float[Array, "options"], uniform: Float[Array, ""]) -> 
     return jnp.min(jnp.where((cumulative > uniform * cumulative[-1]) & (weights > 0), index, last))
 
 
-def _relative(logits: Array) -> Array:
-    return jnp.exp(logits - logits.max(axis=-1).max())
+def _draw_pair(
+    logits: Float[Array, "rows columns"], uniforms: Float[Array, "2"]
+) -> tuple[Int[Array, ""], Int[Array, ""]]:
+    best = reduce(jnp.maximum, logits)
+    weights = jnp.exp(logits - best[best.argmax()])  # `max` joins a slow fusion on jax 0.10
+    row = _draw_index(weights.sum(axis=1), uniforms[0])
+    return row, _draw_index(weights[row], uniforms[1])
+
+
+def _discount_loss(
+    discount: ArrayLike,
+    stay: Float[Array, "purposes steps+1"],
+    leave: Float[Array, "purposes steps+1"],
+) -> Float[Array, "purposes steps+1"]:
+    """(γ − 1) V at each step of a visit. Over a visit, u + γV′ − V sums to its utility plus these."""
+
+    def earlier(later: Array, now: tuple[Array, Array]) -> tuple[Array, Array]:
+        value = jnp.logaddexp(now[0], now[1] + discount * later)
+        return value, value
+
+    past_the_end = jnp.full_like(stay[:, 0], -jnp.inf)
+    value = lax.scan(earlier, past_the_end, (leave.T, stay.T), reverse=True)[1].T
+    return jnp.where(value > -jnp.inf, (discount - 1) * value, 0)
 
 
 def _choose_activity(
@@ -71,53 +93,39 @@ def _choose_activity(
 ) -> tuple[Int[Array, ""], Int[Array, ""]]:
     """A purpose and the step at which it is left."""
     rules, clock, person = chunk.rules, chunk.rules.clock, chunk.persons.take(row_of_person)
-    step, vehicle_class = jnp.arange(clock.steps), jnp.asarray(rules.mode_class)[at.mode]
+    step, vehicle_class = jnp.arange(clock.steps + 1), jnp.asarray(rules.mode_class)[at.mode]
+    purposes = jnp.arange(rules.agenda_purpose + 1)
 
-    def leave(item: Array, home: bool = False) -> Float[Array, "1 steps"]:
-        slot, values = chunk.plan.slot[row_of_person, item], solution.values
+    def leaving(item: Array, kept: Array, *place: Array) -> Float[Array, "steps+1"]:
+        slot = chunk.plan.slot[row_of_person, item]
         row, lane, covered = locate(chunk.plan, slot, step)
-        kept = (
-            values.leave_home[row, lane]
-            if home
-            else values.leave[row, vehicle_class, at.zone, lane]
-        )
-        value = arithmetic.lower(kept) + scaling.remaining_charge + solution.offset.ravel()[slot]
-        return jnp.where(covered, value, -jnp.inf)[None]
+        value = arithmetic.lower(kept[row, *place, lane]) + solution.offset.ravel()[slot]
+        return jnp.where(covered, value + scaling.remaining_charge, -jnp.inf)
 
-    away = jnp.repeat(leave(at.item), rules.agenda_purpose - 1, axis=0)
-    leaves = jnp.concatenate([leave(at.item, home=True), away, leave(at.item + 1)])
+    complete = (step == clock.steps) & (at.item == person.agenda.length)
+    home = jnp.where(complete, 0, leaving(at.item, solution.values.leave_home))
+    free = leaving(at.item, solution.values.leave, vehicle_class, at.zone)
+    listed = leaving(at.item + 1, solution.values.leave, vehicle_class, at.zone)
+    kind = np.array([0, *[1] * (rules.agenda_purpose - 1), 2])
+    leave = jnp.stack([home, free, listed])[kind]
+
     item = jax.tree.map(lambda part: part[row_of_person, at.item], chunk.items)
     start = jnp.append(utilities.start[:, at.step, at.zone], item.start[at.step])
-    rate = jnp.vstack([utilities.rate[:, :, at.zone], item.rate])
-    duration = jnp.append(utilities.duration, item.duration)
-
-    purposes, morning = jnp.arange(len(start)), at.visit == 0
+    rate = jnp.pad(jnp.vstack([utilities.rate[:, :, at.zone], item.rate]), ((0, 0), (0, 1)))
+    duration = jnp.append(utilities.duration, item.duration)[:, None]
+    morning = at.visit == 0
     ready = jnp.where(morning, 0, at.step + min_steps(rules, person, at.item))[:, None]
-    stay = stay_utility(
-        clock, rate, duration[:, None], jnp.clip(step - ready, 0, clock.duration_cap)
-    )
+    stay = stay_utility(clock, rate, duration, jnp.clip(step - ready, 0, clock.duration_cap))
+    if isinstance(arithmetic, Log):
+        loss = jnp.where(step >= ready, _discount_loss(chunk.discount, stay, leave), 0)
+        stay, leave = stay + loss, leave + loss
 
-    def earlier(later: Array, now: tuple[Array, Array]) -> tuple[Array, Array]:
-        value = jnp.logaddexp(now[0], now[1] + chunk.discount * later)
-        return value, value
-
-    complete = (purposes == HOME) & (at.item == person.agenda.length)
-    end = jnp.where(complete, 0, -jnp.inf).astype(stay.dtype)
-    value = jnp.vstack([lax.scan(earlier, end, (leaves.T, stay.T), reverse=True)[1], end]).T
-
-    minimum = stay.sum(axis=1, where=(step >= at.step) & (step < ready))
-    logits = start + minimum + chunk.discount * value[purposes, ready[:, 0]]
+    earlier = jnp.asarray(step[:, None] < step, stay.dtype)
+    stayed = jnp.matmul(jnp.where(step >= at.step, stay, 0), earlier, precision="highest")
     allowed = startable(rules, person, at.item, at.from_home, at.zone, at.step)
-    purpose = _draw_index(_relative(jnp.where(allowed, logits, -jnp.inf)), uniforms[0])
-    purpose = jnp.where(morning, HOME, purpose)
-
-    value, stay, ready = value[purpose], stay[purpose], ready[purpose]
-    may_leave = (step >= ready) & (value[:-1] > -jnp.inf)
-    stays_on = jnp.where(may_leave, stay + chunk.discount * value[1:] - value[:-1], 0)
-    leaves_now = jnp.where(may_leave, leaves[purpose] - value[:-1], -jnp.inf)
-    still_here = jnp.cumsum(jnp.pad(stays_on, (1, 0)))
-    departure = _draw_index(jnp.exp(still_here + jnp.append(leaves_now, end[purpose])), uniforms[1])
-    return purpose, departure
+    allowed = jnp.where(morning, purposes == HOME, allowed)[:, None] & (step >= ready)
+    logits = jnp.where(morning, 0, start)[:, None] + stayed + leave
+    return _draw_pair(jnp.where(allowed, logits, -jnp.inf), uniforms)
 
 
 def _choose_trip(
@@ -143,9 +151,8 @@ def _choose_trip(
     logits = utilities.trip[period, :, at.zone] + arithmetic.lower(arrive)
     logits += scaling.remaining_charge[arrival]
     usable = usable_modes(rules, person.owns, at.from_home, at.mode)[:, None]
-    weights = _relative(jnp.where(usable & (travel > 0) & covered, logits, -jnp.inf))
-    mode = _draw_index(weights.sum(axis=1), uniforms[0])
-    destination = _draw_index(weights[mode], uniforms[1])
+    logits = jnp.where(usable & (travel > 0) & covered, logits, -jnp.inf)
+    mode, destination = _draw_pair(logits, uniforms)
     return at._replace(step=arrival[mode, destination], zone=destination, mode=mode)
 
 

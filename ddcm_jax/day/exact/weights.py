@@ -49,8 +49,8 @@ class Scaling(NamedTuple):
     magnitude: Float[Array, ""]  # of the utility in a likely day, for judging rounding errors
 
     @property
-    def remaining_charge(self) -> Float[Array, "steps"]:
-        return lax.cumsum(self.charge, reverse=True)
+    def remaining_charge(self) -> Float[Array, "steps+1"]:
+        return lax.cumsum(jnp.pad(self.charge, (0, 1)), reverse=True)
 
 
 class Weights(NamedTuple):
