@@ -10,8 +10,10 @@ import numpy as np
 import pandas as pd
 from tqdm import tqdm
 
-from ddcm_jax.day.exact.population import Outcome, Work, solve_population
-from ddcm_jax.day.exact.work import Expecting, Sampling, Trips
+from ddcm_jax.day.exact.draws import Sampling, Trips
+from ddcm_jax.day.exact.population import Outcome, solve_population
+from ddcm_jax.day.exact.totals import Expecting
+from ddcm_jax.day.exact.work import Work
 from ddcm_jax.day.types import Region
 from ddcm_jax.errors import InputError
 from ddcm_jax.io.results import flow_table, person_table, time_use_table, trip_table
@@ -123,6 +125,8 @@ def _progress_bar(region: Region, shown: bool) -> tqdm:
 
 
 def _run(region: Region, work: Work, batch_size: int | None) -> Outcome:
+    if len(region.persons.home) == 0:
+        raise InputError("the region has no persons")
     if batch_size is not None:
         _check_whole("batch_size", batch_size, 1, 2**31)
     return solve_population(region, work, batch_size)

@@ -93,6 +93,15 @@ def test_frames_as_pandas_reads_them_by_default(sf25):
     assert_same_region(ddcm.load_region({f.stem: pd.read_csv(f) for f in SF25.glob("*.csv")}), sf25)
 
 
+def test_numbered_segments_match_although_blanks_make_their_column_floats():
+    tables = awkward_tables(0)
+    for name in ("persons", "parameters"):
+        tables[name]["segment"] = tables[name].segment.map({"poor": 1, "rich": 2})
+    found, wanted = ddcm.load_region(tables), ddcm.load_region(awkward_tables(0))
+    assert found.segments == ("1", "2")
+    chex.assert_trees_all_equal(found.parameters, wanted.parameters)
+
+
 FAULTS = [
     ("persons", "25678,6,", "25678,99,", "line 3, column 'home_zone': unknown zone '99'"),
     ("persons", "25678,", "25675,", "line 3, column 'person': duplicate person '25675', first seen on line 2"),

@@ -25,9 +25,15 @@ HOME = 0
 EVERYONE = "all"
 
 
+def identifier_key(identifier: str) -> str:
+    """What is compared of a zone or a person. Spreadsheets and data frames save 12 as 12.0."""
+    whole = identifier.removesuffix(".0")
+    return whole if whole.lstrip("-").isdigit() else identifier
+
+
 def name_key(name: str) -> str:
     """What is compared of a column, mode, activity, segment or parameter name."""
-    return "_".join(name.lower().split())
+    return identifier_key("_".join(name.lower().split()))
 
 
 class Rules(PyTreeNode):

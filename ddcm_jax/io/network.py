@@ -8,8 +8,8 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from ddcm_jax.day.clock import DAY_MINUTES, Clock, format_time
-from ddcm_jax.day.types import Rules, name_key
-from ddcm_jax.io.table import Table, identifier_key
+from ddcm_jax.day.types import Rules, identifier_key, name_key
+from ddcm_jax.io.table import Table
 
 MOST_SKIM_CELLS = 500_000_000
 SKIM_KEYS = ("origin", "destination", "mode", "period")

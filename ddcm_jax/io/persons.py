@@ -6,9 +6,9 @@ from hashlib import blake2b
 import numpy as np
 
 from ddcm_jax.day.clock import DAY_MINUTES, Clock
-from ddcm_jax.day.types import EVERYONE, HOME, Agenda, Persons, name_key
+from ddcm_jax.day.types import EVERYONE, HOME, Agenda, Persons, identifier_key, name_key
 from ddcm_jax.errors import suggestion
-from ddcm_jax.io.table import Table, identifier_key
+from ddcm_jax.io.table import Table
 
 MOST_AGENDA_ITEMS = 48
 

@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float, Int
 
+from ddcm_jax.day.exact.draws import Trips
 from ddcm_jax.day.exact.population import Outcome
-from ddcm_jax.day.exact.work import Trips
 from ddcm_jax.day.types import Region
 
 TRAVEL = "(travel)"

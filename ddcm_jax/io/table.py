@@ -11,19 +11,13 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Float, Int
 
-from ddcm_jax.day.types import name_key
+from ddcm_jax.day.types import identifier_key, name_key
 from ddcm_jax.errors import InputError, suggestion
 from ddcm_jax.io.cells import parse_flag, parse_number, parse_time
 
 
 def tidy(cell: object) -> str:
     return unicodedata.normalize("NFC", str(cell)).strip()
-
-
-def identifier_key(identifier: str) -> str:
-    """What is compared of a zone or a person. Spreadsheets and data frames save 12 as 12.0."""
-    whole = identifier.removesuffix(".0")
-    return whole if whole.lstrip("-").isdigit() else identifier
 
 
 def misspelling_of(name: str, found: Iterable[str]) -> str | None:

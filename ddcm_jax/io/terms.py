@@ -6,10 +6,10 @@ import numpy as np
 from jaxtyping import Float
 
 from ddcm_jax.day.clock import DAY_MINUTES, Clock
-from ddcm_jax.day.types import HOME, Region, Term, name_key
+from ddcm_jax.day.types import HOME, Region, Term, identifier_key, name_key
 from ddcm_jax.day.utility import SCHEDULE_VARIABLES
 from ddcm_jax.errors import suggestion
-from ddcm_jax.io.table import Table, identifier_key
+from ddcm_jax.io.table import Table
 
 PARTS = ("trip", "start", "rate")
 
@@ -44,7 +44,7 @@ def read_terms(tables: Mapping[str, Table], region: Region) -> tuple[Term, ...]:
         spelling = {name_key(name): name for name in owners}
         if name_key(owner) not in spelling:
             table.fail(f"unknown {kind} {owner!r}.{suggestion(owner, owners)}", row, "applies_to")
-        variable = identifier_key(name_key(variable))
+        variable = name_key(variable)
         term = Term(name_key(parameter), part, spelling[name_key(owner)], variable)
         if term in terms:
             table.fail(f"duplicate of {table.place(terms.index(term))}", row)

@@ -8,7 +8,7 @@ import pandas as pd
 
 from ddcm_jax.api import Simulation, expect, simulate
 from ddcm_jax.config import Config
-from ddcm_jax.day.exact.work import Trips
+from ddcm_jax.day.exact.draws import Trips
 from ddcm_jax.day.types import EVERYONE, Region
 from ddcm_jax.errors import InputError
 from ddcm_jax.io.output import Content

@@ -94,13 +94,14 @@ def expected_counts(
             links.batch,
             weights.trip,
             by_step,
+            weights_adjoint.trip,
             start_adjoint[index],
             leave_adjoint,
             plan.row_of_step_zero[index],
         )
         shared, items, leave_item = to_inputs(by_step_adjoint)
         return (
-            jax.tree.map(jnp.add, weights_adjoint, shared._replace(trip=trip_adjoint)),
+            jax.tree.map(jnp.add, weights_adjoint, shared)._replace(trip=trip_adjoint),
             jax.tree.map(lambda sums, part: sums.at[links.item].add(part), items_adjoint, items),
             leave_adjoint.at[links.leave_item].add(leave_item),
         )
@@ -116,11 +117,15 @@ def _adjoint_sweep(
     batch: Batch,
     trip: Float[Array, "periods modes zones zones"],
     weights: StepWeights,
+    trip_adjoint: Float[Array, "periods modes zones zones"],
     start_adjoint: Float[Array, "lanes"],
     leave_adjoint: Float[Array, "rows classes zones lanes"],
     row_of_step_zero: Array,
 ) -> tuple[Float[Array, "periods modes zones zones"], StepWeights]:
-    """The transpose of `sweep`, which JAX cannot derive because its loops have varying lengths."""
+    """The transpose of `sweep`, which JAX cannot derive because its loops have varying lengths.
+
+    Returns `trip_adjoint` with this batch's added to it, and the adjoint of `weights`.
+    """
     rules, model = chunk.rules, (arithmetic, chunk.rules, chunk.discount, batch)
     blank = jax.tree.map(jnp.zeros_like, end_of_day(arithmetic, rules, batch.final))
 
@@ -160,7 +165,8 @@ def _adjoint_sweep(
         return carry[0].at[period].add(to_trip(trips_adjoint)[0]), weights_adjoint, future_adjoint
 
     start = (
-        *jax.tree.map(jnp.zeros_like, (trip, weights)),
+        trip_adjoint,
+        jax.tree.map(jnp.zeros_like, weights),
         blank._replace(home=blank.home.at[0].set(start_adjoint)),
     )
     return for_each_period(

@@ -71,6 +71,8 @@ def lay_out(
     lanes = min(lanes, max(_power_of_two_above(largest), 8))
     # A large region keeps every core busy in its matrix products, and needs the memory for lanes.
     threads = int(np.clip(device.memory // (2 * lanes * lane_bytes), 1, device.threads))
+    if len(np.unique(persons.segment)) < threads:
+        largest = min(largest, max(-(-len(length) // threads), 4 * lanes))
 
     order, group = sharing_order(persons)
     first, last = layer_windows(persons, steps)

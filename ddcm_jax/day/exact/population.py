@@ -2,24 +2,23 @@
 
 import threading
 import time
-from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Float, Int
 
 from ddcm_jax.day.exact.arithmetic import Arithmetic, Linear, Log
 from ddcm_jax.day.exact.layout import lay_out
 from ddcm_jax.day.exact.plan import Plan
-from ddcm_jax.day.exact.solver import Chunk, Solution, empty_values, logsums, solve_chunk
-from ddcm_jax.day.exact.sweep import StepValues
+from ddcm_jax.day.exact.solver import Chunk, empty_values
 from ddcm_jax.day.exact.weights import ItemUtilities, SegmentUtilities, Weights, segment_weights
+from ddcm_jax.day.exact.work import Inputs, Kernel, Work
 from ddcm_jax.day.reach import earliest_arrivals, explain
-from ddcm_jax.day.types import Region
+from ddcm_jax.day.types import Region, Utilities
 from ddcm_jax.errors import InputError
 
 REACH_COLUMNS = 32
@@ -39,84 +38,19 @@ def _items(dtype: str, region: Region) -> ItemUtilities:
     return ItemUtilities.of(_utilities(region, dtype))
 
 
-def _utilities(region: Region, dtype: str) -> Any:
+def _utilities(region: Region, dtype: str) -> Utilities:
     utilities = region.utility_fn(region.parameters, region)
     return jax.tree.map(lambda part: jax.numpy.asarray(part, dtype), utilities)
 
 
-@partial(jax.jit, static_argnums=0, donate_argnums=3)
-def _solve(
-    arithmetic: Arithmetic, chunk: Chunk, weights: Weights, room: StepValues
-) -> tuple[Solution, Float[Array, "persons"], Bool[Array, "persons"]]:
-    solution = solve_chunk(arithmetic, chunk, weights, room)
-    return solution, *logsums(arithmetic, chunk, weights, solution)
-
-
 _room = jax.jit(empty_values, static_argnums=(0, 2, 3))
-
-
-class Kernel:
-    """A jitted function that compiles in the background while the next one is traced."""
-
-    def __init__(self, executable: Future, shapes: Any) -> None:
-        self.executable, self.shapes = executable, shapes
-
-    def __call__(self, *traced_arguments: Any) -> Any:
-        return self.executable.result()(*traced_arguments)
-
-
-Compile = Callable[..., Kernel]
-
-
-class Inputs(NamedTuple):
-    chunk: Chunk
-    room: StepValues
-    utilities: SegmentUtilities
-    weights: Weights
-
-
-class Solved(NamedTuple):
-    values: StepValues
-    logsum: Float[np.ndarray, "persons"]
-    trusted: Bool[np.ndarray, "persons"]
-
-
-class Work:
-    """What to do with each chunk. This much solves it; subclasses go on to use the solution.
-
-    `compile` is called once for each arithmetic, and then `run` from several threads.
-    """
-
-    derivatives = False
-
-    def __init__(self, advance: Callable[[int], object]) -> None:
-        self.advance = advance  # told how many more persons are finished
-
-    def compile(self, compile: Compile, arithmetic: Arithmetic, shapes: Inputs) -> None:
-        self.solve = compile(_solve, arithmetic, shapes.chunk, shapes.weights, shapes.room)
-
-    def run(self, rows: Int[np.ndarray, "chunk"], inputs: Inputs) -> Solved:
-        solution, logsum, trusted = self.solve(inputs.chunk, inputs.weights, inputs.room)
-        solved = Solved(solution.values, *(np.asarray(x)[: len(rows)] for x in (logsum, trusted)))
-        self.use(rows, inputs, solution, solved.trusted)
-        return solved
-
-    def use(
-        self,
-        rows: Int[np.ndarray, "chunk"],
-        inputs: Inputs,
-        solution: Solution,
-        trusted: Bool[np.ndarray, "chunk"],
-    ) -> None:
-        """Called with each solution. Those not `trusted` come again, or are infeasible."""
-        self.advance(int(trusted.sum()))
 
 
 @dataclass
 class Outcome:
     logsum: Float[np.ndarray, "persons"]  # −∞ without a feasible day
     reasons: dict[int, str] = field(default_factory=dict)  # by row, for the infeasible
-    widened: int = 0  # persons whom the first arithmetic could not vouch for
+    widened: int = 0  # persons whom float32 could not vouch for
     seconds: float = 0.0  # without compilation
     compile_seconds: float = 0.0
 
@@ -138,13 +72,12 @@ def solve_population(region: Region, work: Work, batch_size: int | None) -> Outc
         if len(pending) == 0:
             break
         with jax.enable_x64(arithmetic.dtype == "float64"):
-            last_resort = arithmetic is ladder[-1]
             pending = _solve_in(arithmetic, region, pending, work, batch_size, outcome)
         if arithmetic is ladder[0]:
             _explain_infeasible(region, pending[~np.isfinite(outcome.logsum[pending])], outcome)
             work.advance(len(outcome.reasons))
             pending = np.setdiff1d(pending, list(outcome.reasons))
-            outcome.widened = 0 if last_resort else len(pending)
+            outcome.widened = len(pending) if arithmetic.dtype == "float32" else 0
     for row in pending.tolist():
         if outcome.logsum[row] != -np.inf:
             raise InputError(
@@ -216,6 +149,9 @@ def _solve_in(
     workers = ThreadPoolExecutor(layout.threads)
     try:
         return np.sort(np.concatenate(list(workers.map(run, layout.chunks))))
+    except BaseException:
+        work.abandoned = True
+        raise
     finally:
         workers.shutdown(cancel_futures=True)
 

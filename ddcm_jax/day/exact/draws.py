@@ -1,0 +1,98 @@
+"""Draw days from each solved chunk, and collect their trips."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import numpy as np
+from jaxtyping import Bool, Int
+
+from ddcm_jax.day.exact.arithmetic import Arithmetic
+from ddcm_jax.day.exact.layout import device_limits
+from ddcm_jax.day.exact.sampler import Days, Jobs, sample_days
+from ddcm_jax.day.exact.solver import Solution
+from ddcm_jax.day.exact.work import Compile, Inputs, Work
+from ddcm_jax.day.types import HOME, Region
+
+_sample_days = jax.jit(sample_days, static_argnums=0)
+
+
+class Trips(NamedTuple):
+    """Sampled trips as positions on the region's axes, in order of person, day and time."""
+
+    person: Int[np.ndarray, "trips"]
+    day: Int[np.ndarray, "trips"]
+    tour: Int[np.ndarray, "trips"]
+    depart: Int[np.ndarray, "trips"]
+    origin: Int[np.ndarray, "trips"]
+    destination: Int[np.ndarray, "trips"]
+    mode: Int[np.ndarray, "trips"]
+    purpose: Int[np.ndarray, "trips"]
+    items_before: Int[np.ndarray, "trips"]
+    activity_end: Int[np.ndarray, "trips"]
+
+
+class Sampling(Work):
+    def __init__(
+        self, region: Region, days: int, seed: int, advance: Callable[[int], object]
+    ) -> None:
+        super().__init__(advance)
+        self.days, self.agenda_purpose = days, region.rules.agenda_purpose
+        self.seed = np.array(divmod(seed, 2**32), np.uint32)
+        self.jobs = device_limits().jobs
+        self.parts = [Trips._make(np.zeros(0, np.int16) for _ in Trips._fields)]
+
+    def compile(self, compile: Compile, arithmetic: Arithmetic, shapes: Inputs) -> None:
+        super().compile(compile, arithmetic, shapes)
+        padding = np.zeros(self.jobs, np.int32)
+        arguments = self._arguments(shapes, self.solve.shapes[0], 0, padding, padding)
+        self.sample = compile(_sample_days, arithmetic, *arguments)
+
+    def _arguments(
+        self, inputs: Inputs, solution: Solution, count: int, person: np.ndarray, day: np.ndarray
+    ) -> tuple:
+        jobs = Jobs._make(np.asarray(part, np.int32) for part in (count, person, day))
+        return inputs.chunk, inputs.utilities, inputs.weights.scaling, solution, self.seed, jobs
+
+    def use(
+        self,
+        rows: Int[np.ndarray, "chunk"],
+        inputs: Inputs,
+        solution: Solution,
+        trusted: Bool[np.ndarray, "chunk"],
+    ) -> None:
+        persons = np.flatnonzero(trusted)
+        wanted = len(persons) * self.days
+        for done in range(0, wanted, self.jobs):
+            if self.abandoned:
+                return
+            nth, day = np.divmod(done + np.arange(self.jobs), self.days)
+            person, count = persons.take(nth, mode="clip"), min(self.jobs, wanted - done)
+            days = self.sample(*self._arguments(inputs, solution, count, person, day))
+            self.parts.append(self._trips(jax.device_get(days), rows[person], day))
+            self.advance((done + count) // self.days - done // self.days)
+
+    def _trips(self, days: Days, person: np.ndarray, day: np.ndarray) -> Trips:
+        record = days.record[:, : max(days.visits.max(), 1)]
+        mode, zone, purpose, departure = np.moveaxis(record, -1, 0)
+        job, before = np.nonzero(np.arange(1, record.shape[1]) < days.visits[:, None])
+        left, reached = (job, before), (job, before + 1)
+        return Trips(
+            person=person[job].astype(np.int32),
+            day=day[job].astype(np.int32),
+            tour=np.cumsum(purpose == HOME, axis=1, dtype=np.int16)[left],
+            depart=departure[left],
+            origin=zone[left],
+            destination=zone[reached],
+            mode=mode[reached],
+            purpose=purpose[reached],
+            items_before=np.cumsum(purpose == self.agenda_purpose, axis=1, dtype=np.int16)[left],
+            activity_end=departure[reached],
+        )
+
+    def trips(self) -> Trips:
+        columns = [np.concatenate(column) for column in zip(*self.parts, strict=True)]
+        self.parts.clear()
+        # One thread draws all of a person's days, in order, so a stable sort keeps that order.
+        order = np.argsort(columns[0], kind="stable")
+        return Trips._make(columns.pop(0)[order] for _ in Trips._fields)
