@@ -70,7 +70,7 @@ def _discount_loss(
     stay: Float[Array, "purposes steps+1"],
     leave: Float[Array, "purposes steps+1"],
 ) -> Float[Array, "purposes steps+1"]:
-    """(γ − 1) V at each step of a visit. Over a visit, u + γV′ − V sums to its utility plus these."""
+    """(γ − 1) V at each step. Over a visit, u + γV′ − V sums to its utility plus these."""
 
     def earlier(later: Array, now: tuple[Array, Array]) -> tuple[Array, Array]:
         value = jnp.logaddexp(now[0], now[1] + discount * later)
