@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from numbers import Integral
 from typing import Any
 
 import jax
@@ -15,7 +14,7 @@ from ddcm_jax.day.exact.population import Outcome, solve_population
 from ddcm_jax.day.exact.totals import Expecting
 from ddcm_jax.day.exact.work import Work
 from ddcm_jax.day.types import Region
-from ddcm_jax.errors import InputError
+from ddcm_jax.errors import InputError, check_whole
 from ddcm_jax.io.results import flow_table, person_table, time_use_table, trip_table
 
 MOST_PERSON_DAYS = 100_000_000
@@ -61,13 +60,13 @@ def simulate(
 ) -> Simulation:
     """Solve each person's day exactly, and draw `days` days from their policy."""
     count = len(region.persons.home)
-    _check_whole("days", days, 1, MOST_PERSON_DAYS)
+    check_whole("days", days, 1, MOST_PERSON_DAYS)
     if count * days > MOST_PERSON_DAYS:
         raise InputError(
             f"days: {days:,} days for {count:,} persons are past the limit of "
             f"{MOST_PERSON_DAYS:,} days in one run"
         )
-    _check_whole("seed", seed, 0, 2**64 - 1)
+    check_whole("seed", seed, 0, 2**64 - 1)
     with _progress_bar(region, progress) as bar:
         work = Sampling(region, int(days), int(seed), bar.update)
         outcome = _run(region, work, batch_size)
@@ -112,11 +111,6 @@ def expect(region: Region, *, batch_size: int | None = None, progress: bool = Fa
     )
 
 
-def _check_whole(name: str, value: object, least: int, most: int) -> None:
-    if not isinstance(value, Integral) or not least <= int(value) <= most:
-        raise InputError(f"{name}: {value} is not a whole number from {least} to {most:,}")
-
-
 def _progress_bar(region: Region, shown: bool) -> tqdm:
     total = len(region.persons.home)
     return tqdm(
@@ -128,5 +122,5 @@ def _run(region: Region, work: Work, batch_size: int | None) -> Outcome:
     if len(region.persons.home) == 0:
         raise InputError("the region has no persons")
     if batch_size is not None:
-        _check_whole("batch_size", batch_size, 1, 2**31)
+        check_whole("batch_size", batch_size, 1, 2**31)
     return solve_population(region, work, batch_size)

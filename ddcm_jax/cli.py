@@ -74,7 +74,7 @@ def main() -> None:
     os.environ["HYDRA_FULL_ERROR"] = "1"  # so that Hydra raises its errors instead of printing them
     succeeded = []
 
-    @hydra.main(str(CONF), "config", version_base="1.3")
+    @hydra.main(str(CONF), "ddcm", version_base="1.3")
     def each_job(composed: DictConfig) -> None:
         succeeded.append(reported(lambda: run_job(composed)))
 

@@ -2,10 +2,16 @@
 
 from collections.abc import Iterable
 from difflib import get_close_matches
+from numbers import Integral
 
 
 class InputError(ValueError):
     """Bad input. The message names the file or setting, the place and the cause."""
+
+
+def check_whole(name: str, value: object, least: int, most: int) -> None:
+    if not isinstance(value, Integral) or not least <= int(value) <= most:
+        raise InputError(f"{name}: {value} is not a whole number from {least} to {most:,}")
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:

@@ -26,12 +26,24 @@ def for_hydra(arguments: list[str]) -> list[str]:
         key, equals, value = argument.partition("=")
         name = key.lstrip("+")
         if name.startswith("set."):
-            return "++" + quote(name, safe="").replace("%", "$") + equals + value
+            name = re.sub(
+                r"(?<=\.)[\d-]", lambda first: f"%{ord(first[0]):X}", quote(name, safe="")
+            )
+            return "++" + name.replace("%", "$") + equals + value
+        if (
+            sweep
+            and name == "hydra.run.dir"
+            and not any("hydra.sweep.dir=" in a for a in arguments)
+        ):
+            key = "hydra.sweep.dir"
         is_grammar = value in ("", "null") or value.startswith(("'", '"', "choice("))
         if name not in (*SWEEPABLE_PATHS, *OUTPUT_PATHS) or is_grammar:
-            return argument
+            return key + equals + value
         is_list = sweep and name in SWEEPABLE_PATHS and not Path(value).exists()
-        paths = value.split(",") if is_list else [value]
+        paths = [
+            re.sub("^~(?=/)", lambda _: str(Path.home()), p)
+            for p in (value.split(",") if is_list else [value])
+        ]
         return f"{key}=" + ",".join(QuotedString(p, Quote.single).with_quotes() for p in paths)
 
     return [rewrite(argument) for argument in arguments]

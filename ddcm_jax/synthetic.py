@@ -8,7 +8,7 @@ import pandas as pd
 from jaxtyping import Float, Int
 
 from ddcm_jax.day.clock import DAY_MINUTES, format_time
-from ddcm_jax.errors import InputError, suggestion
+from ddcm_jax.errors import InputError, check_whole, suggestion
 
 
 class _Mode(NamedTuple):
@@ -66,9 +66,9 @@ def synthetic_city(
     Zones are numbered in no spatial order. More persons add to the same city and keep the earlier
     persons as they were.
     """
-    for name, count, most in (("zones", zones, MOST_ZONES), ("persons", persons, MOST_PERSONS)):
-        if not 1 <= count <= most:
-            raise InputError(f"{name}: a synthetic city has from 1 to {most:,}, not {count:,}")
+    check_whole("zones", zones, 1, MOST_ZONES)
+    check_whole("persons", persons, 1, MOST_PERSONS)
+    check_whole("seed", seed, 0, 2**64 - 1)
     for mode in set(modes) - set(MODES):
         raise InputError(f"modes: unknown mode {mode!r}.{suggestion(mode, MODES)}")
     land, people = np.random.default_rng(seed).spawn(2)

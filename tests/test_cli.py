@@ -51,13 +51,18 @@ def test_the_bare_command_simulates_sf25(ddcm, tmp_path, sf25_days):
 
 def test_a_sweep_over_a_parameter_in_a_folder_with_an_awkward_name(ddcm, tmp_path):
     tables = awkward_tables(0)
-    tables["persons"]["segment"] = tables["persons"].segment.replace("poor", "låg inkomst")
+    tables["persons"]["segment"] = tables["persons"].segment.replace("poor", "18-24 år, v1.x")
     write_tables(tables, tmp_path / "Umeå (a=1), b")
     tables["parameters"].assign(value=0).to_csv(tmp_path / "zéro.csv", index=False)
     done = ddcm(
         *("-m", "region=Umeå (a=1), b", "parameters=zéro.csv", "model.step_minutes=120"),
-        *("+set.all.walk.constant=-30,oops,2", "+set.låg inkomst.cost=-1", "days=50", "persons=20"),
-        "hydra.sweep.dir=sweep (é)",
+        *(
+            "+set.all.walk.constant=-30,oops,2",
+            "+set.18-24 år, v1.x.cost=-1",
+            "days=50",
+            "persons=20",
+        ),
+        "hydra.run.dir=sweep (é)",
     )
     assert done.returncode == 1
     assert "set.all.walk.constant: 'oops' is not a number" in done.stderr
@@ -98,6 +103,19 @@ def test_a_bad_setting_gets_one_line_and_writes_nothing(ddcm, tmp_path, argument
     (line,) = done.stderr.splitlines()
     assert message in line
     assert not [file for file in tmp_path.rglob("*") if file.is_file()]
+
+
+def test_a_users_configuration_file_and_a_repeat_of_its_run(ddcm, tmp_path):
+    write_tables(awkward_tables(0), tmp_path / "city")
+    (tmp_path / "config.yaml").write_text(
+        "defaults: [ddcm, _self_]\nregion: city\nmodel: {step_minutes: 120}\n"
+        "set: {all: {walk: {constant: 5}}}"
+    )
+    ddcm("-cd", ".", "-cn", "config", "+set.all.walk.constant=-30", "hydra.run.dir=first")
+    ddcm("-cd", "first/.hydra", "-cn", "config", "hydra.run.dir=again")
+    first, again = (pd.read_csv(tmp_path / run / "trips.csv") for run in ("first", "again"))
+    assert (first["mode"] == "walk").mean() < 0.1
+    pd.testing.assert_frame_equal(first, again)
 
 
 def test_help_has_examples(ddcm):

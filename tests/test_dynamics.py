@@ -49,6 +49,11 @@ def test_a_forbidden_action_ends_the_day_at_minus_infinity(model, choice):
     assert (outcome.reward, outcome.done) == (-np.inf, True)
 
 
+def test_an_identifier_is_not_taken_for_a_row(model):
+    with pytest.raises(ddcm.InputError, match="row: 25675 is not a whole number from 0 to 3,336"):
+        ddcm.initial_state(model, 25675)
+
+
 def test_the_gradient_of_the_utility_is_the_actions_attributes(sf25, model):
     state = ddcm.initial_state(model, 1).replace(step=jnp.int32(36))
     action = first_trip(model, state)

@@ -102,6 +102,15 @@ def test_numbered_segments_match_although_blanks_make_their_column_floats():
     chex.assert_trees_all_equal(found.parameters, wanted.parameters)
 
 
+def test_frames_with_durations_flags_and_nullable_types():
+    tables = {name: table.convert_dtypes() for name, table in awkward_tables(0).items()}
+    tables["agenda"]["earliest_start"] = pd.to_timedelta(tables["agenda"].earliest_start + ":00")
+    tables["persons"]["retired"] = retired = np.arange(24) < 5
+    wanted = awkward_tables(0)
+    wanted["persons"]["retired"] = retired.astype(int)
+    assert_same_region(ddcm.load_region(tables), ddcm.load_region(wanted))
+
+
 FAULTS = [
     ("persons", "25678,6,", "25678,99,", "line 3, column 'home_zone': unknown zone '99'"),
     ("persons", "25678,", "25675,", "line 3, column 'person': duplicate person '25675', first seen on line 2"),
@@ -120,6 +129,8 @@ FAULTS = [
     ("skims", "1,2,car", "1,1,car", "line 3: duplicate of line 2"),
     ("skims", "1,2,car", "1,2,cars", "line 3, column 'mode': unknown mode 'cars'. Did you mean 'car'?"),
     ("skims", "car,03:00", "car,AM", "line 2, column 'period': 'AM' is not a time"),
+    ("activities", "07:00,22:00", "00:00,27:00", "line 2, column 'closes': 00:00 to 27:00 is ambiguous"),
+    ("agenda", "19:45,21:15", "00:00,24:00", "line 2, column 'latest_start': 00:00 to 24:00 is ambiguous"),
     ("activities", "shop,", "Home,", "line 2, column 'activity': home is built in"),
     ("agenda", "25675,", "1,", "line 2, column 'person': unknown person '1'"),
     ("agenda", "school,13", "home,13", "line 2, column 'activity': home cannot be on an agenda"),
@@ -153,6 +164,12 @@ def test_a_fault_is_named_with_its_place(sf25_copy, table, old, new, message):
         ("modes.csv", b'mode,vehicle\n"walk,\n', "cannot be read"),
         ("modes.parquet", b"", "both modes.csv and modes.parquet"),
         ("terms.parquet", b"text", "terms.parquet: cannot be read"),
+        ("regions.yaml", b"", "it must be region.yaml"),
+        (
+            "zones.csv",
+            b"zone;size_shop;size_eat;size_errand;size_leisure\n1;1.500;8;1;1",
+            "ambiguous",
+        ),
         ("term.csv", b"", "it must be terms.csv"),
         ("terms.xlsx", b"", "it must be terms.csv"),
         (

@@ -8,12 +8,14 @@ from dataclasses import dataclass
 import chex
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax.struct import PyTreeNode
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from ddcm_jax.day.types import HOME, Parameters, Persons, Region, Rules, Utilities
 from ddcm_jax.day.utility import stay_utility
 from ddcm_jax.environment import TimeStep
+from ddcm_jax.errors import check_whole
 
 NO_MODE = -1
 
@@ -68,6 +70,8 @@ def _day_model(region: Region) -> DayModel:
 
 
 def initial_state(model: DayModel, person: Int[ArrayLike, ""]) -> State:
+    if not isinstance(person, jax.Array):  # JAX would clamp an identifier mistaken for a row
+        check_whole("person's row", np.asarray(person)[()], 0, len(model.persons.home) - 1)
     zero = jnp.zeros((), jnp.int32)
     person = jnp.asarray(person, jnp.int32)
     return State(person, zero, model.persons.home[person], zero + HOME, zero, zero + NO_MODE, zero)

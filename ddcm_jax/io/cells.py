@@ -16,12 +16,16 @@ def parse_time(text: str) -> float:
     return 60 * hour + int(match[2] or 0) + float(match[3] or 0) / 60
 
 
-def parse_number(text: str, decimal_comma: bool = False) -> float:
-    if decimal_comma and "." in text:
-        raise ValueError(f"{text!r} is ambiguous, because this table also has decimal commas")
+def parse_number(text: str, decimal_mark: str | None = ".") -> float:
+    """`decimal_mark` is None in a table that does not show which mark it uses."""
+    if decimal_mark != "." and "." in text:
+        raise ValueError(
+            f"{text!r} is ambiguous: its point could be a thousands separator. "
+            "Save the table with commas between its cells."
+        )
     plain = text.replace("\N{MINUS SIGN}", "-")
     try:
-        number = float(plain.replace(",", ".") if decimal_comma else plain)
+        number = float(plain.replace(",", ".") if decimal_mark == "," else plain)
     except ValueError:
         advice = "; write 1234.5, with no thousands separator" if "," in text else ""
         raise ValueError(f"{text!r} is not a number{advice}") from None

@@ -115,18 +115,24 @@ def _read_csv(path: Path, required: Sequence[str]) -> Table:
             "category"
         )  # the parser's own categories turn 007 into 7
     frame.columns = header
-    return Table(str(path), frame, "line", separator != "," and _has_decimal_commas(frame))
+    return Table(str(path), frame, "line", _decimal_mark(frame, separator))
 
 
 def _too_many_cells(path: Path, line: int, columns: int) -> InputError:
     return InputError(f"{path}, line {line}: it has more cells than the header's {columns}")
 
 
-def _has_decimal_commas(frame: pd.DataFrame) -> bool:
-    """Whether some number has a comma that cannot be a thousands separator."""
-    return any(
-        re.fullmatch(r"\s*[-+−]?(?![1-9]\d{0,2},\d{3}\s*$)\d*,\d+([eE][-+]?\d+)?\s*", cell)
+def _decimal_mark(frame: pd.DataFrame, separator: str) -> str | None:
+    """The mark of some number in which it cannot be a thousands separator."""
+    if separator == ",":
+        return "."
+    decimal = re.compile(r"\s*[-+−]?(?![1-9]\d{0,2}[.,]\d{3}\s*$)\d*([.,])\d+([eE][-+]?\d+)?\s*")
+    marks = {
+        number[1]
         for name, column in frame.items()
         if name not in TEXT_COLUMNS
         for cell in column.cat.categories
-    )
+        if (number := decimal.fullmatch(cell))
+    }
+    # Semicolons come from places that write a thousand as 1.000.
+    return "," if "," in marks else "." if marks or separator != ";" else None

@@ -74,7 +74,12 @@ def make_rules(
     activities: Table,
     sizes: Sequence[Float[np.ndarray, "zones"]],
 ) -> Rules:
-    hours = (activities.times(column, clock.day_start) for column in ("opens", "closes"))
+    hours = [activities.times(column, clock.day_start) for column in ("opens", "closes")]
+    activities.forbid(
+        (hours[0] == 0) & (hours[1] > DAY_MINUTES),
+        "closes",
+        "00:00 to {} is ambiguous; leave both blank for all day, or open at 24:00",
+    )
     offered = np.ones((1 + len(sizes), clock.steps, skims.travel_steps.shape[-1]), bool)
     for purpose, (opens, closes, size) in enumerate(zip(*hours, sizes, strict=True), start=1):
         offered[purpose] = clock.open_steps(opens, closes)[:, None] & (size > 0)

@@ -52,8 +52,10 @@ def set_parameters(region: Region, values: Mapping[str, float], segment: str = E
     rows = []
     for name, value in values.items():
         place = f"set.{segment}.{name}"
+        if isinstance(value, jax.core.Tracer):
+            raise InputError(f"{place}: to differentiate, use day_model(region, parameters)")
         try:
-            rows.append(_Row(name_key(name), segment, parse_number(str(value)), place))
+            rows.append(_Row(name_key(name), str(segment), parse_number(str(value)), place))
         except ValueError as error:
             raise InputError(f"{place}: {error}") from None
     return _with_rows(region, rows)

@@ -28,7 +28,8 @@ def read_persons(
             table.fail(f"no mode uses the vehicle {column[4:]!r}.{hint}", column=column)
     table.require(ownership)
     segment, segments = table.categories("segment", blank=EVERYONE)
-    digests = b"".join(blake2b(name.encode(), digest_size=8).digest() for name in identifiers)
+    keys = (identifier_key(name).encode() for name in identifiers)
+    digests = b"".join(blake2b(key, digest_size=8).digest() for key in keys)
     persons = Persons(
         identifier_hash=np.frombuffer(digests, ">u4").astype(np.uint32).reshape(-1, 2),
         segment=segment,
@@ -64,6 +65,12 @@ def read_agenda(
         clock.since_start(earliest) > clock.deadline(latest),
         "latest_start",
         f"{{}} is before earliest_start, in a day that begins at {clock.label(0)}",
+    )
+    table.forbid(
+        (earliest == 0) & (latest >= DAY_MINUTES) & (clock.day_start > 0),
+        "latest_start",
+        f"00:00 to {{}} is ambiguous; for any time write {clock.label(0)} to "
+        f"{clock.label(clock.steps)}, and for after midnight start at 24:00",
     )
 
     length = np.bincount(person, minlength=len(identifiers)).astype(np.int32)

@@ -11,7 +11,7 @@ import pandas as pd
 from ddcm_jax.day.clock import Clock
 from ddcm_jax.day.types import Identifiers, Parameters, Region, UtilityFn, name_key
 from ddcm_jax.day.utility import default_utility
-from ddcm_jax.errors import InputError, suggestion
+from ddcm_jax.errors import InputError, check_whole, suggestion
 from ddcm_jax.io.files import frame_table, read_table
 from ddcm_jax.io.network import SKIM_KEYS, make_rules, read_sizes, read_skims, read_vehicles
 from ddcm_jax.io.parameters import read_parameters
@@ -59,8 +59,8 @@ def load_region(
         utility_fn: maps `(parameters, region)` to `Utilities`; JAX must be able to trace it.
         model: `step_minutes`, `day_start`, `duration_cap_minutes`, `discount` or `precision`.
     """
-    if persons is not None and persons < 1:
-        raise InputError(f"persons: {persons} is less than 1")
+    if persons is not None:
+        check_whole("persons", persons, 1, 2**31)
     settings = resolve_settings(model)
     sources: dict[str, Any]
     if isinstance(source, Mapping):
@@ -99,19 +99,23 @@ def _folder(source: str | PathLike[str]) -> Path | None:
 
 def _files(folder: Path) -> dict[str, Any]:
     files = sorted(folder.glob("*"))
-    strangers = {file.stem.lower(): file for file in files if file.is_file()}
     found = {}
     for name in (*COLUMNS, "region"):
         suffixes = (".yaml", ".yml") if name == "region" else (".csv", ".parquet")
+        strangers = {
+            f.stem.lower(): f
+            for f in files
+            if f.is_file() and (name != "region" or f.suffix in suffixes)
+        }
         matches = [f for f in files if f.stem.lower() == name and f.suffix.lower() in suffixes]
         if len(matches) > 1:
             raise InputError(f"{folder}: it has both {matches[0].name} and {matches[1].name}")
         if matches:
             found[name] = matches[0]
-        elif name != "region" and (near := misspelling_of(name, strangers)):
+        elif near := misspelling_of(name, strangers):
             raise InputError(
-                f"{strangers[near]}: to be read, it must be {name}.csv or {name}.parquet; "
-                "if it is something else, rename it"
+                f"{strangers[near]}: to be read, it must be {name}{suffixes[0]} or "
+                f"{name}{suffixes[1]}; if it is something else, rename it"
             )
     return found
 
@@ -124,8 +128,10 @@ def _table(name: str, source: Any, owner: str) -> Table:
         source = pd.DataFrame(columns=list(required))
     if isinstance(source, pd.DataFrame):
         table = frame_table(f"table {name!r}", source)
-    else:
+    elif isinstance(source, str | PathLike):
         table = read_table(Path(source).expanduser(), required)
+    else:
+        raise InputError(f"table {name!r}: it must be a data frame or a file's path")
     table.require(required, optional)
     if len(table) == 0 and name in ("zones", "skims", "modes", "persons"):
         table.fail("it has no rows")

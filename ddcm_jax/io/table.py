@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Callable, Iterable, Sequence
+from datetime import timedelta
 from difflib import SequenceMatcher
 from functools import partial
 from typing import NoReturn
@@ -11,12 +12,16 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Float, Int
 
+from ddcm_jax.day.clock import format_time
 from ddcm_jax.day.types import identifier_key, name_key
 from ddcm_jax.errors import InputError, suggestion
 from ddcm_jax.io.cells import parse_flag, parse_number, parse_time
 
 
 def tidy(cell: object) -> str:
+    if isinstance(cell, timedelta):
+        minutes, seconds = divmod(int(cell.total_seconds()), 60)
+        return f"{format_time(minutes)}:{seconds:02d}"
     return unicodedata.normalize("NFC", str(cell)).strip()
 
 
@@ -33,9 +38,9 @@ class Table:
     """`frame`'s index holds each row's place in the source: a `unit` such as its line."""
 
     def __init__(
-        self, source: str, frame: pd.DataFrame, unit: str = "row", decimal_comma: bool = False
+        self, source: str, frame: pd.DataFrame, unit: str = "row", decimal_mark: str | None = "."
     ) -> None:
-        self.source, self.unit, self.decimal_comma = source, unit, decimal_comma
+        self.source, self.unit, self.decimal_mark = source, unit, decimal_mark
         self.frame = frame.set_axis([name_key(tidy(name)) for name in frame.columns], axis=1)
         self.frame = self.frame.loc[:, self.frame.columns != ""]
         if (repeated := self.frame.columns.duplicated()).any():
@@ -86,7 +91,7 @@ class Table:
         if column not in self and blank is not None:
             return np.zeros(len(self), np.int32), [blank]
         codes, cells = pd.factorize(self.frame[column], use_na_sentinel=False)
-        cells = pd.Series(np.asarray(cells, object))
+        cells = pd.Series(pd.Index(cells).astype(object), dtype=object)
         labels = [tidy(cell) for cell in cells.where(cells.notna(), "")]
         if blank is None and "" in labels:
             self.forbid(np.array([not label for label in labels])[codes], column, "it is empty")
@@ -159,7 +164,7 @@ class Table:
         self, column: str, default: float | None = None, *, signed: bool = False
     ) -> Float[np.ndarray, "rows"]:
         """Finite numbers. An absent column or a blank cell is `default`, if there is one."""
-        if column in self and self.frame[column].dtype.kind in "fiu":
+        if column in self and self.frame[column].dtype.kind in "fiub":
             dtype = np.float32 if self.frame[column].dtype == np.float32 else np.float64
             values = self.frame[column].to_numpy(dtype, na_value=np.nan)
             self.forbid(np.isinf(values), column, "'{}' is not a finite number")
@@ -168,7 +173,7 @@ class Table:
                     self.forbid(missing, column, "it is empty")
                 values = np.where(missing, default or 0, values)
         else:
-            parse = partial(parse_number, decimal_comma=self.decimal_comma)
+            parse = partial(parse_number, decimal_mark=self.decimal_mark)
             values = self._parsed(column, parse, default)
         if not signed:
             self.forbid(values < 0, column, "{} is negative")

@@ -25,14 +25,19 @@ def configured_region(config: Config) -> Region:
     region = load_region(
         config.region, persons=config.persons, parameters=config.parameters, **asdict(config.model)
     )
-    # Everyone's rows go first, because a segment's row may change a knot that they add.
-    for key, value in sorted(dotted(config.set), key=lambda row: row[0].split(".")[0] != EVERYONE):
-        segment, _, name = key.partition(".")
-        if not name:
+    rows: dict[str, dict[str, float]] = {EVERYONE: {}}  # first, as it may add a segment's knot
+    for key, value in dotted(config.set):
+        dotted_segments = [s for s in region.segments if "." in s and key.startswith(f"{s}.")]
+        segment = max(dotted_segments, key=len, default=key.split(".")[0])
+        if not (name := key[len(segment) + 1 :]):
             raise InputError(
                 f"set.{key}: name a segment first, as in +set.{EVERYONE}.{key}={value}"
             )
-        region = set_parameters(region, {name: value}, segment)
+        if name in rows.setdefault(segment, {}):
+            raise InputError(f"set.{key}: it is given twice; in YAML, nest the parts of its name")
+        rows[segment][name] = value
+    for segment, values in rows.items():
+        region = set_parameters(region, values, segment)
     return region
 
 

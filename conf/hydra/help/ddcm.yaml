@@ -19,7 +19,7 @@ template: |
     parameters=FILE            another parameter table
     +set.SEGMENT.NAME=VALUE    one row of the parameter table; the segment "all" is everyone
     batch_size=N               persons solved at a time (chosen to fit memory)
-    hydra.run.dir=FOLDER       where to write
+    hydra.run.dir=FOLDER       where to write; a sweep makes a folder in it for each job
 
   Model settings (a region's region.yaml gives their defaults, and otherwise these hold)
     model.step_minutes=15  model.day_start=03:00  model.duration_cap_minutes=105

@@ -38,6 +38,14 @@ class Days(NamedTuple):
     record: Int[AnyArray, "jobs visits 4"]  # mode of arrival, zone, purpose, step of departure
 
 
+class _Policy(NamedTuple):
+    arithmetic: Arithmetic
+    chunk: Chunk
+    utilities: SegmentUtilities
+    scaling: Scaling
+    solution: Solution
+
+
 class _Arrival(NamedTuple):
     """A traveller who has reached a zone and has yet to choose a purpose."""
 
@@ -82,16 +90,13 @@ def _discount_loss(
 
 
 def _choose_activity(
-    arithmetic: Arithmetic,
-    chunk: Chunk,
-    utilities: SegmentUtilities,
-    scaling: Scaling,
-    solution: Solution,
+    policy: _Policy,
     row_of_person: Int[Array, ""],
     at: _Arrival,
     uniforms: Float[Array, "2"],
 ) -> tuple[Int[Array, ""], Int[Array, ""]]:
     """A purpose and the step at which it is left."""
+    arithmetic, chunk, utilities, scaling, solution = policy
     rules, clock, person = chunk.rules, chunk.rules.clock, chunk.persons.take(row_of_person)
     step, vehicle_class = jnp.arange(clock.steps + 1), jnp.asarray(rules.mode_class)[at.mode]
     purposes = jnp.arange(rules.agenda_purpose + 1)
@@ -129,16 +134,13 @@ def _choose_activity(
 
 
 def _choose_trip(
-    arithmetic: Arithmetic,
-    chunk: Chunk,
-    utilities: SegmentUtilities,
-    scaling: Scaling,
-    solution: Solution,
+    policy: _Policy,
     row_of_person: Int[Array, ""],
     at: _Arrival,
     uniforms: Float[Array, "2"],
 ) -> _Arrival:
     """The next arrival of a traveller who leaves `at.zone` at `at.step`."""
+    arithmetic, chunk, utilities, scaling, solution = policy
     rules, person, values = chunk.rules, chunk.persons.take(row_of_person), solution.values
     period, zone = rules.period[at.step], jnp.arange(rules.zones)
     travel = rules.travel_steps[period, :, at.zone]
@@ -167,7 +169,7 @@ def sample_days(
 ) -> Days:
     """Draw a day for each job. Its random numbers depend on the seed, the person and the day."""
     rules, steps = chunk.rules, chunk.rules.clock.steps
-    model = (arithmetic, chunk, utilities, scaling, solution)
+    policy = _Policy(arithmetic, chunk, utilities, scaling, solution)
     size, lanes, most_visits = len(jobs.person), len(jobs.person) // JOBS_PER_LANE, steps // 2 + 1
 
     def day_key(person: Array, day: Array) -> Array:
@@ -181,7 +183,7 @@ def sample_days(
 
     def visit(key: Array, person: Array, at: _Arrival) -> tuple[_Arrival, Array]:
         uniforms = jax.random.uniform(jax.random.fold_in(key, at.visit), (2, 2), jnp.float32)
-        purpose, departure = _choose_activity(*model, person, at, uniforms[0])
+        purpose, departure = _choose_activity(policy, person, at, uniforms[0])
         leaving = at._replace(
             step=departure,
             from_home=purpose == HOME,
@@ -189,7 +191,7 @@ def sample_days(
             visit=at.visit + 1,
         )
         record = jnp.stack([at.mode, at.zone, purpose, departure]).astype(jnp.int16)
-        return _choose_trip(*model, person, leaving, uniforms[1]), record
+        return _choose_trip(policy, person, leaving, uniforms[1]), record
 
     keys = jax.vmap(day_key)(jobs.person, jobs.day)
 
