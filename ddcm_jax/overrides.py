@@ -18,33 +18,34 @@ SWEEPABLE_PATHS = ("region", "parameters")
 OUTPUT_PATHS = ("hydra.run.dir", "hydra.sweep.dir")
 
 
+def _escaped(name: str) -> str:
+    """Percent-encoding with "$", which Hydra allows in a key. No part may begin with a digit."""
+    name = re.sub(r"(?<=\.)[\d-]", lambda first: f"%{ord(first[0]):X}", quote(name, safe=""))
+    return name.replace("%", "$")
+
+
+def _quoted(path: str) -> str:
+    expanded = str(Path.home() / path[2:]) if path.startswith("~/") else path
+    return QuotedString(expanded, Quote.single).with_quotes()
+
+
 def for_hydra(arguments: list[str]) -> list[str]:
     """Quote paths and escape names, since Hydra's grammar rejects accents, commas and brackets."""
     sweep = not {"-m", "--multirun", "hydra.mode=MULTIRUN"}.isdisjoint(arguments)
+    lacks_sweep_folder = sweep and not any("hydra.sweep.dir=" in given for given in arguments)
 
     def rewrite(argument: str) -> str:
         key, equals, value = argument.partition("=")
         name = key.lstrip("+")
         if name.startswith("set."):
-            name = re.sub(
-                r"(?<=\.)[\d-]", lambda first: f"%{ord(first[0]):X}", quote(name, safe="")
-            )
-            return "++" + name.replace("%", "$") + equals + value
-        if (
-            sweep
-            and name == "hydra.run.dir"
-            and not any("hydra.sweep.dir=" in a for a in arguments)
-        ):
+            return "++" + _escaped(name) + equals + value
+        if name == "hydra.run.dir" and lacks_sweep_folder:
             key = "hydra.sweep.dir"
         is_grammar = value in ("", "null") or value.startswith(("'", '"', "choice("))
         if name not in (*SWEEPABLE_PATHS, *OUTPUT_PATHS) or is_grammar:
             return key + equals + value
         is_list = sweep and name in SWEEPABLE_PATHS and not Path(value).exists()
-        paths = [
-            re.sub("^~(?=/)", lambda _: str(Path.home()), p)
-            for p in (value.split(",") if is_list else [value])
-        ]
-        return f"{key}=" + ",".join(QuotedString(p, Quote.single).with_quotes() for p in paths)
+        return f"{key}=" + ",".join(map(_quoted, value.split(",") if is_list else [value]))
 
     return [rewrite(argument) for argument in arguments]
 

@@ -16,7 +16,7 @@ TEMPLATES = Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-WIDTH, RIGHT, TOP, PLOT_HEIGHT = 560, 540, 40, 220
+WIDTH, RIGHT, TOP, PLOT_HEIGHT = 560, 534, 40, 220
 CHARACTER_WIDTH = 6.8
 
 

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator
 from dataclasses import asdict
+from pathlib import Path
 
 import pandas as pd
 
@@ -53,7 +54,7 @@ def run(config: Config) -> tuple[dict[str, Content], str]:
         "trips.csv": _trip_pieces(result),
         "expected_flows.csv": [exact.flows] if exact else None,
         "expected_time_use.csv": [exact.time_use] if exact else None,
-        "report.html": simulation_page(config.region, result),
+        "report.html": simulation_page(Path(config.region).resolve().name, result),
         "metrics.json": json.dumps({"region": config.region, **result.metrics}, indent=2) + "\n",
     }
     return files, _summary(config, result)
