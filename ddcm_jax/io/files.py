@@ -110,10 +110,8 @@ def _read_csv(path: Path, required: Sequence[str]) -> Table:
     frame.index = pd.RangeIndex(skipped + 2, skipped + 2 + len(frame))
     if (line := frame.pop(len(header)).first_valid_index()) is not None:
         raise _too_many_cells(path, line, len(header))
-    for column in text:
-        frame[column] = frame[column].astype(
-            "category"
-        )  # the parser's own categories turn 007 into 7
+    for column in text:  # only now, because the parser's own categories turn 007 into 7
+        frame[column] = frame[column].astype("category")
     frame.columns = header
     return Table(str(path), frame, "line", _decimal_mark(frame, separator))
 

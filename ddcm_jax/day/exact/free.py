@@ -17,7 +17,7 @@ from ddcm_jax.day.types import Rules
 
 class FreeWeights(NamedTuple):
     entry: Float[Array, "steps free zones"]  # Linear: of staying on to the longest lag
-    stay: Float[Array, "steps extra free zones"]  # Linear: only at the cap, the longest lag later
+    stay: Float[Array, "steps extra free zones"]  # Linear: at the cap, the longest lag − 1 later
     by_lag: Float[Array, "steps lags zones"] | None  # Linear only, in the order of `recent`
 
 
@@ -30,12 +30,6 @@ class FreeValues(NamedTuple):
 def _longest_lag(arithmetic: Arithmetic, rules: Rules) -> int:
     cap = rules.clock.duration_cap if isinstance(arithmetic, Linear) else 0
     return max(rules.min_steps) + cap
-
-
-def _later(rules: Rules, by_step: Array, lag: ArrayLike) -> Array:
-    """`by_step` read `lag` steps ahead. Past the day's end it only multiplies impossible values."""
-    step = np.arange(rules.clock.steps).reshape(-1, *[1] * np.ndim(lag))
-    return by_step[np.minimum(step + lag, rules.clock.steps - 1)]
 
 
 def free_weights(
@@ -60,7 +54,8 @@ def free_weights(
     weight = arithmetic.lift(jnp.where(extra[..., None] >= 0, utility, -jnp.inf))
     by_lag = weight.sum(axis=2).at[:, longest].set(0)
     in_ring_order = by_lag[step[..., 0], (lag.T - step[..., 0]) % (longest + 1)]
-    at_cap = arithmetic.lift(_later(rules, stay[:, -1:], longest - 1))
+    # Past the day's end this only multiplies impossible values, so any step will do.
+    at_cap = arithmetic.lift(stay[np.minimum(step.ravel() + longest - 1, steps - 1), -1:])
     return FreeWeights(weight[:, longest], at_cap, in_ring_order)
 
 
@@ -98,6 +93,8 @@ def arrive_for_free_activities(
         ]
     else:
         recent = with_row(later.recent, step % lags, leave)
+        # These are made a step before their use, because a sum that reads only the carry
+        # vectorises. Slot step − 2 holds the value of leaving at the longest lag less one.
         stays = stay_or_leave(arithmetic, later.stays, stay, recent[(step - 2) % lags], discount)
         terms = [weights.by_lag[slot, :, None] * recent[slot] for slot in range(lags)]
         terms += [entry[free] * later.stays[0, free] for free in range(len(entry))]

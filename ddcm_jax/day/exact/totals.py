@@ -55,5 +55,5 @@ class Expecting(Work):
                 for sums, part in ((self.starts, "start"), (self.hours, "rate")):
                     sums[: len(shared.start)] += getattr(shared, part).sum(axis=2)
                     np.add.at(sums, activity, getattr(items, part)[np.flatnonzero(trusted)])
-        self.use(rows, inputs, solution, trusted)
+        self.advance(int(trusted.sum()))
         return Solved(solution.values, logsum, trusted)
