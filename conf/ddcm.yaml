@@ -2,6 +2,7 @@
 # This file is not called config.yaml, because it would hide a user's file of that name.
 defaults:
   - schema
+  - learner: neural
   - override hydra/help: ddcm
   - override hydra/job_logging: none
   - _self_

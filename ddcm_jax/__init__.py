@@ -1,6 +1,7 @@
-"""Dynamic discrete choice models of a person's day, solved exactly in JAX."""
+"""Dynamic discrete choice models of a person's day, solved exactly or learned, in JAX."""
 
 from ddcm_jax.api import Expectation, Simulation, expect, simulate, solve
+from ddcm_jax.checkpoint import Checkpoint
 from ddcm_jax.day.dynamics import (
     Action,
     ActionMask,
@@ -13,38 +14,65 @@ from ddcm_jax.day.dynamics import (
     transition,
     utility,
 )
+from ddcm_jax.day.learned.env import SafeDayEnv
+from ddcm_jax.day.learned.features import LinearValue
+from ddcm_jax.day.learned.network import NeuralValue
+from ddcm_jax.day.learned.safe import safe_model
 from ddcm_jax.day.types import Parameters, Region, Utilities
 from ddcm_jax.day.utility import default_utility
-from ddcm_jax.environment import Environment, TimeStep
+from ddcm_jax.environment import Environment, Lookahead, Options, TimeStep
 from ddcm_jax.errors import InputError
+from ddcm_jax.io.checkpoint import load_checkpoint, save_checkpoint
 from ddcm_jax.io.parameters import set_parameters
 from ddcm_jax.io.region import load_region
+from ddcm_jax.learn.fqi import FittedIteration
+from ddcm_jax.learn.rollout import logit_policy, run_episode
+from ddcm_jax.learn.td import TDLambda
+from ddcm_jax.scoring import Evaluation, evaluate
 from ddcm_jax.synthetic import synthetic_city
+from ddcm_jax.training import Training, train
 
 __all__ = [
     "Action",
     "ActionMask",
+    "Checkpoint",
     "DayEnv",
     "DayModel",
     "Environment",
+    "Evaluation",
     "Expectation",
+    "FittedIteration",
     "InputError",
+    "LinearValue",
+    "Lookahead",
+    "NeuralValue",
+    "Options",
     "Parameters",
     "Region",
+    "SafeDayEnv",
     "Simulation",
     "State",
+    "TDLambda",
     "TimeStep",
+    "Training",
     "Utilities",
     "action_mask",
     "day_model",
     "default_utility",
+    "evaluate",
     "expect",
     "initial_state",
+    "load_checkpoint",
     "load_region",
+    "logit_policy",
+    "run_episode",
+    "safe_model",
+    "save_checkpoint",
     "set_parameters",
     "simulate",
     "solve",
     "synthetic_city",
+    "train",
     "transition",
     "utility",
 ]

@@ -9,10 +9,12 @@ import numpy as np
 import pandas as pd
 from tqdm import tqdm
 
+from ddcm_jax.checkpoint import Checkpoint
 from ddcm_jax.day.exact.draws import Sampling, Trips
-from ddcm_jax.day.exact.population import Outcome, solve_population
+from ddcm_jax.day.exact.population import RULED_OUT, Outcome, explain_infeasible, solve_population
 from ddcm_jax.day.exact.totals import Expecting
 from ddcm_jax.day.exact.work import Work
+from ddcm_jax.day.learned.days import draw_days, simulation_batches
 from ddcm_jax.day.types import Region
 from ddcm_jax.errors import InputError, check_whole
 from ddcm_jax.io.results import flow_table, person_table, time_use_table, trip_table
@@ -46,7 +48,7 @@ class Expectation:
 
 def solve(region: Region, *, batch_size: int | None = None, progress: bool = False) -> pd.DataFrame:
     """Each person's `status`, `reason` and `logsum`."""
-    with _progress_bar(region, progress) as bar:
+    with progress_bar(region, progress) as bar:
         return person_table(region, _run(region, Work(bar.update), batch_size))
 
 
@@ -55,10 +57,11 @@ def simulate(
     *,
     days: int = 1,
     seed: int = 0,
+    checkpoint: Checkpoint | None = None,
     batch_size: int | None = None,
     progress: bool = False,
 ) -> Simulation:
-    """Solve each person's day exactly, and draw `days` days from their policy."""
+    """Draw `days` days for each person: from the exact model, or from a checkpoint's values."""
     count = len(region.persons.home)
     check_whole("days", days, 1, MOST_PERSON_DAYS)
     if count * days > MOST_PERSON_DAYS:
@@ -67,10 +70,18 @@ def simulate(
             f"{MOST_PERSON_DAYS:,} days in one run"
         )
     check_whole("seed", seed, 0, 2**64 - 1)
-    with _progress_bar(region, progress) as bar:
-        work = Sampling(region, int(days), int(seed), bar.update)
-        outcome = _run(region, work, batch_size)
-    trips = work.trips()
+    with progress_bar(region, progress) as bar:
+        if checkpoint is None:
+            work = Sampling(region, int(days), int(seed), bar.update)
+            outcome, trips = _run(region, work, batch_size), work.trips()
+        else:
+            _check_run(region, batch_size)
+            values, batches = checkpoint.values_for(region), simulation_batches(region, batch_size)
+            logsum, _, trips = draw_days(batches, values, int(days), int(seed), bar.update)
+            outcome = Outcome(logsum, {}, 0, batches.seconds, batches.compile_seconds)
+            infeasible = np.flatnonzero(logsum == -np.inf)
+            outcome.reasons.update(dict.fromkeys(infeasible.tolist(), RULED_OUT))
+            explain_infeasible(region, infeasible, outcome)
     trips_per_day = np.bincount(trips.person, minlength=count) / days
     feasible = np.isfinite(outcome.logsum)
     weight = region.persons.weight[feasible]
@@ -79,6 +90,7 @@ def simulate(
         return float(values[feasible] @ weight / weight.sum()) if weight.sum() else None
 
     metrics: dict[str, Any] = {
+        "values": checkpoint.learner if checkpoint else "exact",
         "persons": count,
         "infeasible": len(outcome.reasons),
         "days": int(days),
@@ -100,7 +112,7 @@ def simulate(
 
 def expect(region: Region, *, batch_size: int | None = None, progress: bool = False) -> Expectation:
     """Expected trips, flows and time use, without sampling. It always computes in float64."""
-    with _progress_bar(region, progress) as bar:
+    with progress_bar(region, progress) as bar:
         work = Expecting(region, bar.update)
         outcome = _run(region, work, batch_size)
     everyone = region.persons.weight[np.isfinite(outcome.logsum)].sum()
@@ -111,16 +123,20 @@ def expect(region: Region, *, batch_size: int | None = None, progress: bool = Fa
     )
 
 
-def _progress_bar(region: Region, shown: bool) -> tqdm:
+def progress_bar(region: Region, shown: bool) -> tqdm:
     total = len(region.persons.home)
     return tqdm(
         total=total, unit=" persons", delay=2, mininterval=0.5, leave=False, disable=not shown
     )
 
 
-def _run(region: Region, work: Work, batch_size: int | None) -> Outcome:
+def _check_run(region: Region, batch_size: int | None) -> None:
     if len(region.persons.home) == 0:
         raise InputError("the region has no persons")
     if batch_size is not None:
         check_whole("batch_size", batch_size, 1, 2**31)
+
+
+def _run(region: Region, work: Work, batch_size: int | None) -> Outcome:
+    _check_run(region, batch_size)
     return solve_population(region, work, batch_size)

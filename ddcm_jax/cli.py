@@ -20,10 +20,11 @@ from yaml import YAMLError
 from ddcm_jax.config import Config
 from ddcm_jax.errors import InputError, suggestion
 from ddcm_jax.io.output import publish
+from ddcm_jax.learners import LEARNERS
 from ddcm_jax.overrides import explain, for_hydra
-from ddcm_jax.tasks import simulate
+from ddcm_jax.tasks import learn, simulate, summarize
 
-TASKS = {"simulate": simulate.run}
+TASKS = {"simulate": simulate.run, "learn": learn.run, "summarize": summarize.run}
 PACKAGE = Path(__file__).parent
 # A wheel has the folder inside the package, and a checkout has it at the top.
 CONF = PACKAGE / "conf" if (PACKAGE / "conf").is_dir() else PACKAGE.parent / "conf"
@@ -32,11 +33,12 @@ CACHE_BYTES = 2**29
 
 def run_job(composed: DictConfig) -> None:
     # Merging again rejects the misspellings that Hydra lets through after a "+".
-    typed = OmegaConf.merge(OmegaConf.structured(Config), OmegaConf.to_container(composed))
+    job = HydraConfig.get()
+    schema = OmegaConf.structured(Config(learner=LEARNERS[job.runtime.choices["learner"]]()))
+    typed = OmegaConf.merge(schema, OmegaConf.to_container(composed))
     config = cast(Config, OmegaConf.to_object(typed))
     if config.task not in TASKS:
         raise InputError(f"task: unknown task {config.task!r}.{suggestion(config.task, TASKS)}")
-    job = HydraConfig.get()
     files, summary = TASKS[config.task](config)
     record = {
         ".hydra/config.yaml": OmegaConf.to_yaml(typed),
@@ -68,6 +70,8 @@ def reported(action: Callable[[], object]) -> bool:
 
 def main() -> None:
     ConfigStore.instance().store("schema", Config)
+    for name, settings in LEARNERS.items():
+        ConfigStore.instance().store(name, settings, group="learner")
     use_compilation_cache()
     logging.getLogger("jax").setLevel(logging.WARNING)  # Hydra would print its search for a TPU
     sys.argv[1:] = for_hydra(sys.argv[1:])

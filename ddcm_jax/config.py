@@ -16,6 +16,20 @@ class ModelConfig:
 
 
 @dataclass
+class Budget:
+    """With none given, the learner's default number of episodes holds."""
+
+    episodes: int | None = None
+    iterations: int | None = None
+    seconds: float | None = None
+
+
+@dataclass
+class EvaluateConfig:
+    persons: int = 64
+
+
+@dataclass
 class Config:
     task: str = "simulate"
     region: str = "sf25"
@@ -27,3 +41,10 @@ class Config:
     parameters: str | None = None
     set: dict[str, Any] = field(default_factory=dict)
     model: ModelConfig = field(default_factory=ModelConfig)
+    checkpoint: str | None = None
+    learner: Any = None  # the settings of one of `LEARNERS`
+    train: Budget = field(default_factory=Budget)
+    evaluate: EvaluateConfig = field(default_factory=EvaluateConfig)
+    sweep: str | None = None
+    metric: str | None = None
+    baseline: str | None = None

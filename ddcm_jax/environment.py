@@ -1,6 +1,7 @@
 """The protocol that every model offers to rollouts and learners."""
 
-from typing import Any, Protocol
+from collections.abc import Callable
+from typing import Any, Protocol, TypeAlias
 
 from flax.struct import PyTreeNode
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
@@ -28,3 +29,35 @@ class Environment(Protocol):
 
     def step(self, key: PRNGKeyArray, state: Any, action: Any, params: Any) -> tuple[Any, TimeStep]:
         """The state after `action`."""
+
+
+class Options(PyTreeNode):
+    """Every action in a state, and where it leads. Each leaf has a first axis of actions."""
+
+    action: Any
+    reward: Float[Array, "actions"]  # −∞ for an action that may not be taken
+    discount: Float[Array, "actions"]
+    observation: Any
+
+
+class Lookahead(Environment, Protocol):
+    """An environment whose transitions are known.
+
+    If it has too many actions to list quickly, it may also offer
+    `logit_policy(value, params, instance)`, which returns the same `Policy` in factored form.
+    """
+
+    def lookahead(self, state: Any, params: Any) -> Options:
+        """The options in `state`. At least one is open, even when the episode has finished."""
+
+
+class Choice(PyTreeNode):
+    action: Any
+    log_prob: Float[Array, ""]
+    logsum: Float[Array, ""]  # log Σ exp(reward + discount · value of the next observation)
+
+
+Policy: TypeAlias = Callable[[PRNGKeyArray, Any], Choice]  # (key, state)
+Value: TypeAlias = Callable[[Any], Float[Array, ""]]  # of one observation
+# (weights, params, instance). It may do once the work that all of an instance's states share.
+ValueFn: TypeAlias = Callable[[Any, Any, Any], Value]

@@ -8,14 +8,15 @@ from typing import Any
 from urllib.parse import quote, unquote
 
 from hydra.core.override_parser.types import Quote, QuotedString
-from hydra.errors import OverrideParseException
+from hydra.errors import MissingConfigException, OverrideParseException
 from omegaconf.errors import ConfigAttributeError, ConfigKeyError, ValidationError
 
 from ddcm_jax.config import Config
 from ddcm_jax.errors import suggestion
+from ddcm_jax.learners import LEARNERS
 
-SWEEPABLE_PATHS = ("region", "parameters")
-OUTPUT_PATHS = ("hydra.run.dir", "hydra.sweep.dir")
+SWEEPABLE_PATHS = ("region", "parameters", "checkpoint")
+OTHER_TEXT = ("hydra.run.dir", "hydra.sweep.dir", "sweep", "baseline")
 
 
 def _escaped(name: str) -> str:
@@ -42,7 +43,7 @@ def for_hydra(arguments: list[str]) -> list[str]:
         if name == "hydra.run.dir" and lacks_sweep_folder:
             key = "hydra.sweep.dir"
         is_grammar = value in ("", "null") or value.startswith(("'", '"', "choice("))
-        if name not in (*SWEEPABLE_PATHS, *OUTPUT_PATHS) or is_grammar:
+        if name not in (*SWEEPABLE_PATHS, *OTHER_TEXT) or is_grammar:
             return key + equals + value
         is_list = sweep and name in SWEEPABLE_PATHS and not Path(value).exists()
         return f"{key}=" + ",".join(map(_quoted, value.split(",") if is_list else [value]))
@@ -65,8 +66,15 @@ def explain(error: BaseException) -> str:
     cause: BaseException | None = error
     while cause:
         if isinstance(cause, ConfigAttributeError | ConfigKeyError):
-            known = [name for name, _ in dotted(asdict(Config()))]
-            return f"{cause.full_key}: unknown setting.{suggestion(str(cause.full_key), known)}"
+            owners = [kind for kind in LEARNERS.values() if kind.__name__ == cause.object_type_str]
+            config = Config(learner=(owners or [LEARNERS["td"]])[0]())
+            known = [name for name, _ in dotted(asdict(config))]
+            problem = f"{config.learner.name} has no such" if owners else "unknown"
+            return f"{cause.full_key}: {problem} setting.{suggestion(str(cause.full_key), known)}"
+        if isinstance(cause, MissingConfigException) and cause.missing_cfg_file:
+            group, _, name = cause.missing_cfg_file.partition("/")
+            if group == "learner":
+                return f"learner: unknown learner {name!r}.{suggestion(name, LEARNERS)}"
         if isinstance(cause, ValidationError):
             return f"{cause.full_key}: {str(cause).splitlines()[0]}"
         if isinstance(cause, OverrideParseException):

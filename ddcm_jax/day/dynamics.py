@@ -4,6 +4,7 @@ Every function is pure and unbatched; apply `jit`, `vmap` and `grad` yourself.
 """
 
 from dataclasses import dataclass
+from functools import partial
 
 import chex
 import jax
@@ -112,16 +113,22 @@ def startable(
     return allowed & (arrival[..., None] + min_steps(rules, person, item) <= rules.clock.steps)
 
 
+def _may_go(
+    model: DayModel, state: State, mode: Int[Array, "*trips"], zone: Int[Array, "*trips"]
+) -> Bool[Array, "*trips purposes+1"]:
+    rules, person = model.rules, model.persons.take(state.person)
+    at_home = state.activity == HOME
+    travel = rules.travel_steps[rules.period[state.step], mode, state.zone, zone]
+    trips = (travel > 0) & usable_modes(rules, person.owns, at_home, state.mode)[mode]
+    purposes = startable(rules, person, state.items_started, at_home, zone, state.step + travel)
+    return trips[..., None] & purposes
+
+
 def action_mask(model: DayModel, state: State) -> ActionMask:
     """Stay is always allowed; a finished day allows nothing else."""
     chex.assert_rank(state.step, 0)
-    rules, person = model.rules, model.persons.take(state.person)
-    at_home = state.activity == HOME
-    travel = rules.travel_steps[rules.period[state.step], :, state.zone]
-    trips = (travel > 0) & usable_modes(rules, person.owns, at_home, state.mode)[:, None]
-    zone = jnp.broadcast_to(jnp.arange(rules.zones), travel.shape)
-    purposes = startable(rules, person, state.items_started, at_home, zone, state.step + travel)
-    return ActionMask(stay=jnp.ones((), bool), go=trips[:, :, None] & purposes)
+    mode, zone = jnp.indices(model.rules.travel_steps.shape[1:3])
+    return ActionMask(stay=jnp.ones((), bool), go=_may_go(model, state, mode, zone))
 
 
 def _trip_and_minimum(
@@ -154,28 +161,43 @@ def transition(model: DayModel, state: State, action: Action) -> State:
     return _select(action.go, gone, stayed)
 
 
+def _of_activity(
+    model: DayModel, state: State, purpose: ArrayLike, item: Array, part: str, *where: ArrayLike
+) -> Array:
+    """One part of an activity's utility, at a step and a zone if it depends on them."""
+    shared = getattr(model.utilities, part)[model.persons.segment[state.person], purpose, *where]
+    own = getattr(model.utilities, f"item_{part}")[state.person, item, *where[:1]]
+    return jnp.where(purpose == model.rules.agenda_purpose, own, shared)
+
+
+def stay_reward(model: DayModel, state: State) -> Float[Array, ""]:
+    current = partial(_of_activity, model, state, state.activity, state.items_started - 1)
+    rate = current("rate", state.step, state.zone)
+    return stay_utility(model.rules.clock, rate, current("duration"), state.extra)
+
+
 def utility(model: DayModel, state: State, action: Action) -> Float[Array, ""]:
     """u(state, action) for an allowed action."""
-    utilities, clock = model.utilities, model.rules.clock
-    segment = model.persons.segment[state.person]
-
-    def profile(purpose: ArrayLike, zone: ArrayLike, item: Array) -> tuple[Array, Array, Array]:
-        on_agenda = purpose == model.rules.agenda_purpose
-        shared, own = (segment, purpose), (state.person, item)
-        return (
-            jnp.where(on_agenda, utilities.item_start[own], utilities.start[*shared, :, zone]),
-            jnp.where(on_agenda, utilities.item_rate[own], utilities.rate[*shared, :, zone]),
-            jnp.where(on_agenda, utilities.item_duration[own], utilities.duration[shared]),
-        )
-
-    _, rate, duration = profile(state.activity, state.zone, state.items_started - 1)
-    stay = stay_utility(clock, rate[state.step], duration, state.extra)
-
+    rules, utilities = model.rules, model.utilities
     entry, arrival, ready = _trip_and_minimum(model, state, action)
-    start, rate, _ = profile(action.purpose, action.destination, state.items_started)
-    step = jnp.arange(clock.steps)
-    minimum = stay_utility(clock, rate, 0, 0).sum(where=(step >= arrival) & (step < ready))
-    return jnp.where(action.go, utilities.trip[segment, *entry] + start[arrival] + minimum, stay)
+    segment, item, zone = (
+        model.persons.segment[state.person],
+        state.items_started,
+        action.destination,
+    )
+
+    def minimum(rate: Array, step: Array) -> Float[Array, ""]:
+        return stay_utility(rules.clock, rate, 0, 0).sum(where=(step >= arrival) & (step < ready))
+
+    soon = arrival + jnp.arange(max(rules.min_steps))
+    earned = jnp.where(
+        action.purpose == rules.agenda_purpose,
+        minimum(utilities.item_rate[state.person, item], jnp.arange(rules.clock.steps)),
+        minimum(utilities.rate[segment, action.purpose, soon, zone], soon),
+    )
+    start = _of_activity(model, state, action.purpose, item, "start", arrival, zone)
+    go = utilities.trip[segment, *entry] + start + earned
+    return jnp.where(action.go, go, stay_reward(model, state))
 
 
 def _select(condition: ArrayLike, chosen: State, other: State) -> State:
@@ -200,10 +222,11 @@ class DayEnv:
         self, key: PRNGKeyArray, state: State, action: Action, params: DayModel
     ) -> tuple[State, TimeStep]:
         last_step = params.rules.clock.steps
-        choice = (action.mode, action.destination, action.purpose)
-        may_go = action_mask(params, state).go
-        may_go = may_go.at[choice].get(mode="fill", fill_value=False, wrap_negative_indices=False)
-        allowed = ~jnp.asarray(action.go, bool) | may_go
+        may_go = _may_go(params, state, jnp.asarray(action.mode), jnp.asarray(action.destination))
+        choice = jnp.array([action.mode, action.destination, action.purpose])
+        sizes = np.array([*params.rules.travel_steps.shape[1:3], len(may_go)])
+        exists = ((choice >= 0) & (choice < sizes)).all()
+        allowed = ~jnp.asarray(action.go, bool) | (exists & may_go[action.purpose])
         after = _select(allowed, transition(params, state, action), state.replace(step=last_step))
         agenda_done = after.items_started == params.persons.agenda.length[state.person]
         valid = allowed & ((after.step < last_step) | ((after.activity == HOME) & agenda_done))

@@ -86,6 +86,12 @@ class Persons(PyTreeNode):
     columns: dict[str, Float[AnyArray, "persons"]]
     agenda: Agenda
 
+    @property
+    def by_hash(self) -> Int[np.ndarray, "persons"]:
+        """Rows from the lowest identifier hash to the highest."""
+        high, low = self.identifier_hash.T
+        return np.lexsort((low, high))
+
     def take(self, rows: Any) -> Persons:
         return jax.tree.map(lambda column: column[rows], self)
 
@@ -174,5 +180,4 @@ class Region(PyTreeNode):
 
     def sample_persons(self, count: int) -> Region:
         """The `count` persons with the lowest identifier hashes, in their original order."""
-        high, low = self.persons.identifier_hash.T
-        return self.take_persons(np.sort(np.lexsort((low, high))[:count]))
+        return self.take_persons(np.sort(self.persons.by_hash[:count]))

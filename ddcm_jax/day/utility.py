@@ -19,6 +19,13 @@ def stay_utility(clock: Clock, rate: ArrayLike, duration: ArrayLike, extra: Arra
     return clock.step_hours * (rate + jnp.multiply(duration, extra) * clock.step_hours)
 
 
+def sum_ahead(by_step: Array, count: int) -> Array:
+    """For each step, the sum over it and the next `count` − 1."""
+    ahead = np.arange(len(by_step)) - np.arange(len(by_step))[:, None]
+    window = jnp.asarray((ahead >= 0) & (ahead < count), by_step.dtype)
+    return jnp.tensordot(window, by_step, 1, precision="highest")
+
+
 def knots_by_curve(names: Iterable[str], clock: Clock) -> dict[str, list[tuple[float, str]]]:
     """Each curve's knots in time order, as (minutes into the day, parameter name)."""
     curves: dict[str, list[tuple[float, str]]] = {}

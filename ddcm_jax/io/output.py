@@ -9,8 +9,8 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
 
-# Text; a table in pieces; or None, for a file that an earlier run may have left and this one lacks.
-Content: TypeAlias = str | Iterable[pd.DataFrame] | None
+# Text, bytes or a table in pieces. None removes a file that an earlier run may have left.
+Content: TypeAlias = str | bytes | Iterable[pd.DataFrame] | None
 
 
 def publish(folder: Path, files: Mapping[str, Content]) -> None:
@@ -21,6 +21,8 @@ def publish(folder: Path, files: Mapping[str, Content]) -> None:
         for name, content in files.items():
             if isinstance(content, str):
                 staged[name].write_text(content, encoding="utf-8")
+            elif isinstance(content, bytes):
+                staged[name].write_bytes(content)
             elif content is not None:
                 _write_csv(staged[name], content)
         for name in reversed(staged):

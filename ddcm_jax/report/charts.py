@@ -21,17 +21,18 @@ CHARACTER_WIDTH = 6.8
 
 
 @dataclass
-class _Drawing:
+class Drawing:
     title: str
     height: float = 0
     boxes: list[tuple[float, float, float, float, str, str]] = field(default_factory=list)
     lines: list[tuple[float, float, float, float]] = field(default_factory=list)
+    curves: list[tuple[list[tuple[float, float]], str]] = field(default_factory=list)
     texts: list[tuple[float, float, str, str]] = field(default_factory=list)
 
     def legend(self, colours: Mapping[str, str], top: float) -> None:
         x, y = 12.0, top
         for name, colour in colours.items():
-            label = _short(name)
+            label = shortened(name)
             width = 28 + CHARACTER_WIDTH * len(label)
             if x + width > WIDTH:
                 x, y = 12.0, y + 18
@@ -44,7 +45,7 @@ class _Drawing:
         return Markup(TEMPLATES.get_template("chart.svg").render(width=WIDTH, **vars(self)))
 
 
-def _short(label: str, most: int = 18) -> str:
+def shortened(label: str, most: int = 18) -> str:
     return label if len(label) <= most else label[: most - 1] + "…"
 
 
@@ -63,7 +64,7 @@ def stacked_bars(
     unit: str = "",
 ) -> Markup:
     """One bar between each pair of labelled edges. A single series is a histogram."""
-    drawing, left, bottom = _Drawing(title), 56, TOP + PLOT_HEIGHT
+    drawing, left, bottom = Drawing(title), 56, TOP + PLOT_HEIGHT
     highest = float(np.sum(list(series.values()), axis=0).max())
     tick = round_step(highest, 5)
     ticks = max(math.ceil(highest / tick - 1e-6), 1)
@@ -92,13 +93,13 @@ def stacked_bars(
 
 
 def share_bars(title: str, percent: Mapping[str, float], colour: str) -> Markup:
-    drawing, left = _Drawing(title), 132
+    drawing, left = Drawing(title), 132
     pitch = float(np.clip(PLOT_HEIGHT / len(percent), 18, 44))
     scale = (RIGHT - left - 40) / (max(percent.values()) or 1)
     for row, (name, share) in enumerate(sorted(percent.items(), key=lambda item: -item[1])):
         y = TOP + row * pitch
         drawing.boxes.append((left, y + 3, share * scale, pitch - 6, colour, name))
-        drawing.texts.append((left - 6, y + pitch / 2 + 4, "end", _short(name)))
+        drawing.texts.append((left - 6, y + pitch / 2 + 4, "end", shortened(name)))
         drawing.texts.append(
             (left + share * scale + 6, y + pitch / 2 + 4, "start", f"{share:.1f}%")
         )
@@ -113,7 +114,7 @@ def timelines(
     colours: Mapping[str, str],
 ) -> Markup:
     """Each row's spells as (from, to, name, tooltip), in fractions of the day."""
-    drawing, left = _Drawing(title), 92
+    drawing, left = Drawing(title), 92
     pitch, width = min(PLOT_HEIGHT / max(len(rows), 1), 40), RIGHT - left
     bottom = TOP + len(rows) * pitch
     for edge in range(0, len(edges), 3):
@@ -122,7 +123,7 @@ def timelines(
         drawing.texts.append((x, bottom + 18, "middle", edges[edge]))
     for row, (label, spells) in enumerate(rows.items()):
         y = TOP + row * pitch
-        drawing.texts.append((left - 6, y + pitch / 2 + 4, "end", _short(label, 12)))
+        drawing.texts.append((left - 6, y + pitch / 2 + 4, "end", shortened(label, 12)))
         for begin, end, name, tip in spells:
             box = (left + begin * width, y + 3, (end - begin) * width, pitch - 6)
             drawing.boxes.append((*box, colours[name], tip))

@@ -1,6 +1,8 @@
 """The report of a simulation."""
 
+from collections.abc import Mapping, Sequence
 from itertools import cycle
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -29,6 +31,25 @@ TIMELINES = 8
 LISTED_INFEASIBLE = 20
 
 
+class TextTable(NamedTuple):
+    title: str
+    note: str
+    headers: Sequence[str]
+    rows: Sequence[Sequence[str]]
+
+
+def page(
+    title: str,
+    figures: Mapping[str, str],
+    note: str,
+    sections: Sequence[Sequence[Markup]],
+    tables: Sequence[TextTable],
+) -> str:
+    return TEMPLATES.get_template("page.html").render(
+        title=title, figures=figures, note=note, sections=sections, tables=tables
+    )
+
+
 def simulation_page(name: str, result: Simulation) -> str:
     metrics = result.metrics
     figures = {"persons": f"{metrics['persons']:,}", "days each": f"{result.days:,}"}
@@ -39,14 +60,16 @@ def simulation_page(name: str, result: Simulation) -> str:
         figures["mean logsum"] = f"{metrics['mean_logsum']:.2f}"
         charts = SimulationCharts(result).all()
     infeasible = result.persons[result.persons.status != "ok"].head(LISTED_INFEASIBLE)
-    return TEMPLATES.get_template("page.html").render(
-        title=f"Simulated days: {name}",
-        figures=figures,
-        note=f"Drawn from the exact model with seed {metrics['seed']}, in steps of "
-        f"{metrics['step_minutes']} minutes. Means and charts use the persons' weights.",
-        charts=charts,
-        infeasible=list(zip(infeasible.person, infeasible.reason, strict=True)),
+    rows = list(zip(infeasible.person, infeasible.reason, strict=True))
+    left_out = "The charts leave them out. person_results.csv lists them all."
+    tables = [TextTable("Persons with no feasible day", left_out, ("person", "reason"), rows)]
+    values = metrics["values"]
+    note = (
+        f"Drawn from {'the exact model' if values == 'exact' else f'values learned by {values}'} "
+        f"with seed {metrics['seed']}, in steps of {metrics['step_minutes']} minutes. "
+        "Means and charts use the persons' weights."
     )
+    return page(f"Simulated days: {name}", figures, note, [charts], tables if rows else [])
 
 
 def _histogram(title: str, values: np.ndarray, weights: np.ndarray, low: float) -> Markup:
@@ -61,7 +84,8 @@ def _histogram(title: str, values: np.ndarray, weights: np.ndarray, low: float) 
 class SimulationCharts:
     """For a simulation in which somebody of positive weight has a feasible day."""
 
-    def __init__(self, result: Simulation) -> None:
+    def __init__(self, result: Simulation, prefix: str = "") -> None:
+        self.prefix = prefix
         self.region = region = result.region
         self.trips = trips = result.trip_codes
         self.logsum = result.persons.logsum.to_numpy()
@@ -81,7 +105,7 @@ class SimulationCharts:
             self.time_use(),
             self.departures(),
             self.mode_shares(),
-            _histogram("Trip times, in minutes door to door", self.minutes, self.weight, 0),
+            self.trip_times(),
             _histogram("Logsum distribution, over persons", logsum, weight, logsum.min()),
             self.first_days(),
         ]
@@ -109,13 +133,17 @@ class SimulationCharts:
 
     def time_use(self) -> Markup:
         series = self.percent_of_each_hour()
-        return stacked_bars("Time use by hour", self.hours, series, self.colours, "%")
+        return stacked_bars(self.prefix + "Time use by hour", self.hours, series, self.colours, "%")
 
     def departures(self) -> Markup:
         counts = 100 * self._count(self.trips.depart * self.region.clock.step_minutes // 60, 24)
         series = dict(zip(self.region.activities, counts, strict=True))
-        title = "Departures by hour and purpose, per 100 persons"
+        title = self.prefix + "Departures by hour and purpose, per 100 persons"
         return stacked_bars(title, self.hours, series, self.colours)
+
+    def trip_times(self) -> Markup:
+        title = self.prefix + "Trip times, in minutes door to door"
+        return _histogram(title, self.minutes, self.weight, 0)
 
     def mode_shares(self) -> Markup:
         trips = np.bincount(self.trips.mode, self.weight, len(self.region.modes))
@@ -143,4 +171,6 @@ class SimulationCharts:
                     tip = f"{what}, {label(int(begin))} to {label(int(end))}"
                     spells.append((begin / steps, end / steps, kind, tip))
             rows[region.person_ids[person]] = spells
-        return timelines("Timelines of a few persons' days", self.hours, rows, self.colours)
+        return timelines(
+            self.prefix + "Timelines of a few persons' days", self.hours, rows, self.colours
+        )

@@ -2,50 +2,34 @@
 
 import json
 from collections.abc import Iterator
-from dataclasses import asdict
-from pathlib import Path
 
 import pandas as pd
 
 from ddcm_jax.api import Simulation, expect, simulate
 from ddcm_jax.config import Config
 from ddcm_jax.day.exact.draws import Trips
-from ddcm_jax.day.types import EVERYONE, Region
 from ddcm_jax.errors import InputError
+from ddcm_jax.io.checkpoint import load_checkpoint
 from ddcm_jax.io.output import Content
-from ddcm_jax.io.parameters import set_parameters
-from ddcm_jax.io.region import load_region
 from ddcm_jax.io.results import trip_table
-from ddcm_jax.overrides import dotted
 from ddcm_jax.report.page import simulation_page
+from ddcm_jax.tasks.region import configured_region, region_name
 
 TRIPS_PER_PIECE = 1_000_000
 
 
-def configured_region(config: Config) -> Region:
-    region = load_region(
-        config.region, persons=config.persons, parameters=config.parameters, **asdict(config.model)
-    )
-    rows: dict[str, dict[str, float]] = {EVERYONE: {}}  # first, as it may add a segment's knot
-    for key, value in dotted(config.set):
-        dotted_segments = [s for s in region.segments if "." in s and key.startswith(f"{s}.")]
-        segment = max(dotted_segments, key=len, default=key.split(".")[0])
-        if not (name := key[len(segment) + 1 :]):
-            raise InputError(
-                f"set.{key}: name a segment first, as in +set.{EVERYONE}.{key}={value}"
-            )
-        if name in rows.setdefault(segment, {}):
-            raise InputError(f"set.{key}: it is given twice; in YAML, nest the parts of its name")
-        rows[segment][name] = value
-    for segment, values in rows.items():
-        region = set_parameters(region, values, segment)
-    return region
-
-
 def run(config: Config) -> tuple[dict[str, Content], str]:
+    if config.checkpoint is not None and config.expected:
+        raise InputError("expected: expectations come from the exact model, not from a checkpoint")
+    checkpoint = None if config.checkpoint is None else load_checkpoint(config.checkpoint)
     region = configured_region(config)
     result = simulate(
-        region, days=config.days, seed=config.seed, batch_size=config.batch_size, progress=True
+        region,
+        days=config.days,
+        seed=config.seed,
+        checkpoint=checkpoint,
+        batch_size=config.batch_size,
+        progress=True,
     )
     exact = expect(region, batch_size=config.batch_size, progress=True) if config.expected else None
     persons = result.persons.assign(expected_trips=exact.persons.trips) if exact else result.persons
@@ -54,7 +38,7 @@ def run(config: Config) -> tuple[dict[str, Content], str]:
         "trips.csv": _trip_pieces(result),
         "expected_flows.csv": [exact.flows] if exact else None,
         "expected_time_use.csv": [exact.time_use] if exact else None,
-        "report.html": simulation_page(Path(config.region).resolve().name, result),
+        "report.html": simulation_page(region_name(config), result),
         "metrics.json": json.dumps({"region": config.region, **result.metrics}, indent=2) + "\n",
     }
     return files, _summary(config, result)
@@ -70,6 +54,8 @@ def _trip_pieces(result: Simulation) -> Iterator[pd.DataFrame]:
 def _summary(config: Config, result: Simulation) -> str:
     metrics = result.metrics
     lines = [f"Simulated {config.region}: {metrics['persons']:,} persons × {result.days:,} day(s)"]
+    if config.checkpoint is not None:
+        lines.append(f"  with values learned by {metrics['values']}, so logsums are estimates")
     if config.persons and config.persons > metrics["persons"]:
         lines.append(f"  persons={config.persons} is more than the region has, so that is everyone")
     if metrics["trips_per_person"] is not None:

@@ -13,6 +13,7 @@ from ddcm_jax.day.exact.sampler import Days, Jobs, sample_days
 from ddcm_jax.day.exact.solver import Solution
 from ddcm_jax.day.exact.work import Compile, Inputs, Work
 from ddcm_jax.day.types import HOME, Region
+from ddcm_jax.sampling import seed_words
 
 _sample_days = jax.jit(sample_days, static_argnums=0)
 
@@ -31,6 +32,15 @@ class Trips(NamedTuple):
     items_before: Int[np.ndarray, "trips"]
     activity_end: Int[np.ndarray, "trips"]
 
+    @classmethod
+    def joined(cls, parts: list["Trips"]) -> "Trips":
+        """It empties `parts`, to save memory. Each person's parts must be in order of day."""
+        nothing = cls._make(np.zeros(0, np.int16) for _ in cls._fields)
+        columns = [np.concatenate(column) for column in zip(nothing, *parts, strict=True)]
+        parts.clear()
+        order = np.argsort(columns[0], kind="stable")
+        return cls._make(columns.pop(0)[order] for _ in cls._fields)
+
 
 class Sampling(Work):
     def __init__(
@@ -38,9 +48,9 @@ class Sampling(Work):
     ) -> None:
         super().__init__(advance)
         self.days, self.agenda_purpose = days, region.rules.agenda_purpose
-        self.seed = np.array(divmod(seed, 2**32), np.uint32)
+        self.seed = seed_words(seed)
         self.jobs = device_limits().jobs
-        self.parts = [Trips._make(np.zeros(0, np.int16) for _ in Trips._fields)]
+        self.parts: list[Trips] = []
 
     def compile(self, compile: Compile, arithmetic: Arithmetic, shapes: Inputs) -> None:
         super().compile(compile, arithmetic, shapes)
@@ -91,8 +101,4 @@ class Sampling(Work):
         )
 
     def trips(self) -> Trips:
-        columns = [np.concatenate(column) for column in zip(*self.parts, strict=True)]
-        self.parts.clear()
-        # One thread draws all of a person's days, in order, so a stable sort keeps that order.
-        order = np.argsort(columns[0], kind="stable")
-        return Trips._make(columns.pop(0)[order] for _ in Trips._fields)
+        return Trips.joined(self.parts)

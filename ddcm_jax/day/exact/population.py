@@ -74,7 +74,7 @@ def solve_population(region: Region, work: Work, batch_size: int | None) -> Outc
         with jax.enable_x64(arithmetic.dtype == "float64"):
             pending = _solve_in(arithmetic, region, pending, work, batch_size, outcome)
         if arithmetic is ladder[0]:
-            _explain_infeasible(region, pending[~np.isfinite(outcome.logsum[pending])], outcome)
+            explain_infeasible(region, pending[~np.isfinite(outcome.logsum[pending])], outcome)
             work.advance(len(outcome.reasons))
             pending = np.setdiff1d(pending, list(outcome.reasons))
             outcome.widened = len(pending) if arithmetic.dtype == "float32" else 0
@@ -156,9 +156,7 @@ def _solve_in(
         workers.shutdown(cancel_futures=True)
 
 
-def _explain_infeasible(
-    region: Region, rows: Int[np.ndarray, "doubtful"], outcome: Outcome
-) -> None:
+def explain_infeasible(region: Region, rows: Int[np.ndarray, "doubtful"], outcome: Outcome) -> None:
     if len(rows) == 0:
         return
     persons = region.persons.replace(columns={})

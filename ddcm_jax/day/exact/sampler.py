@@ -4,7 +4,7 @@ A *visit* is one activity and the trip that ends it. Drawing its purpose and its
 a few rounds a day instead of one for every step. A lane that finishes a day takes the next one.
 """
 
-from functools import partial, reduce
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -19,6 +19,7 @@ from ddcm_jax.day.exact.solver import Chunk, Solution, locate
 from ddcm_jax.day.exact.weights import Scaling, SegmentUtilities
 from ddcm_jax.day.types import HOME, AnyArray
 from ddcm_jax.day.utility import stay_utility
+from ddcm_jax.sampling import draw_pair, person_key
 
 JOBS_PER_LANE = 16
 
@@ -55,22 +56,6 @@ class _Arrival(NamedTuple):
     from_home: Array
     item: Int[Array, ""]
     visit: Int[Array, ""]
-
-
-def _draw_index(weights: Float[Array, "options"], uniform: Float[Array, ""]) -> Int[Array, ""]:
-    """Inverse-CDF sampling that rounding cannot lead to an option of weight 0."""
-    cumulative, index = jnp.cumsum(weights), jnp.arange(len(weights), dtype=jnp.int32)
-    last = jnp.max(jnp.where(weights > 0, index, 0))
-    return jnp.min(jnp.where((cumulative > uniform * cumulative[-1]) & (weights > 0), index, last))
-
-
-def _draw_pair(
-    logits: Float[Array, "rows columns"], uniforms: Float[Array, "2"]
-) -> tuple[Int[Array, ""], Int[Array, ""]]:
-    best = reduce(jnp.maximum, logits)
-    weights = jnp.exp(logits - best[best.argmax()])  # `max` joins a slow fusion on jax 0.10
-    row = _draw_index(weights.sum(axis=1), uniforms[0])
-    return row, _draw_index(weights[row], uniforms[1])
 
 
 def _discount_loss(
@@ -130,7 +115,7 @@ def _choose_activity(
     allowed = startable(rules, person, at.item, at.from_home, at.zone, at.step)
     allowed = jnp.where(morning, purposes == HOME, allowed)[:, None] & (step >= ready)
     logits = jnp.where(morning, 0, start)[:, None] + stayed + leave
-    return _draw_pair(jnp.where(allowed, logits, -jnp.inf), uniforms)
+    return draw_pair(jnp.where(allowed, logits, -jnp.inf), uniforms)[:2]
 
 
 def _choose_trip(
@@ -154,7 +139,7 @@ def _choose_trip(
     logits += scaling.remaining_charge[arrival]
     usable = usable_modes(rules, person.owns, at.from_home, at.mode)[:, None]
     logits = jnp.where(usable & (travel > 0) & covered, logits, -jnp.inf)
-    mode, destination = _draw_pair(logits, uniforms)
+    mode, destination, _ = draw_pair(logits, uniforms)
     return at._replace(step=arrival[mode, destination], zone=destination, mode=mode)
 
 
@@ -172,11 +157,6 @@ def sample_days(
     policy = _Policy(arithmetic, chunk, utilities, scaling, solution)
     size, lanes, most_visits = len(jobs.person), len(jobs.person) // JOBS_PER_LANE, steps // 2 + 1
 
-    def day_key(person: Array, day: Array) -> Array:
-        key = jax.random.wrap_key_data(seed, impl="threefry2x32")
-        words = jnp.append(chunk.persons.identifier_hash[person], day.astype(jnp.uint32))
-        return lax.scan(lambda key, word: (jax.random.fold_in(key, word), None), key, words)[0]
-
     def morning(job: Array) -> _Arrival:
         zero, home = jnp.zeros_like(job), chunk.persons.home[jobs.person[job]]
         return _Arrival(zero, home, zero + NO_MODE, zero == 0, zero, zero)
@@ -193,7 +173,7 @@ def sample_days(
         record = jnp.stack([at.mode, at.zone, purpose, departure]).astype(jnp.int16)
         return _choose_trip(policy, person, leaving, uniforms[1]), record
 
-    keys = jax.vmap(day_key)(jobs.person, jobs.day)
+    keys = jax.vmap(partial(person_key, seed))(chunk.persons.identifier_hash[jobs.person], jobs.day)
 
     def advance(carry: tuple[Array, Array, _Arrival, Days]) -> tuple[Array, Array, _Arrival, Days]:
         job, next_job, at, days = carry

@@ -17,7 +17,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 from ddcm_jax.day.exact.arithmetic import Arithmetic, Linear, stay_or_leave
 from ddcm_jax.day.exact.free import FreeWeights, free_weights
 from ddcm_jax.day.types import HOME, Rules, Utilities
-from ddcm_jax.day.utility import stay_utility
+from ddcm_jax.day.utility import stay_utility, sum_ahead
 
 
 class SegmentUtilities(NamedTuple):
@@ -74,7 +74,7 @@ def segment_weights(arithmetic: Arithmetic, rules: Rules, utilities: SegmentUtil
 
     def entries(charge: Array) -> Float[Array, "steps purposes zones"]:
         first_steps = stay[:, 0] - charge[:, None, None]
-        sums = [_sum_ahead(first_steps[:, p], n) for p, n in enumerate(rules.min_steps)]
+        sums = [sum_ahead(first_steps[:, p], n) for p, n in enumerate(rules.min_steps)]
         return start + jnp.stack(sums, axis=1)
 
     somewhere = rules.offered.any(axis=1)
@@ -86,7 +86,7 @@ def segment_weights(arithmetic: Arithmetic, rules: Rules, utilities: SegmentUtil
 
     entry = entries(charge) + shift
     stay = stay - charge[:, None, None, None]
-    travel = jnp.stack([-_sum_ahead(charge, lag + 1) for lag in range(max(rules.longest_trip))], 1)
+    travel = jnp.stack([-sum_ahead(charge, lag + 1) for lag in range(max(rules.longest_trip))], 1)
     return Weights(
         trip=arithmetic.lift(trip - shift),
         travel=arithmetic.lift(travel),
@@ -95,13 +95,6 @@ def segment_weights(arithmetic: Arithmetic, rules: Rules, utilities: SegmentUtil
         home_stay=arithmetic.lift(stay[:, :, HOME]),
         scaling=Scaling(charge, shift, magnitude),
     )
-
-
-def _sum_ahead(by_step: Array, count: int) -> Array:
-    """For each step, the sum over it and the next `count` − 1."""
-    ahead = np.arange(len(by_step)) - np.arange(len(by_step))[:, None]
-    window = jnp.asarray((ahead >= 0) & (ahead < count), by_step.dtype)
-    return jnp.tensordot(window, by_step, 1, precision="highest")
 
 
 def _growth_bound(

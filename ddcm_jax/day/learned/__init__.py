@@ -1,0 +1,1 @@
+"""Approximate values of a day, and the days that they lead to."""

@@ -1,0 +1,103 @@
+"""The checkpoint file: a NumPy archive of arrays and one JSON header. Nothing in it is pickled."""
+
+import io
+import json
+import zlib
+from dataclasses import asdict
+from hashlib import sha256
+from os import PathLike
+from pathlib import Path
+from typing import Any
+from zipfile import BadZipFile
+
+import numpy as np
+from flax.traverse_util import flatten_dict, unflatten_dict
+
+from ddcm_jax.checkpoint import Checkpoint
+from ddcm_jax.day.learned.features import LinearValue
+from ddcm_jax.day.learned.network import NeuralValue
+from ddcm_jax.errors import InputError
+from ddcm_jax.io.output import publish
+
+FORMAT, VERSION = "ddcm-jax checkpoint", 1
+FILE_NAME = "checkpoint.npz"
+WEIGHTS = "weights/"
+
+
+def _seal(header: dict[str, Any], arrays: dict[str, np.ndarray]) -> str:
+    """JAX would clamp its way through weights of the wrong shape, so nothing may have changed."""
+    seal = sha256(json.dumps([header, [(n, arrays[n].shape) for n in sorted(arrays)]]).encode())
+    for name in sorted(arrays):
+        seal.update(arrays[name].tobytes())
+    return seal.hexdigest()
+
+
+def checkpoint_bytes(checkpoint: Checkpoint) -> bytes:
+    header = {
+        "format": FORMAT,
+        "version": VERSION,
+        "learner": checkpoint.learner,
+        "value": "linear" if isinstance(checkpoint.value_fn, LinearValue) else "network",
+        "value_settings": asdict(checkpoint.value_fn),
+        "made_for": checkpoint.made_for,
+    }
+    if checkpoint.persons is not None and checkpoint.person_digests is not None:
+        header["persons"] = dict(zip(checkpoint.persons, checkpoint.person_digests, strict=True))
+    flat = flatten_dict(checkpoint.weights, sep="/")
+    arrays: dict[str, Any] = {WEIGHTS + name: np.asarray(flat[name], "<f4") for name in flat}
+    header["seal"] = _seal(header, arrays)
+    arrays["header"] = np.frombuffer(json.dumps(header).encode(), np.uint8)
+    np.savez(file := io.BytesIO(), **arrays)
+    return file.getvalue()
+
+
+def save_checkpoint(checkpoint: Checkpoint, path: str | PathLike[str]) -> None:
+    file = Path(path).expanduser()
+    publish(file.parent, {file.name: checkpoint_bytes(checkpoint)})
+
+
+def load_checkpoint(path: str | PathLike[str]) -> Checkpoint:
+    """Read a checkpoint, given its file or its run's folder."""
+    file = Path(path).expanduser()
+    file = file / FILE_NAME if file.is_dir() else file
+    if not file.is_file():
+        raise InputError(f"{file}: there is no such checkpoint")
+    try:
+        with file.open("rb") as stream, np.lib.npyio.NpzFile(stream, allow_pickle=False) as archive:
+            return _read(str(file), archive)
+    except InputError:
+        raise
+    except (
+        BadZipFile,
+        zlib.error,
+        EOFError,
+        ValueError,
+        KeyError,
+        TypeError,
+        AttributeError,
+    ) as error:
+        raise InputError(f"{file}: it is damaged, or is not a checkpoint") from error
+
+
+def _read(source: str, archive: Any) -> Checkpoint:
+    header = json.loads(archive["header"].tobytes())
+    if header["format"] != FORMAT:
+        raise ValueError(header["format"])
+    if header["version"] > VERSION:
+        raise InputError(
+            f"{source}: its format version is {header['version']}, and this release reads up to "
+            f"{VERSION}. Upgrade ddcm-jax"
+        )
+    arrays = {name: archive[name] for name in archive if name.startswith(WEIGHTS)}
+    if header.pop("seal") != _seal(header, arrays):
+        raise ValueError("seal")
+    weights = {name.removeprefix(WEIGHTS): part for name, part in arrays.items()}
+    settings, made_for = header["value_settings"], header["made_for"]
+    if header["value"] == "network":
+        network = NeuralValue(settings["width"])
+        return Checkpoint(
+            header["learner"], network, unflatten_dict(weights, "/"), made_for, source=source
+        )
+    linear = LinearValue(tuple(settings["groups"]), settings["items"])
+    persons, digests = np.array(list(header["persons"].items()), object).T
+    return Checkpoint(header["learner"], linear, weights, made_for, persons, digests, source)

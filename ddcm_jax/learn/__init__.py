@@ -1,0 +1,1 @@
+"""Learners, written against the environment protocol alone."""

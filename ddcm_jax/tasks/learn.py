@@ -1,0 +1,61 @@
+"""`task=learn`"""
+
+import json
+from dataclasses import asdict
+
+from ddcm_jax.config import Config
+from ddcm_jax.errors import InputError
+from ddcm_jax.io.checkpoint import FILE_NAME, checkpoint_bytes
+from ddcm_jax.io.output import Content
+from ddcm_jax.report.learning import learning_page
+from ddcm_jax.tasks.region import configured_region, region_name
+from ddcm_jax.training import Training, train
+
+
+def run(config: Config) -> tuple[dict[str, Content], str]:
+    if config.checkpoint is not None:
+        raise InputError("checkpoint: task=learn starts afresh; task=simulate reads a checkpoint")
+    settings = asdict(config.learner)
+    result = train(
+        configured_region(config),
+        settings.pop("name"),
+        **asdict(config.train),
+        evaluated_persons=config.evaluate.persons,
+        seed=config.seed,
+        batch_size=config.batch_size,
+        progress=True,
+        **settings,
+    )
+    evaluation = result.evaluation
+    files: dict[str, Content] = {
+        FILE_NAME: checkpoint_bytes(result.checkpoint),
+        "curves.csv": [result.curves],
+        "evaluation.csv": [evaluation.persons] if evaluation else None,
+        "report.html": learning_page(region_name(config), result),
+        "metrics.json": json.dumps({"region": config.region, **result.metrics}, indent=2) + "\n",
+    }
+    return files, _summary(config, result)
+
+
+def _summary(config: Config, result: Training) -> str:
+    metrics, personal = result.metrics, result.checkpoint.persons is not None
+    lines = [
+        f"Trained {metrics['learner']} on {config.region}: {metrics['trained_persons']:,} persons, "
+        f"{metrics['episodes']:,} episodes {'each' if personal else 'in all'}",
+        f"  {metrics['train_seconds']:.1f} s on {metrics['device']}, after "
+        f"{metrics['compile_seconds']:.1f} s of compilation",
+    ]
+    if result.evaluation:
+        errors = [
+            f"{label} {metrics[key]:{style}}"
+            for label, key, style in (
+                ("score", "score", ".3f"),
+                ("kl", "kl", ".3f"),
+                ("error in trips", "trips_error", ".1%"),
+                ("in mode shares", "mode_share_error", ".1%"),
+            )
+            if metrics[key] is not None
+        ]
+        who = f"{metrics['evaluated_persons']:,} {'' if personal else 'held-out '}persons"
+        lines.append(f"  on {who}: {', '.join(errors)}")
+    return "\n".join(lines)

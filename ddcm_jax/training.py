@@ -1,0 +1,177 @@
+"""Learn a region's values, and measure them against the exact model."""
+
+import math
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any
+
+import jax
+import numpy as np
+import pandas as pd
+from tqdm import tqdm
+
+from ddcm_jax.checkpoint import Checkpoint, describe_region, person_digests
+from ddcm_jax.day.learned.days import Values
+from ddcm_jax.day.learned.training import Budget, Run, train_each, train_shared
+from ddcm_jax.day.types import Region
+from ddcm_jax.errors import InputError, check_whole
+from ddcm_jax.learners import Fqi, Learner, Neural, environment_for, learner_settings
+from ddcm_jax.scoring import Evaluation, Yardstick
+
+MOST_ROUNDS = 2**31 - 2**10
+MOST_PERSONAL_WEIGHTS = 500_000_000
+MOST_FQI_NUMBERS = 500_000_000
+SCORE_TO_REACH = 0.9
+
+
+@dataclass(frozen=True, repr=False)
+class Training:
+    """`evaluation` is None if it was switched off."""
+
+    checkpoint: Checkpoint
+    curves: pd.DataFrame
+    metrics: dict[str, Any]
+    evaluation: Evaluation | None
+
+
+def train(
+    region: Region,
+    learner: str = "neural",
+    *,
+    episodes: int | None = None,
+    iterations: int | None = None,
+    seconds: float | None = None,
+    evaluated_persons: int = 64,
+    seed: int = 0,
+    batch_size: int | None = None,
+    progress: bool = False,
+    **settings: Any,
+) -> Training:
+    """Train `td`, `td_post`, `fqi` or `neural`, until the first of the given budgets is spent.
+
+    The `evaluated_persons` with the lowest identifier hashes are then compared with the exact
+    model. `neural` holds them out of its training, and keeps at least half of the persons for it.
+    """
+    chosen = learner_settings(learner, settings)
+    budget, count = _budget(chosen, episodes, iterations, seconds), len(region.persons.home)
+    check_whole("evaluate.persons", evaluated_persons, 0, 2**31)
+    check_whole("seed", seed, 0, 2**64 - 1)
+    if batch_size is not None:
+        check_whole("batch_size", batch_size, 1, 2**31)
+    if count == 0:
+        raise InputError("the region has no persons")
+    algorithm = chosen.algorithm(int(region.persons.agenda.length.max()), region.clock.steps)
+    value_fn: Any = algorithm.value
+    remedy = "Raise learner.ridge" if isinstance(chosen, Fqi) else "Lower learner.step_size"
+    by_hash, made_for = region.persons.by_hash, describe_region(region)
+
+    total = None if seconds else budget.rounds
+    style = "{l_bar}{bar}| {elapsed}<{remaining}" if total else "{n:.0f} iterations, {elapsed}"
+    with tqdm(total=total, bar_format=style, delay=2, leave=False, disable=not progress) as bar:
+        if isinstance(chosen, Neural):
+            held_out = min(evaluated_persons, count // 2)
+            watched, others = np.sort(by_hash[:held_out]), region.take_persons(by_hash[held_out:])
+            run = train_shared(
+                others, algorithm, chosen.batch_persons, budget, seed, remedy, bar.update
+            )
+            checkpoint = Checkpoint(learner, value_fn, run.weights, made_for)
+        else:
+            _check_size(region, chosen, value_fn)
+            watched = np.sort(by_hash[:evaluated_persons])
+            run = train_each(
+                region, algorithm, budget, seed, watched, remedy, batch_size, bar.update
+            )
+            watched = watched[np.isin(watched, run.trained)]
+            weights = jax.tree.map(lambda part: _spread(part, run.trained, count), run.weights)
+            persons = (region.person_ids, person_digests(region))
+            checkpoint = Checkpoint(learner, value_fn, weights, made_for, *persons)
+
+    personal, curves = checkpoint.persons is not None, _curves(run, chosen)
+    yardstick = Yardstick.of(region.take_persons(watched), progress) if len(watched) else None
+    evaluation = None
+    if yardstick:
+        evaluation = yardstick.evaluate(checkpoint, seed)
+        marks = [
+            Values(environment_for(value_fn), value_fn, personal, m.weights) for m in run.marks
+        ]
+        curves = curves.join(yardstick.sampled_scores(marks, seed))
+
+    learned = run.marks[-1].rounds * chosen.round_episodes
+    late = curves[curves.iterations > 0.8 * run.marks[-1].rounds]
+    metrics = {
+        "learner": learner,
+        **(evaluation.metrics if evaluation else dict.fromkeys(Evaluation.KEYS)),
+        "episodes_to_score_90": _episodes_to_reach(curves),
+        "td_error_variance": float(late.td_error_variance.mean()),
+        "persons": count,
+        "trained_persons": len(run.trained),
+        "episodes": learned,
+        "iterations": run.marks[-1].rounds,
+        "seed": int(seed),
+        "train_seconds": run.seconds,
+        "compile_seconds": run.compile_seconds,
+        "episodes_per_second": learned * (len(run.trained) if personal else 1) / run.seconds,
+        "device": jax.local_devices()[0].device_kind,
+    }
+    return Training(checkpoint, curves, metrics, evaluation)
+
+
+def _budget(
+    learner: Learner, episodes: int | None, iterations: int | None, seconds: float | None
+) -> Budget:
+    if (episodes, iterations, seconds) == (None, None, None):
+        episodes = learner.default_episodes
+    rounds = MOST_ROUNDS
+    if iterations is not None:
+        check_whole("train.iterations", iterations, 1, MOST_ROUNDS)
+        rounds = iterations
+    if episodes is not None:
+        check_whole("train.episodes", episodes, 1, MOST_ROUNDS)
+        rounds = min(rounds, -(-episodes // learner.round_episodes))
+    if seconds is not None and not (isinstance(seconds, Real) and 0 < seconds < math.inf):
+        raise InputError(f"train.seconds: {seconds} is not a number above 0")
+    return Budget(int(rounds), seconds or math.inf)
+
+
+def _check_size(region: Region, learner: Learner, value_fn: Any) -> None:
+    features = sum(part.size for part in value_fn.init(region.rules).values())
+    if (count := len(region.persons.home)) * features > MOST_PERSONAL_WEIGHTS:
+        raise InputError(
+            f"persons: {count:,} persons with {features:,} weights each are past the limit of "
+            f"{MOST_PERSONAL_WEIGHTS:,} weights. Choose fewer, or learner=neural"
+        )
+    states = learner.buffer * region.clock.steps if isinstance(learner, Fqi) else 0
+    if states * features > MOST_FQI_NUMBERS:
+        raise InputError(
+            f"learner.buffer: {states:,} states with {features:,} features each are past the limit "
+            f"of {MOST_FQI_NUMBERS:,} numbers"
+        )
+
+
+def _spread(weights: np.ndarray, rows: np.ndarray, count: int) -> np.ndarray:
+    """Those with no feasible day keep weights of 0."""
+    everyone = np.zeros((count, *weights.shape[1:]), weights.dtype)
+    everyone[rows] = weights
+    return everyone
+
+
+def _curves(run: Run, learner: Learner) -> pd.DataFrame:
+    rounds = np.array([mark.rounds for mark in run.marks])
+    variance = [float(mark.td_error_variance.mean()) for mark in run.marks]
+    return pd.DataFrame(
+        {
+            "iterations": rounds,
+            "episodes": rounds * learner.round_episodes,
+            "seconds": [mark.seconds for mark in run.marks],
+            "td_error_variance": variance,
+        }
+    )
+
+
+def _episodes_to_reach(curves: pd.DataFrame) -> float | None:
+    """Where the curve first crosses the score, by linear interpolation from 0 at the start."""
+    score, episodes = np.append(0, curves.get("score", [])), np.append(0, curves.episodes)
+    for reached in np.flatnonzero(score >= SCORE_TO_REACH)[:1]:
+        pair = slice(reached - 1, reached + 1)
+        return float(np.interp(SCORE_TO_REACH, score[pair], episodes[pair]))
+    return None
