@@ -115,8 +115,8 @@ class TdPost(Linear):
     name: str = "td_post"
     reward: str = "expected"
     trace_decay: float = 0.8
-    step_size: float = 0.25
-    step_scale: float = 100.0
+    step_size: float = 0.12
+    step_scale: float = 300.0
     step_power: float = 1.0
     default_episodes: ClassVar[int] = 1_500
 
@@ -149,14 +149,14 @@ class Neural(Learner):
 
     name: str = "neural"
     width: int = 64
-    batch_persons: int = 8
-    days_each: int = 4
+    batch_persons: int = 4
+    days_each: int = 8
     reward: str = "expected"
     trace_decay: float = 0.8
     step_size: float = 0.005
-    step_scale: float = 200.0
+    step_scale: float = 300.0
     step_power: float = 1.0
-    default_episodes: ClassVar[int] = 128_000
+    default_episodes: ClassVar[int] = 192_000
 
     @property
     def round_episodes(self) -> int:

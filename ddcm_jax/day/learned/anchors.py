@@ -29,6 +29,7 @@ class Links(NamedTuple):
     utility: Float[Array, "*ends periods classes zones"]  # their logsum
     fastest: Int[Array, "*ends periods classes zones"]  # in steps
     mean_steps: Float[Array, "*ends periods classes zones"]
+    fast_share: Float[Array, "*ends periods classes zones"]  # of the modes that are the fastest
 
 
 class Anchors(NamedTuple):
@@ -51,9 +52,11 @@ def _links(model: SafeModel, row: Array, outward: bool, anchor: Int[Array, ""]) 
         modes = np.array(rules.modes_of(vehicle_class), int)
         utility, steps = trip[:, modes], travel[:, modes]
         total, exists = logsum([none, *utility.swapaxes(0, 1)]), utility > IMPOSSIBLE
-        mean = (jnp.exp(utility - total[:, None]) * steps).sum(axis=1)
+        share = jnp.exp(utility - total[:, None])
         fastest = jnp.min(steps, axis=1, where=exists, initial=longest)
-        return Links(total, fastest, jnp.where(exists.any(axis=1), mean, longest))
+        mean = jnp.where(exists.any(axis=1), (share * steps).sum(axis=1), longest)
+        fast_share = share.sum(axis=1, where=steps == fastest[:, None])
+        return Links(total, fastest, mean, jnp.where(exists.any(axis=1), fast_share, 1))
 
     return jax.tree.map(lambda *parts: jnp.stack(parts, 1), *map(of_class, range(rules.classes)))
 
@@ -86,7 +89,8 @@ def anchors_of(model: SafeModel, row: Int[Array, ""]) -> Anchors:
         utility = outward.utility[origin] + attraction + onward.utility[target]
         steps = outward.mean_steps[origin] + 1 + onward.mean_steps[target]
         mean = (jax.nn.softmax(utility) * steps).sum(axis=-1)
-        return Links(jax.nn.logsumexp(utility, axis=-1), jnp.round(mean).astype(jnp.int32), mean)
+        total = jax.nn.logsumexp(utility, axis=-1)
+        return Links(total, jnp.round(mean).astype(jnp.int32), mean, jnp.ones_like(mean))
 
     item = np.arange(len(zones))
     home, previous = np.full_like(item, item[-1]), np.maximum(item - 1, 0)

@@ -26,6 +26,7 @@ from ddcm_jax.day.learned.safe import SafeModel
 from ddcm_jax.day.types import HOME
 from ddcm_jax.day.utility import stay_utility
 
+LEAST_SHARE = 1e-4
 UNFORESEEN = -4.0  # added to the worst guess, for a state that the guess knows no way from
 
 
@@ -92,7 +93,13 @@ def guess_layers(model: SafeModel, row: Int[Array, ""], anchors: Anchors) -> Gue
     starts_left = now_or_later(start)
 
     def going_to_item(way: int, staying: ArrayLike) -> Array:
-        straight = direct.utility[:, way] + after(direct.fastest[:, way], start)
+        utility, fastest, mean, fast = (part[:, way] for part in direct)
+        # Near a deadline only the fastest modes are in time.
+        slow = jnp.maximum(1 - fast, LEAST_SHARE)
+        slower = jnp.maximum(jnp.round((mean - fastest) / slow).astype(jnp.int32), 1)
+        straight = utility + jnp.logaddexp(
+            jnp.log(fast) + after(fastest, start), jnp.log(slow) + after(fastest + slower, start)
+        )
         stopping = via.utility[:, way] + after(via.fastest[:, way], starts_left) - staying
         stopping = _running(jnp.maximum, stopping) + staying
         return jnp.maximum(now_or_later(straight, staying), stopping)

@@ -23,7 +23,7 @@ class Inputs(NamedTuple):
     agenda: Float[Array, "layers 1 1 features"]
     clock: list[Float[Array, "..."]]  # they broadcast to (layers, steps, classes, features)
     attraction: Float[Array, "zones 1"]
-    onward: Float[Array, "layers classes zones features"]
+    onward: Float[Array, "layers classes zones features"]  # the first is the cost of haste
 
 
 def _squashed(utility: Array) -> Array:
@@ -110,6 +110,7 @@ def network_inputs(model: SafeModel, row: Int[Array, ""], anchors: Anchors, gues
         ],
         _squashed(anchors.attraction - anchors.attraction.max())[:, None],
         side_by_side(
+            _squashed(jnp.log(onward.fast_share)).mean(axis=1),
             _squashed(onward.utility).mean(axis=1),
             2 * hours * (onward.mean_steps - onward.fastest).mean(axis=1),
             hours * onward.fastest.mean(axis=1),

@@ -72,14 +72,15 @@ class Network(nn.Module):
         is_free = np.arange(purposes) > 0
         duration = (rules.clock.duration_cap + 1, purposes + 1)
         embedding = self.param("zones", nn.initializers.normal(0.1), (rules.zones, ZONE_EMBEDDING))
+        by_zone = Perceptron(max(self.width // 4, 1), purposes)(
+            inputs.person[:, None], jnp.hstack([embedding, inputs.attraction]), inputs.onward
+        )
         return Tables(
             base + jnp.dstack([at_item, guess.home + nats[:, :, 0, 0]]),
             jnp.dstack([out[..., 3], out[:, :, :1, 4]]),
             free[..., 0, :, :] + is_free * (base[..., None] + guess.on_arrival)[..., None],
             free[..., 1, :, :],
-            Perceptron(max(self.width // 4, 1), purposes)(
-                inputs.person[:, None], jnp.hstack([embedding, inputs.attraction]), inputs.onward
-            ),
+            by_zone + ~is_free * inputs.onward[..., :1],
             NATS_PER_OUTPUT * self.param("duration", nn.initializers.zeros, duration),
         )
 
