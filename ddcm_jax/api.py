@@ -48,7 +48,7 @@ class Expectation:
 
 def solve(region: Region, *, batch_size: int | None = None, progress: bool = False) -> pd.DataFrame:
     """Each person's `status`, `reason` and `logsum`."""
-    with progress_bar(region, progress) as bar:
+    with persons_bar(region, progress) as bar:
         return person_table(region, _run(region, Work(bar.update), batch_size))
 
 
@@ -70,7 +70,7 @@ def simulate(
             f"{MOST_PERSON_DAYS:,} days in one run"
         )
     check_whole("seed", seed, 0, 2**64 - 1)
-    with progress_bar(region, progress) as bar:
+    with persons_bar(region, progress) as bar:
         if checkpoint is None:
             work = Sampling(region, int(days), int(seed), bar.update)
             outcome, trips = _run(region, work, batch_size), work.trips()
@@ -112,7 +112,7 @@ def simulate(
 
 def expect(region: Region, *, batch_size: int | None = None, progress: bool = False) -> Expectation:
     """Expected trips, flows and time use, without sampling. It always computes in float64."""
-    with progress_bar(region, progress) as bar:
+    with persons_bar(region, progress) as bar:
         work = Expecting(region, bar.update)
         outcome = _run(region, work, batch_size)
     everyone = region.persons.weight[np.isfinite(outcome.logsum)].sum()
@@ -123,11 +123,12 @@ def expect(region: Region, *, batch_size: int | None = None, progress: bool = Fa
     )
 
 
-def progress_bar(region: Region, shown: bool) -> tqdm:
-    total = len(region.persons.home)
-    return tqdm(
-        total=total, unit=" persons", delay=2, mininterval=0.5, leave=False, disable=not shown
-    )
+def progress_bar(total: float | None, shown: bool, **style: Any) -> tqdm:
+    return tqdm(total=total, delay=2, mininterval=0.5, leave=False, disable=not shown, **style)
+
+
+def persons_bar(region: Region, shown: bool) -> tqdm:
+    return progress_bar(len(region.persons.home), shown, unit=" persons")
 
 
 def _check_run(region: Region, batch_size: int | None) -> None:

@@ -10,12 +10,16 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Shaped
 
+from ddcm_jax.day.dynamics import day_model
 from ddcm_jax.day.learned.days import Values
 from ddcm_jax.day.learned.features import LinearValue
 from ddcm_jax.day.learned.network import NeuralValue
 from ddcm_jax.day.types import Region, identifier_key, name_key
+from ddcm_jax.day.utility import default_utility
 from ddcm_jax.errors import InputError
 from ddcm_jax.learners import environment_for
+
+OWN_UTILITY = "means of the utility function"
 
 
 @dataclass(frozen=True, repr=False)
@@ -33,7 +37,10 @@ class Checkpoint:
     def values_for(self, region: Region) -> Values:
         """The weights for this region's persons, if they were learned for it."""
         for part, now in describe_region(region).items():
-            if (then := self.made_for.get(part)) != now:
+            then = self.made_for.get(part)
+            if part == OWN_UTILITY and then and not np.allclose(then, now, 1e-5, 1e-6):
+                raise InputError(f"{self.source}: it was made for another utility function")
+            if part != OWN_UTILITY and then != now:
                 raise InputError(f"{self.source}: it was made for {_difference(part, then, now)}")
         env = environment_for(self.value_fn)
         if self.persons is None or self.person_digests is None:
@@ -66,12 +73,21 @@ def _digests(columns: dict[str, Any]) -> dict[str, str]:
     return {name: _digest(column) for name, column in columns.items()}
 
 
+def _own_utility_means(region: Region) -> list[float]:
+    """A user's function has no table to compare, so what it gives for everyone stands in."""
+    utilities = day_model(region.take_persons(np.arange(1))).utilities
+    parts = (utilities.trip, utilities.start, utilities.rate, utilities.duration)
+    finite = (np.nan_to_num(np.ravel(part), neginf=-1.0) for part in parts)
+    # Uneven weights, so that moving utility from one place to another shows too.
+    return [float(np.mean(part * np.linspace(1, 2, len(part)))) for part in finite]
+
+
 def describe_region(region: Region) -> dict[str, Any]:
     """All that values depend on, but the persons. It is part of the checkpoint format."""
     rules, clock, parameters = region.rules, region.clock, region.parameters
     totals = np.asarray(parameters.base)[:, None] + np.asarray(parameters.by_segment)
     read = {term.variable for term in region.terms} | {"minutes", "wait", "cost"}
-    builtin = getattr(region.utility_fn, "__module__", "").startswith("ddcm_jax.")
+    builtin = region.utility_fn is default_utility
 
     def used(columns: dict[str, Any]) -> dict[str, str]:
         wanted = [
@@ -103,13 +119,15 @@ def describe_region(region: Region) -> dict[str, Any]:
             "utility_fn": "built in" if builtin else getattr(region.utility_fn, "__name__", "own"),
         },
     }
+    if not builtin:
+        description[OWN_UTILITY] = _own_utility_means(region)
     return json.loads(json.dumps(description))
 
 
 def person_digests(region: Region) -> Shaped[np.ndarray, "persons"]:
     persons, agenda = region.persons, region.persons.agenda
-    builtin = getattr(region.utility_fn, "__module__", "").startswith("ddcm_jax.")
-    columns = [] if builtin else [persons.columns[name] for name in sorted(persons.columns)]
+    read = [] if region.utility_fn is default_utility else sorted(persons.columns)
+    columns = [persons.columns[name] for name in read]
     fixed = np.column_stack([persons.segment, persons.home, persons.owns, *columns])
     names = np.array([_digest(list(name_key(name).encode()))[:5] for name in region.activities])
     activity = np.array([int(name, 16) for name in names])[agenda.activity]

@@ -1,5 +1,6 @@
 """The `ddcm` command."""
 
+import gc
 import logging
 import os
 import sys
@@ -73,6 +74,9 @@ def main() -> None:
     for name, settings in LEARNERS.items():
         ConfigStore.instance().store(name, settings, group="learner")
     use_compilation_cache()
+    # Tracing makes many small objects, and collecting them often takes a quarter of its time.
+    gc.freeze()
+    gc.set_threshold(50_000)
     logging.getLogger("jax").setLevel(logging.WARNING)  # Hydra would print its search for a TPU
     sys.argv[1:] = for_hydra(sys.argv[1:])
     os.environ["HYDRA_FULL_ERROR"] = "1"  # so that Hydra raises its errors instead of printing them

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float
 
-from ddcm_jax.api import Expectation, expect, progress_bar
+from ddcm_jax.api import Expectation, expect, persons_bar
 from ddcm_jax.checkpoint import Checkpoint
 from ddcm_jax.day.learned.batches import Batches
 from ddcm_jax.day.learned.days import (
@@ -70,7 +70,7 @@ class Yardstick:
         exact = replace(exact, persons=exact.persons.iloc[feasible].reset_index(drop=True))
         batches, myopic = simulation_batches(region), np.full(len(feasible), np.nan)
         if region.discount == 1:
-            with progress_bar(region, progress) as bar:
+            with persons_bar(region, progress) as bar:
                 exact_mask = Batches(region, batches.size, exact_mask=True)
                 myopic = policy_means(exact_mask, MYOPIC, bar.update).soft_return
         return cls(region, exact, exact.persons.logsum.to_numpy() - myopic, batches, progress)
@@ -97,7 +97,7 @@ class Yardstick:
 
     def evaluate(self, checkpoint: Checkpoint, seed: int) -> Evaluation:
         region, exact, values = self.region, self.exact, checkpoint.values_for(self.region)
-        with progress_bar(region, self.progress) as bar:
+        with persons_bar(region, self.progress) as bar:
             means = policy_means(self.batches, values, bar.update)
         logsum, sampled, std_error = self._sampled(values, CHECKED_DAYS, seed)
         persons = pd.DataFrame(

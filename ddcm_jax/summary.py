@@ -73,7 +73,7 @@ def summarize(sweep: Sweep, metric: str | None, baseline: str | None) -> Summary
     ]
     groups = pd.DataFrame(rows, columns=[*keys, "metric", "seeds", "mean", "low", "high", "std"])
     differences = None if baseline is None else _differences(keys, by_seed, baseline)
-    runs = labels.join(numbers, rsuffix="_metric")
+    runs = labels.join(numbers.rename(columns={key: f"{key}_metric" for key in keys}))
     return Summary(keys, metric, runs, groups, baseline, differences, sweep.unfinished)
 
 

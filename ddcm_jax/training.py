@@ -8,8 +8,8 @@ from typing import Any
 import jax
 import numpy as np
 import pandas as pd
-from tqdm import tqdm
 
+from ddcm_jax.api import progress_bar
 from ddcm_jax.checkpoint import Checkpoint, describe_region, person_digests
 from ddcm_jax.day.learned.days import Values
 from ddcm_jax.day.learned.training import Budget, Run, train_each, train_shared
@@ -67,7 +67,7 @@ def train(
 
     total = None if seconds else budget.rounds
     style = "{l_bar}{bar}| {elapsed}<{remaining}" if total else "{n:.0f} iterations, {elapsed}"
-    with tqdm(total=total, bar_format=style, delay=2, leave=False, disable=not progress) as bar:
+    with progress_bar(total, progress, desc="training", bar_format=style) as bar:
         if isinstance(chosen, Neural):
             held_out = min(evaluated_persons, count // 2)
             watched, others = np.sort(by_hash[:held_out]), region.take_persons(by_hash[held_out:])

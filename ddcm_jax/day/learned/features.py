@@ -5,6 +5,7 @@ The features are never listed. Each group's weights become a small table, which 
 
 from dataclasses import dataclass
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
@@ -86,4 +87,4 @@ class LinearValue:
                 + jnp.where(state.activity == HOME, 0, place)
             )
 
-        return value
+        return jax.jit(value)  # so that its many callers share one trace

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
@@ -125,4 +126,4 @@ class NeuralValue:
             is_free = (state.activity != HOME) & (state.activity != rules.agenda_purpose)
             return tables.duration[state.extra, state.activity] + jnp.where(is_free, free, anchored)
 
-        return value
+        return jax.jit(value)  # so that its many callers share one trace

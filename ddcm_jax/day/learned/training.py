@@ -14,6 +14,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray, UInt32
 
 from ddcm_jax.day.exact.layout import device_limits
 from ddcm_jax.day.learned.batches import Batches, Chunk, prepare
+from ddcm_jax.day.learned.days import persons_at_a_time
 from ddcm_jax.day.learned.safe import SafeModel
 from ddcm_jax.day.types import Region
 from ddcm_jax.errors import InputError
@@ -190,8 +191,8 @@ def train_each(
     advance: Callable[[float], object],
 ) -> Run:
     """Weights for each person, which do not depend on who else is trained."""
-    lanes = max(device_limits().lanes * 1024 // (region.rules.travel_steps[0, :, 0].size * 16), 1)
-    batches = Batches(region, batch_size or min(lanes, device_limits().lanes // 4))
+    together = min(persons_at_a_time(region.rules, days=1), device_limits().lanes // 4)
+    batches = Batches(region, batch_size or together)
     waves = -(-len(batches.firsts) // batches.threads)
     share = budget._replace(seconds=budget.seconds / waves)
 
