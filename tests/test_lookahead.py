@@ -147,7 +147,8 @@ def test_the_evaluation_agrees_with_a_plain_recursion_and_with_sampling(seed):
         logits = np.array([utility + learned(*after) for utility, after, _ in options])
         log_probs = logits - np.logaddexp.reduce(logits)
         return sum(
-            np.exp(log_prob) * ([utility - log_prob, trip] + soft_return_and_trips(person, after))
+            np.exp(log_prob)
+            * np.add([utility - log_prob, trip], soft_return_and_trips(person, after))
             for log_prob, (utility, after, trip) in zip(log_probs, options, strict=True)
         )
 
