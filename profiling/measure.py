@@ -2,11 +2,24 @@
 
 import platform
 import resource
+import statistics
 import sys
-from collections.abc import Iterable, Mapping
+import time
+from collections.abc import Callable, Iterable, Mapping
 from importlib.metadata import version
 
 from ddcm_jax.day.exact.layout import device_limits
+
+SECONDS = 5  # to spend on a measurement, if one call takes less
+
+
+def median_seconds(call: Callable[[], object]) -> float:
+    times: list[float] = []
+    while sum(times) < SECONDS:
+        started = time.perf_counter()
+        call()
+        times.append(time.perf_counter() - started)
+    return statistics.median(times)
 
 
 def gigabytes(usage: resource.struct_rusage) -> float:

@@ -2,9 +2,6 @@
 
 import argparse
 import resource
-import statistics
-import time
-from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from multiprocessing import get_context
@@ -14,11 +11,10 @@ import jax
 import numpy as np
 
 import ddcm_jax as ddcm
-from profiling.measure import gigabytes, report
+from profiling.measure import gigabytes, median_seconds, report
 
 REGIONS = ["report14", "sf25", "city144", "city1240"]
 TARGET_RATIO, TARGET_FROM_ZONES = 10, 25
-SECONDS = 5  # to spend on each side, if one call takes less
 
 
 def load(name: str, options: argparse.Namespace) -> ddcm.Region:
@@ -29,15 +25,6 @@ def load(name: str, options: argparse.Namespace) -> ddcm.Region:
     traits = [persons.segment, persons.home, persons.owns, *jax.tree.leaves(persons.agenda)]
     rows = np.nan_to_num(np.column_stack(traits), nan=-1)
     return region.take_persons(np.sort(np.unique(rows, axis=0, return_index=True)[1]))
-
-
-def median_seconds(call: Callable[[], object]) -> float:
-    times: list[float] = []
-    while sum(times) < SECONDS:
-        started = time.perf_counter()
-        call()
-        times.append(time.perf_counter() - started)
-    return statistics.median(times)
 
 
 def measure(options: argparse.Namespace, name: str) -> tuple[dict[str, str], list[str]]:

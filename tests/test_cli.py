@@ -95,6 +95,10 @@ def test_expected_values_on_request(ddcm, tmp_path):
         ("region=atlantis", "'atlantis' is neither a folder nor one of sf25"),
         ("task=fly", "unknown task 'fly'"),
         ("seed=1,2", "add -m"),
+        ("learner=nerual", "Did you mean 'neural'?"),
+        ("learner.ridge=1", "neural has no such setting"),
+        ("checkpoint=nowhere", "nowhere: there is no such checkpoint"),
+        ("task=summarize", "needs the folder of a sweep"),
     ],
 )
 def test_a_bad_setting_gets_one_line_and_writes_nothing(ddcm, tmp_path, argument, message):
@@ -116,6 +120,35 @@ def test_a_users_configuration_file_and_a_repeat_of_its_run(ddcm, tmp_path):
     first, again = (pd.read_csv(tmp_path / run / "trips.csv") for run in ("first", "again"))
     assert (first["mode"] == "walk").mean() < 0.1
     pd.testing.assert_frame_equal(first, again)
+
+
+def test_learn_in_a_sweep_then_summarize_and_simulate(ddcm, tmp_path):
+    write_tables(awkward_tables(0), tmp_path / "city")
+    region = ("region=city", "model.step_minutes=120")
+    done = ddcm(
+        *("-m", "task=learn", "learner=td_post", *region, "learner.features.car=false"),
+        *("train.episodes=10,500", "seed=0,1", "hydra.sweep.dir=sweep"),
+    )
+    assert done.returncode == 0, done.stderr
+    metrics = json.loads((tmp_path / "sweep/3/metrics.json").read_text())
+    assert pd.read_csv(tmp_path / "sweep/3/evaluation.csv").kl.mean() == pytest.approx(
+        metrics["kl"]
+    )
+
+    done = ddcm("task=summarize", "sweep=sweep", "baseline=train.episodes=10", "hydra.run.dir=sum")
+    assert done.returncode == 0, done.stderr
+    differences = pd.read_csv(tmp_path / "sum/differences.csv").set_index("metric")
+    assert differences.ratio["episodes"] == pytest.approx(50)
+    assert differences.difference["score"] > 0
+
+    done = ddcm(*region, "checkpoint=sweep/3", "hydra.run.dir=days")
+    assert done.returncode == 0, done.stderr
+    logsums = pd.read_csv(tmp_path / "days/person_results.csv").query("status == 'ok'").logsum
+    learned = pd.read_csv(tmp_path / "sweep/3/evaluation.csv").logsum
+    assert list(logsums) == pytest.approx(list(learned), abs=1e-4)
+    refused = ddcm(*region, "checkpoint=sweep/3", "+set.all.walk.constant=-30")
+    assert refused.returncode == 1
+    assert "made for other parameters: walk.constant" in refused.stderr
 
 
 def test_help_has_examples(ddcm):

@@ -2,13 +2,17 @@ app_name: ddcm
 header: ""
 footer: ""
 template: |
-  ddcm solves a dynamic discrete choice model of each person's day exactly, and simulates it.
+  ddcm solves a dynamic discrete choice model of each person's day exactly or learns it,
+  and simulates it. Each run writes to a new folder under runs/.
 
   Usage: ddcm [-m] [SETTING=VALUE ...]
 
   Tasks
     task=simulate   (default) Draw days for a region's persons. Writes person_results.csv,
-                    trips.csv, metrics.json and report.html to a new folder under runs/.
+                    trips.csv, metrics.json and report.html.
+    task=learn      Learn the day's values. Writes checkpoint.npz, curves.csv, evaluation.csv,
+                    metrics.json and report.html.
+    task=summarize  Gather a sweep's runs into tables and a chart, with intervals over seeds.
 
   Settings
     region=NAME_OR_FOLDER      sf25 (default), report14, city144, city1240, or a folder of tables
@@ -16,6 +20,7 @@ template: |
     days=N                     days to draw for each person (1)
     seed=N                     seed of the draws (0)
     expected=true              also write exact expected trips, flows and time use
+    checkpoint=PATH            simulate with learned values: a checkpoint, or its run's folder
     parameters=FILE            another parameter table
     +set.SEGMENT.NAME=VALUE    one row of the parameter table; the segment "all" is everyone
     batch_size=N               persons solved at a time (chosen to fit memory)
@@ -25,11 +30,27 @@ template: |
     model.step_minutes=15  model.day_start=03:00  model.duration_cap_minutes=105
     model.discount=1       model.precision=float32
 
+  Learning
+    learner=NAME               neural (default): one network for everyone
+                               td, td_post, fqi: linear weights for each person
+    learner.SETTING=VALUE      `ddcm learner=NAME --cfg job` lists them
+    train.episodes=N  train.iterations=N  train.seconds=S     the first to run out ends training
+    evaluate.persons=N         persons to compare with the exact model (64); 0 for none
+
+  Summarizing
+    sweep=FOLDER               the runs to gather
+    metric=NAME                the key of metrics.json to print and chart
+    baseline=SETTING=VALUE     also compare the other runs with these, seed by seed
+
   Examples
     ddcm
     ddcm region=city144 persons=500 days=10 seed=7
     ddcm region=my_city model.step_minutes=10 hydra.run.dir=runs/ten_minutes
     ddcm +set.all.car.constant=-4 +set.low_income.cost=-0.2
     ddcm -m +set.all.cost=-0.1,-0.2,-0.4 seed=0,1
+    ddcm task=learn region=city144 hydra.run.dir=runs/network
+    ddcm region=city144 persons=20000 checkpoint=runs/network
+    ddcm -m task=learn persons=64 learner=td,td_post seed=0,1,2 hydra.sweep.dir=runs/both
+    ddcm task=summarize sweep=runs/both baseline=learner=td
 
   --cfg job prints the configuration, and --hydra-help lists Hydra's own options.
