@@ -1,4 +1,4 @@
-"""Dynamic discrete choice models of a person's day, solved exactly or learned, in JAX."""
+"""A person's day as a dynamic discrete choice model, and a ride-hailing fleet, in JAX."""
 
 from ddcm_jax.api import Expectation, Simulation, expect, simulate, solve
 from ddcm_jax.checkpoint import Checkpoint
@@ -20,12 +20,22 @@ from ddcm_jax.day.learned.network import NeuralValue
 from ddcm_jax.day.learned.safe import safe_model
 from ddcm_jax.day.types import Parameters, Region, Utilities
 from ddcm_jax.day.utility import default_utility
+from ddcm_jax.dispatch_checkpoint import DispatcherCheckpoint
+from ddcm_jax.dispatch_training import DispatcherTraining, train_dispatcher
+from ddcm_jax.dispatching import Dispatch, dispatch
 from ddcm_jax.environment import Environment, Lookahead, Options, TimeStep
 from ddcm_jax.errors import InputError
+from ddcm_jax.fleet.days import Dispatcher
+from ddcm_jax.fleet.dynamics import apply_actions, atomic_action, first_minute, next_minute
+from ddcm_jax.fleet.env import FleetEnv
+from ddcm_jax.fleet.types import Fleet, FleetState
 from ddcm_jax.io.checkpoint import load_checkpoint, save_checkpoint
+from ddcm_jax.io.fleet import load_fleet
 from ddcm_jax.io.parameters import set_parameters
 from ddcm_jax.io.region import load_region
+from ddcm_jax.learn.actor_critic import ActorCritic, Categorical
 from ddcm_jax.learn.fqi import FittedIteration
+from ddcm_jax.learn.ppo import PPO
 from ddcm_jax.learn.rollout import logit_policy, run_episode
 from ddcm_jax.learn.td import TDLambda
 from ddcm_jax.scoring import Evaluation, evaluate
@@ -33,15 +43,25 @@ from ddcm_jax.synthetic import synthetic_city
 from ddcm_jax.training import Training, train
 
 __all__ = [
+    "PPO",
     "Action",
     "ActionMask",
+    "ActorCritic",
+    "Categorical",
     "Checkpoint",
     "DayEnv",
     "DayModel",
+    "Dispatch",
+    "Dispatcher",
+    "DispatcherCheckpoint",
+    "DispatcherTraining",
     "Environment",
     "Evaluation",
     "Expectation",
     "FittedIteration",
+    "Fleet",
+    "FleetEnv",
+    "FleetState",
     "InputError",
     "LinearValue",
     "Lookahead",
@@ -57,14 +77,20 @@ __all__ = [
     "Training",
     "Utilities",
     "action_mask",
+    "apply_actions",
+    "atomic_action",
     "day_model",
     "default_utility",
+    "dispatch",
     "evaluate",
     "expect",
+    "first_minute",
     "initial_state",
     "load_checkpoint",
+    "load_fleet",
     "load_region",
     "logit_policy",
+    "next_minute",
     "run_episode",
     "safe_model",
     "save_checkpoint",
@@ -73,6 +99,7 @@ __all__ = [
     "solve",
     "synthetic_city",
     "train",
+    "train_dispatcher",
     "transition",
     "utility",
 ]

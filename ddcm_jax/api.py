@@ -18,6 +18,7 @@ from ddcm_jax.day.learned.days import draw_days, simulation_batches
 from ddcm_jax.day.types import Region
 from ddcm_jax.errors import InputError, check_whole
 from ddcm_jax.io.results import flow_table, person_table, time_use_table, trip_table
+from ddcm_jax.progress import progress_bar
 
 MOST_PERSON_DAYS = 100_000_000
 
@@ -121,10 +122,6 @@ def expect(region: Region, *, batch_size: int | None = None, progress: bool = Fa
         flow_table(region, work.flows),
         time_use_table(region, work.starts, work.hours, everyone),
     )
-
-
-def progress_bar(total: float | None, shown: bool, **style: Any) -> tqdm:
-    return tqdm(total=total, delay=2, mininterval=0.5, leave=False, disable=not shown, **style)
 
 
 def persons_bar(region: Region, shown: bool) -> tqdm:

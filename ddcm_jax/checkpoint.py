@@ -17,7 +17,7 @@ from ddcm_jax.day.learned.network import NeuralValue
 from ddcm_jax.day.types import Region, identifier_key, name_key
 from ddcm_jax.day.utility import default_utility
 from ddcm_jax.errors import InputError
-from ddcm_jax.learners import environment_for
+from ddcm_jax.learners.day import environment_for
 
 OWN_UTILITY = "means of the utility function"
 
@@ -41,7 +41,7 @@ class Checkpoint:
             if part == OWN_UTILITY and then and not np.allclose(then, now, 1e-5, 1e-6):
                 raise InputError(f"{self.source}: it was made for another utility function")
             if part != OWN_UTILITY and then != now:
-                raise InputError(f"{self.source}: it was made for {_difference(part, then, now)}")
+                raise InputError(f"{self.source}: it was made for {difference(part, then, now)}")
         env = environment_for(self.value_fn)
         if self.persons is None or self.person_digests is None:
             return Values(env, self.value_fn, False, self.weights)
@@ -141,7 +141,7 @@ def person_digests(region: Region) -> Shaped[np.ndarray, "persons"]:
     )
 
 
-def _difference(part: str, then: Any, now: Any) -> str:
+def difference(part: str, then: Any, now: Any) -> str:
     if isinstance(then, dict):
         name = next(name for name in then | now if then.get(name) != now.get(name))
         if part in ("skims", "zone data"):

@@ -23,9 +23,14 @@ from ddcm_jax.errors import InputError, suggestion
 from ddcm_jax.io.output import publish
 from ddcm_jax.learners import LEARNERS
 from ddcm_jax.overrides import explain, for_hydra
-from ddcm_jax.tasks import learn, simulate, summarize
+from ddcm_jax.tasks import dispatch, learn, simulate, summarize
 
-TASKS = {"simulate": simulate.run, "learn": learn.run, "summarize": summarize.run}
+TASKS = {
+    "simulate": simulate.run,
+    "learn": learn.run,
+    "dispatch": dispatch.run,
+    "summarize": summarize.run,
+}
 PACKAGE = Path(__file__).parent
 # A wheel has the folder inside the package, and a checkout has it at the top.
 CONF = PACKAGE / "conf" if (PACKAGE / "conf").is_dir() else PACKAGE.parent / "conf"

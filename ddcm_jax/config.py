@@ -1,18 +1,27 @@
 """The typed configuration of the `ddcm` command. `ddcm --help` explains each setting."""
 
 from dataclasses import dataclass, field
+from operator import attrgetter
 from typing import Any
+
+from ddcm_jax.errors import InputError
+
+DAY_MODEL = ("step_minutes", "day_start", "duration_cap_minutes", "discount", "precision")
+FLEET_MODEL = ("patience", "objective", "empty_cost")
 
 
 @dataclass
 class ModelConfig:
-    """None leaves a setting to the region's `region.yaml`, or else to the default."""
+    """None leaves a setting to a region's `region.yaml`, or else to the default."""
 
     step_minutes: float | None = None
     day_start: str | None = None
     duration_cap_minutes: float | None = None
     discount: float | None = None
     precision: str | None = None
+    patience: int | None = None
+    objective: str | None = None
+    empty_cost: float | None = None
 
 
 @dataclass
@@ -27,6 +36,8 @@ class Budget:
 @dataclass
 class EvaluateConfig:
     persons: int = 64
+    upper_bound: bool = True
+    baselines: bool = True
 
 
 @dataclass
@@ -34,7 +45,9 @@ class Config:
     task: str = "simulate"
     region: str = "sf25"
     persons: int | None = None
-    days: int = 1
+    fleet: str | None = None
+    policy: str | None = None
+    days: int | None = None
     seed: int = 0
     expected: bool = False
     batch_size: int | None = None
@@ -48,3 +61,13 @@ class Config:
     sweep: str | None = None
     metric: str | None = None
     baseline: str | None = None
+
+    def model_settings(self, names: tuple[str, ...]) -> dict[str, Any]:
+        given = {name: getattr(self.model, name) for name in names}
+        return {name: value for name, value in given.items() if value is not None}
+
+    def refuse(self, names: list[str], why: str) -> None:
+        """A setting that a task would ignore is more likely a mistake than harmless."""
+        for name in names:
+            if attrgetter(name)(self) != attrgetter(name)(Config()):
+                raise InputError(f"{name}: {why}")

@@ -15,7 +15,7 @@ from ddcm_jax.config import Config
 from ddcm_jax.errors import suggestion
 from ddcm_jax.learners import LEARNERS
 
-SWEEPABLE_PATHS = ("region", "parameters", "checkpoint")
+SWEEPABLE_PATHS = ("region", "fleet", "parameters", "checkpoint")
 OTHER_TEXT = ("hydra.run.dir", "hydra.sweep.dir", "sweep", "baseline")
 
 

@@ -11,7 +11,7 @@ from ddcm_jax.errors import InputError, suggestion
 from ddcm_jax.io.runs import Run, Sweep
 
 UPPER = 0.975
-MAIN_METRICS = ("score", "trips_per_person", "td_error_variance")
+MAIN_METRICS = ("score", "fulfilment", "trips_per_person", "td_error_variance")
 
 
 @dataclass(frozen=True)

@@ -1,24 +1,22 @@
 """Learn a region's values, and measure them against the exact model."""
 
-import math
 from dataclasses import dataclass
-from numbers import Real
 from typing import Any
 
 import jax
 import numpy as np
 import pandas as pd
 
-from ddcm_jax.api import progress_bar
 from ddcm_jax.checkpoint import Checkpoint, describe_region, person_digests
 from ddcm_jax.day.learned.days import Values
-from ddcm_jax.day.learned.training import Budget, Run, train_each, train_shared
+from ddcm_jax.day.learned.training import Run, train_each, train_shared
 from ddcm_jax.day.types import Region
 from ddcm_jax.errors import InputError, check_whole
-from ddcm_jax.learners import Fqi, Learner, Neural, environment_for, learner_settings
+from ddcm_jax.learners import learner_settings
+from ddcm_jax.learners.day import DayLearner, Fqi, Shared, environment_for
+from ddcm_jax.progress import training_bar
 from ddcm_jax.scoring import Evaluation, Yardstick
 
-MOST_ROUNDS = 2**31 - 2**10
 MOST_PERSONAL_WEIGHTS = 500_000_000
 MOST_FQI_NUMBERS = 500_000_000
 SCORE_TO_REACH = 0.9
@@ -47,13 +45,13 @@ def train(
     progress: bool = False,
     **settings: Any,
 ) -> Training:
-    """Train `td`, `td_post`, `fqi` or `neural`, until the first of the given budgets is spent.
+    """Train `td`, `td_post`, `fqi`, `neural` or `ppo_day`, until the first given budget is spent.
 
     The `evaluated_persons` with the lowest identifier hashes are then compared with the exact
-    model. `neural` holds them out of its training, and keeps at least half of the persons for it.
+    model. A network holds them out of its training, and keeps at least half of the persons for it.
     """
-    chosen = learner_settings(learner, settings)
-    budget, count = _budget(chosen, episodes, iterations, seconds), len(region.persons.home)
+    chosen = learner_settings(learner, settings, DayLearner)
+    budget, count = chosen.budget(episodes, iterations, seconds), len(region.persons.home)
     check_whole("evaluate.persons", evaluated_persons, 0, 2**31)
     check_whole("seed", seed, 0, 2**64 - 1)
     if batch_size is not None:
@@ -65,10 +63,8 @@ def train(
     remedy = "Raise learner.ridge" if isinstance(chosen, Fqi) else "Lower learner.step_size"
     by_hash, made_for = region.persons.by_hash, describe_region(region)
 
-    total = None if seconds else budget.rounds
-    style = "{l_bar}{bar}| {elapsed}<{remaining}" if total else "{n:.0f} iterations, {elapsed}"
-    with progress_bar(total, progress, desc="training", bar_format=style) as bar:
-        if isinstance(chosen, Neural):
+    with training_bar(budget, progress) as bar:
+        if isinstance(chosen, Shared):
             held_out = min(evaluated_persons, count // 2)
             watched, others = np.sort(by_hash[:held_out]), region.take_persons(by_hash[held_out:])
             run = train_shared(
@@ -116,24 +112,7 @@ def train(
     return Training(checkpoint, curves, metrics, evaluation)
 
 
-def _budget(
-    learner: Learner, episodes: int | None, iterations: int | None, seconds: float | None
-) -> Budget:
-    if (episodes, iterations, seconds) == (None, None, None):
-        episodes = learner.default_episodes
-    rounds = MOST_ROUNDS
-    if iterations is not None:
-        check_whole("train.iterations", iterations, 1, MOST_ROUNDS)
-        rounds = iterations
-    if episodes is not None:
-        check_whole("train.episodes", episodes, 1, MOST_ROUNDS)
-        rounds = min(rounds, -(-episodes // learner.round_episodes))
-    if seconds is not None and not (isinstance(seconds, Real) and 0 < seconds < math.inf):
-        raise InputError(f"train.seconds: {seconds} is not a number above 0")
-    return Budget(int(rounds), seconds or math.inf)
-
-
-def _check_size(region: Region, learner: Learner, value_fn: Any) -> None:
+def _check_size(region: Region, learner: DayLearner, value_fn: Any) -> None:
     features = sum(part.size for part in value_fn.init(region.rules).values())
     if (count := len(region.persons.home)) * features > MOST_PERSONAL_WEIGHTS:
         raise InputError(
@@ -155,9 +134,9 @@ def _spread(weights: np.ndarray, rows: np.ndarray, count: int) -> np.ndarray:
     return everyone
 
 
-def _curves(run: Run, learner: Learner) -> pd.DataFrame:
+def _curves(run: Run, learner: DayLearner) -> pd.DataFrame:
     rounds = np.array([mark.rounds for mark in run.marks])
-    variance = [float(mark.td_error_variance.mean()) for mark in run.marks]
+    variance = [float(np.mean(mark.figures[1] - mark.figures[0] ** 2)) for mark in run.marks]
     return pd.DataFrame(
         {
             "iterations": rounds,

@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 
 from ddcm_jax.io.output import publish
+from tests.fleets import fleet_tables
 from tests.regions import ROOT, awkward_tables, write_tables
 
 
@@ -98,6 +99,7 @@ def test_expected_values_on_request(ddcm, tmp_path):
         ("learner=nerual", "Did you mean 'neural'?"),
         ("learner.ridge=1", "neural has no such setting"),
         ("checkpoint=nowhere", "nowhere: there is no such checkpoint"),
+        ("fleet=five_region", "add task=dispatch"),
         ("task=summarize", "needs the folder of a sweep"),
     ],
 )
@@ -149,6 +151,23 @@ def test_learn_in_a_sweep_then_summarize_and_simulate(ddcm, tmp_path):
     refused = ddcm(*region, "checkpoint=sweep/3", "+set.all.walk.constant=-30")
     assert refused.returncode == 1
     assert "made for other parameters: walk.constant" in refused.stderr
+
+
+def test_train_a_dispatcher_and_evaluate_it_again(ddcm, tmp_path):
+    write_tables(fleet_tables(0), tmp_path / "Taxi (é)")
+    fleet = ("fleet=Taxi (é)", "days=20", "model.objective=fare", "model.empty_cost=0.1")
+    done = ddcm("task=learn", "learner=ppo_zone", *fleet, "train.seconds=0.5", "hydra.run.dir=a")
+    assert done.returncode == 0, done.stderr
+    done = ddcm(
+        "task=dispatch", "checkpoint=a", *fleet, "evaluate.upper_bound=false", "hydra.run.dir=b"
+    )
+    assert done.returncode == 0, done.stderr
+    first, again = (json.loads((tmp_path / run / "metrics.json").read_text()) for run in "ab")
+    assert first["fulfilment"] == again["fulfilment"] < first["upper_bound"]
+    assert again["upper_bound"] is None
+    assert len(pd.read_csv(tmp_path / "a" / "policies.csv")) == 5
+    assert "Umeå &lt;b&gt;" in (tmp_path / "a" / "report.html").read_text(encoding="utf-8")
+    assert "add task=dispatch" in ddcm("checkpoint=a").stderr
 
 
 def test_help_has_examples(ddcm):

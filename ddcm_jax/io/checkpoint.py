@@ -16,6 +16,7 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 from ddcm_jax.checkpoint import Checkpoint
 from ddcm_jax.day.learned.features import LinearValue
 from ddcm_jax.day.learned.network import NeuralValue
+from ddcm_jax.dispatch_checkpoint import DISPATCHERS, DispatcherCheckpoint
 from ddcm_jax.errors import InputError
 from ddcm_jax.io.output import publish
 
@@ -32,17 +33,16 @@ def _seal(header: dict[str, Any], arrays: dict[str, np.ndarray]) -> str:
     return seal.hexdigest()
 
 
-def checkpoint_bytes(checkpoint: Checkpoint) -> bytes:
-    header = {
-        "format": FORMAT,
-        "version": VERSION,
-        "learner": checkpoint.learner,
-        "value": "linear" if isinstance(checkpoint.value_fn, LinearValue) else "network",
-        "value_settings": asdict(checkpoint.value_fn),
-        "made_for": checkpoint.made_for,
-    }
-    if checkpoint.persons is not None and checkpoint.person_digests is not None:
-        header["persons"] = dict(zip(checkpoint.persons, checkpoint.person_digests, strict=True))
+def checkpoint_bytes(checkpoint: Checkpoint | DispatcherCheckpoint) -> bytes:
+    header: dict[str, Any] = {"format": FORMAT, "version": VERSION, "learner": checkpoint.learner}
+    header["made_for"] = checkpoint.made_for
+    if isinstance(checkpoint, Checkpoint):
+        header["value"] = "linear" if isinstance(checkpoint.value_fn, LinearValue) else "network"
+        header["value_settings"] = asdict(checkpoint.value_fn)
+        if checkpoint.persons is not None and checkpoint.person_digests is not None:
+            header["persons"] = dict(
+                zip(checkpoint.persons, checkpoint.person_digests, strict=True)
+            )
     flat = flatten_dict(checkpoint.weights, sep="/")
     arrays: dict[str, Any] = {WEIGHTS + name: np.asarray(flat[name], "<f4") for name in flat}
     header["seal"] = _seal(header, arrays)
@@ -51,12 +51,14 @@ def checkpoint_bytes(checkpoint: Checkpoint) -> bytes:
     return file.getvalue()
 
 
-def save_checkpoint(checkpoint: Checkpoint, path: str | PathLike[str]) -> None:
+def save_checkpoint(
+    checkpoint: Checkpoint | DispatcherCheckpoint, path: str | PathLike[str]
+) -> None:
     file = Path(path).expanduser()
     publish(file.parent, {file.name: checkpoint_bytes(checkpoint)})
 
 
-def load_checkpoint(path: str | PathLike[str]) -> Checkpoint:
+def load_checkpoint(path: str | PathLike[str]) -> Checkpoint | DispatcherCheckpoint:
     """Read a checkpoint, given its file or its run's folder."""
     file = Path(path).expanduser()
     file = file / FILE_NAME if file.is_dir() else file
@@ -79,7 +81,7 @@ def load_checkpoint(path: str | PathLike[str]) -> Checkpoint:
         raise InputError(f"{file}: it is damaged, or is not a checkpoint") from error
 
 
-def _read(source: str, archive: Any) -> Checkpoint:
+def _read(source: str, archive: Any) -> Checkpoint | DispatcherCheckpoint:
     header = json.loads(archive["header"].tobytes())
     if header["format"] != FORMAT:
         raise ValueError(header["format"])
@@ -92,12 +94,13 @@ def _read(source: str, archive: Any) -> Checkpoint:
     if header.pop("seal") != _seal(header, arrays):
         raise ValueError("seal")
     weights = {name.removeprefix(WEIGHTS): part for name, part in arrays.items()}
-    settings, made_for = header["value_settings"], header["made_for"]
+    weights, made_for = unflatten_dict(weights, "/"), header["made_for"]
+    if header["learner"] in DISPATCHERS:
+        return DispatcherCheckpoint(header["learner"], weights, made_for, source)
+    settings = header["value_settings"]
     if header["value"] == "network":
         network = NeuralValue(settings["width"])
-        return Checkpoint(
-            header["learner"], network, unflatten_dict(weights, "/"), made_for, source=source
-        )
+        return Checkpoint(header["learner"], network, weights, made_for, source=source)
     linear = LinearValue(tuple(settings["groups"]), settings["items"])
     persons, digests = np.array(list(header["persons"].items()), object).T
     return Checkpoint(header["learner"], linear, weights, made_for, persons, digests, source)

@@ -1,4 +1,4 @@
-"""Curves and intervals as SVG."""
+"""Curves, intervals and heat maps as SVG."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -17,10 +17,45 @@ from ddcm_jax.report.charts import (
     shortened,
 )
 
+LEFT, BOTTOM = 56, TOP + PLOT_HEIGHT
+
 
 def _powers(values: np.ndarray) -> np.ndarray:
     low = math.floor(math.log10(values.min()))
     return np.arange(low, max(math.ceil(math.log10(values.max())), low + 1) + 1)
+
+
+def _ticks(values: np.ndarray, count: int) -> np.ndarray:
+    low, high = np.nanmin(values), np.nanmax(values)
+    tick = round_step(high - low or abs(low), count)
+    first = math.floor(low / tick)
+    return tick * np.arange(first, max(math.ceil(high / tick), first + 1) + 1)
+
+
+def _curve(
+    title: str,
+    x_name: str,
+    points: tuple[Float[np.ndarray, "points"], Float[np.ndarray, "points"]],
+    heights: Float[np.ndarray, "points"],
+    labels: Sequence[float],
+    colour: str,
+) -> Drawing:
+    """Over a logarithmic axis. `heights` count in `labels`, which are evenly spaced."""
+    drawing, (x, y) = Drawing(title, BOTTOM + 46), points
+    across = _powers(x)
+    for power, place in zip(across, np.linspace(LEFT, RIGHT, len(across)), strict=True):
+        drawing.lines.append((place, TOP, place, BOTTOM + 5))
+        drawing.texts.append((place, BOTTOM + 18, "middle", f"{10**power:,}"))
+    for label, place in zip(labels, np.linspace(BOTTOM, TOP, len(labels)), strict=True):
+        drawing.lines.append((LEFT, place, RIGHT, place))
+        drawing.texts.append((LEFT - 6, place + 4, "end", f"{label:g}"))
+    xs = np.interp(np.log10(x), across[[0, -1]], [LEFT, RIGHT])
+    ys = np.interp(heights, [0, len(labels) - 1], [BOTTOM, TOP])
+    drawing.curves.append((list(zip(xs, ys, strict=True)), colour))
+    for at_x, at_y, own_x, own_y in zip(xs, ys, x, y, strict=True):
+        drawing.boxes.append((at_x - 2.5, at_y - 2.5, 5, 5, colour, f"{own_x:,}: {own_y:.3g}"))
+    drawing.texts.append(((LEFT + RIGHT) / 2, BOTTOM + 36, "middle", x_name))
+    return drawing
 
 
 def log_curve(
@@ -31,23 +66,59 @@ def log_curve(
     colour: str,
 ) -> Markup:
     """Both axes are logarithmic, so points at or below 0 are left out."""
-    drawing, left, bottom = Drawing(title), 56, TOP + PLOT_HEIGHT
     x, y = x[y > 0], y[y > 0]
-    if len(y):
-        across, up = _powers(x), _powers(y)
-        for power, place in zip(across, np.linspace(left, RIGHT, len(across)), strict=True):
-            drawing.lines.append((place, TOP, place, bottom + 5))
-            drawing.texts.append((place, bottom + 18, "middle", f"{10**power:,}"))
-        for power, place in zip(up, np.linspace(bottom, TOP, len(up)), strict=True):
-            drawing.lines.append((left, place, RIGHT, place))
-            drawing.texts.append((left - 6, place + 4, "end", f"{10.0**power:g}"))
-        xs = np.interp(np.log10(x), across[[0, -1]], [left, RIGHT])
-        ys = np.interp(np.log10(y), up[[0, -1]], [bottom, TOP])
-        drawing.curves.append((list(zip(xs, ys, strict=True)), colour))
-        for at_x, at_y, own_x, own_y in zip(xs, ys, x, y, strict=True):
-            drawing.boxes.append((at_x - 2.5, at_y - 2.5, 5, 5, colour, f"{own_x:,}: {own_y:.3g}"))
+    if len(y) == 0:
+        return Drawing(title, TOP).svg()
+    up = _powers(y)
+    return _curve(title, x_name, (x, y), np.log10(y) - up[0], list(10.0**up), colour).svg()
+
+
+def curve_and_levels(
+    title: str,
+    x_name: str,
+    name: str,
+    x: Float[np.ndarray, "points"],
+    y: Float[np.ndarray, "points"],
+    levels: Mapping[str, float],
+    colours: Mapping[str, str],
+) -> Markup:
+    up = _ticks(np.append(y, list(levels.values())), 6)
+    drawing = _curve(title, x_name, (x, y), (y - up[0]) / (up[1] - up[0]), list(up), colours[name])
+    for other, level in levels.items():
+        height = float(np.interp(level, up[[0, -1]], [BOTTOM, TOP]))
+        drawing.curves.append(([(LEFT, height), (RIGHT, height)], colours[other]))
+    drawing.legend({key: colours[key] for key in (name, *levels)}, drawing.height)
+    return drawing.svg()
+
+
+def heat_map(
+    title: str,
+    x_name: str,
+    edges: Float[np.ndarray, "columns+1"],
+    rows: Sequence[str],
+    values: Float[np.ndarray, "rows columns"],
+    colour: str,
+) -> Markup:
+    drawing, left, pitch = Drawing(title), 92, max(PLOT_HEIGHT / len(rows), 13)
+    bottom, highest = TOP + pitch * len(rows), float(values.max()) or 1
+    xs = np.interp(edges, edges[[0, -1]], [left, RIGHT])
+
+    def shade(value: float) -> str:
+        return f"{colour}{round(255 * math.sqrt(value / highest)):02x}"
+
+    for row, (name, own) in enumerate(zip(rows, values, strict=True)):
+        y = TOP + row * pitch
+        drawing.lines.append((left, y + pitch, RIGHT, y + pitch))
+        drawing.texts.append((left - 6, y + pitch / 2 + 4, "end", shortened(name, 12)))
+        for at in np.flatnonzero(own > 0).tolist():
+            tip = f"{name}, {edges[at]} to {edges[at + 1]}: {own[at]:.3g}"
+            drawing.boxes.append((xs[at], y, xs[at + 1] - xs[at], pitch, shade(own[at]), tip))
+    for at in range(0, len(edges), math.ceil((len(edges) - 1) / 8 / 2) * 2):
+        drawing.lines.append((xs[at], bottom, xs[at], bottom + 5))
+        drawing.texts.append((xs[at], bottom + 18, "middle", str(edges[at])))
     drawing.texts.append(((left + RIGHT) / 2, bottom + 36, "middle", x_name))
-    drawing.height = bottom + 46
+    keys = highest * np.array([1 / 16, 1 / 4, 9 / 16, 1])
+    drawing.legend({f"{value:.3g}": shade(value) for value in keys}, bottom + 46)
     return drawing.svg()
 
 
@@ -58,10 +129,7 @@ def intervals(
     drawing, pitch, right = Drawing(title), 20, RIGHT - 40
     labels = [shortened(label, 36) for label, *_ in rows]
     left = 24 + CHARACTER_WIDTH * max(map(len, labels))
-    values = np.array([row[2:] for row in rows])
-    tick = round_step(np.nanmax(values) - np.nanmin(values) or abs(values[0, 0]), 4)
-    first = math.floor(np.nanmin(values) / tick)
-    ticks = tick * np.arange(first, max(math.ceil(np.nanmax(values) / tick), first + 1) + 1)
+    ticks = _ticks(np.array([row[2:] for row in rows]), 4)
     bottom = TOP + pitch * len(rows)
     for value, place in zip(ticks, np.linspace(left, right, len(ticks)), strict=True):
         drawing.lines.append((place, TOP, place, bottom + 5))

@@ -7,14 +7,18 @@ from ddcm_jax.config import Config
 from ddcm_jax.errors import InputError
 from ddcm_jax.io.checkpoint import FILE_NAME, checkpoint_bytes
 from ddcm_jax.io.output import Content
+from ddcm_jax.learners.fleet import FleetLearner
 from ddcm_jax.report.learning import learning_page
+from ddcm_jax.tasks import dispatch
 from ddcm_jax.tasks.region import configured_region, region_name
 from ddcm_jax.training import Training, train
 
 
 def run(config: Config) -> tuple[dict[str, Content], str]:
     if config.checkpoint is not None:
-        raise InputError("checkpoint: task=learn starts afresh; task=simulate reads a checkpoint")
+        raise InputError("checkpoint: task=learn starts afresh; other tasks read a checkpoint")
+    if isinstance(config.learner, FleetLearner):
+        return dispatch.learn(config)
     settings = asdict(config.learner)
     result = train(
         configured_region(config),

@@ -1,9 +1,8 @@
 """The region that a configuration describes."""
 
-from dataclasses import asdict
 from pathlib import Path
 
-from ddcm_jax.config import Config
+from ddcm_jax.config import DAY_MODEL, FLEET_MODEL, Config
 from ddcm_jax.day.types import EVERYONE, Region
 from ddcm_jax.errors import InputError
 from ddcm_jax.io.parameters import set_parameters
@@ -12,8 +11,15 @@ from ddcm_jax.overrides import dotted
 
 
 def configured_region(config: Config) -> Region:
+    config.refuse(
+        ["fleet", "policy", *(f"model.{name}" for name in FLEET_MODEL)],
+        "it is for a fleet, so add task=dispatch, or task=learn learner=ppo_zone",
+    )
     region = load_region(
-        config.region, persons=config.persons, parameters=config.parameters, **asdict(config.model)
+        config.region,
+        persons=config.persons,
+        parameters=config.parameters,
+        **config.model_settings(DAY_MODEL),
     )
     rows: dict[str, dict[str, float]] = {EVERYONE: {}}  # first, as it may add a segment's knot
     for key, value in dotted(config.set):

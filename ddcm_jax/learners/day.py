@@ -1,34 +1,25 @@
-"""Each learner's settings and defaults, and the algorithm and value function that they make."""
+"""The day learners' settings and defaults, and the algorithm and value function that they make."""
 
-import math
-from dataclasses import asdict, dataclass, field, fields
-from numbers import Real
+from dataclasses import asdict, dataclass, field
 from typing import Any, ClassVar
 
 import optax
 
+from ddcm_jax.day.learned.actor import DayActor, DayPPO
 from ddcm_jax.day.learned.env import SafeDayEnv
 from ddcm_jax.day.learned.features import LinearValue
 from ddcm_jax.day.learned.network import NeuralValue
-from ddcm_jax.errors import InputError, check_whole, suggestion
+from ddcm_jax.errors import InputError
+from ddcm_jax.learn.actor_critic import ActorCritic
 from ddcm_jax.learn.fqi import FittedIteration
-from ddcm_jax.learn.td import REWARDS, TDLambda
+from ddcm_jax.learn.td import TDLambda
+from ddcm_jax.learners.base import Group, Learner
 
 ADAM = optax.chain(optax.clip_by_global_norm(1.0), optax.scale_by_adam())
-WHOLE_LIMITS = {
-    "update_every": 1_000,
-    "buffer": 10_000,
-    "epochs": 1_000,
-    "batch_persons": 65_536,
-    "days_each": 1_000,
-    "width": 2_048,
-}
-POSITIVE = ("step_size", "step_scale", "ridge")
-FRACTIONS = ("trace_decay", "step_power")
 
 
 @dataclass
-class Features:
+class Features(Group):
     time: bool = True
     zone: bool = True
     activity: bool = True
@@ -39,30 +30,11 @@ class Features:
 
 
 @dataclass
-class Learner:
-    name: str
-    default_episodes: ClassVar[int]
-
-    @property
-    def round_episodes(self) -> int:
-        raise NotImplementedError
-
-    def check(self) -> None:
-        for setting in fields(self):
-            name, value = f"learner.{setting.name}", getattr(self, setting.name)
-            if setting.name in WHOLE_LIMITS:
-                check_whole(name, value, 1, WHOLE_LIMITS[setting.name])
-            if setting.name in POSITIVE and not 0 < value < math.inf:
-                raise InputError(f"{name}: {value} is not above 0")
-            if setting.name in FRACTIONS and not 0 <= value <= 1:
-                raise InputError(f"{name}: {value} is not from 0 to 1")
-            if setting.name == "reward" and value not in REWARDS:
-                raise InputError(f"{name}: unknown reward {value!r}.{suggestion(value, REWARDS)}")
-
+class DayLearner(Learner):
     def value_fn(self, items: int) -> Any:
         raise NotImplementedError
 
-    def algorithm(self, items: int, horizon: int) -> TDLambda | FittedIteration:
+    def algorithm(self, items: int, horizon: int) -> TDLambda | FittedIteration | DayPPO:
         """`items` is the longest agenda."""
         raise NotImplementedError
 
@@ -73,7 +45,7 @@ def environment_for(value_fn: LinearValue | NeuralValue) -> SafeDayEnv:
 
 
 @dataclass
-class Linear(Learner):
+class Linear(DayLearner):
     """Each person has weights of their own, and the budget counts each person's episodes."""
 
     features: Features = field(default_factory=Features)
@@ -144,19 +116,12 @@ class Fqi(Linear):
 
 
 @dataclass
-class Neural(Learner):
+class Shared(DayLearner):
     """One network for everyone, and the budget counts all episodes."""
 
-    name: str = "neural"
     width: int = 64
     batch_persons: int = 4
     days_each: int = 8
-    reward: str = "expected"
-    trace_decay: float = 0.8
-    step_size: float = 0.005
-    step_scale: float = 300.0
-    step_power: float = 1.0
-    default_episodes: ClassVar[int] = 192_000
 
     @property
     def round_episodes(self) -> int:
@@ -165,38 +130,36 @@ class Neural(Learner):
     def value_fn(self, items: int) -> NeuralValue:
         return NeuralValue(self.width)
 
+
+@dataclass
+class Neural(Shared):
+    name: str = "neural"
+    reward: str = "expected"
+    trace_decay: float = 0.8
+    step_size: float = 0.005
+    step_scale: float = 300.0
+    step_power: float = 1.0
+    default_episodes: ClassVar[int] = 192_000
+
     def algorithm(self, items: int, horizon: int) -> TDLambda:
         value = self.value_fn(items)
         once = {"episodes": self.days_each, "buffer_rounds": 1, "epochs": 1, "optimizer": ADAM}
         return TDLambda(environment_for(value), value, horizon, **once, **_td_numbers(self))
 
 
-LEARNERS: dict[str, type[Td | TdPost | Fqi | Neural]] = {
-    kind.name: kind for kind in (Td, TdPost, Fqi, Neural)
-}
+@dataclass
+class PpoDay(Shared):
+    name: str = "ppo_day"
+    trace_decay: float = 0.8
+    step_size: float = 0.001
+    value_step_size: float = 0.003
+    clip: float = 0.2
+    epochs: int = 1
+    value_epochs: int = 1
+    default_episodes: ClassVar[int] = 32_000
 
-
-def learner_settings(name: str, settings: dict[str, Any]) -> Learner:
-    """A learner's defaults, with some replaced. `features` is a dict of the groups to change."""
-    if name not in LEARNERS:
-        raise InputError(f"learner: unknown learner {name!r}.{suggestion(name, LEARNERS)}")
-
-    def update(target: Any, changes: dict[str, Any], prefix: str) -> None:
-        known = [setting.name for setting in fields(target) if setting.name != "name"]
-        for key, value in changes.items():
-            if key not in known:
-                raise InputError(
-                    f"{prefix}{key}: {name} has no such setting.{suggestion(key, known)}"
-                )
-            default = getattr(target, key)
-            if isinstance(default, Features) and isinstance(value, dict):
-                update(default, value, f"{prefix}{key}.")
-            elif isinstance(value, Real if isinstance(default, float) else type(default)):
-                setattr(target, key, value)
-            else:
-                raise InputError(f"{prefix}{key}: {value!r} is not of the same type as {default!r}")
-
-    learner = LEARNERS[name]()
-    update(learner, settings, "learner.")
-    learner.check()
-    return learner
+    def algorithm(self, items: int, horizon: int) -> DayPPO:
+        value = self.value_fn(items)
+        actor, decay = DayActor(environment_for(value), value), float(self.trace_decay)
+        agent = ActorCritic(actor, actor, value, horizon, self.days_each, decay, temperature=1.0)
+        return DayPPO(agent, self.batch_persons, optimizer=ADAM, **self.settings_of(DayPPO))

@@ -1,0 +1,1 @@
+"""The ride-hailing model. Arrays that differ by day have the days on their last axis."""

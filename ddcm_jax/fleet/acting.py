@@ -1,0 +1,75 @@
+"""Two ways to reach a minute's atomic actions: car by car, or from each zone's plan."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
+
+from ddcm_jax.fleet.arrays import at_most, each_day, fold_in, running_total, total, uniforms
+from ddcm_jax.fleet.types import Actions, FleetState
+
+CARS_AT_A_TIME = 8  # whose random numbers are drawn together
+
+
+def car_by_car(
+    keys: PRNGKeyArray,
+    state: FleetState,
+    weights: Callable[[Array, Array], Float[Array, "origins destinations days"]],
+    watched: Int[ArrayLike, "origins days"] = -1,
+) -> tuple[Actions, Int[Array, "origins destinations days"]]:
+    """Each car in turn draws a destination by `weights(requests still waiting, is it idle)`.
+
+    An action touches only its origin's cars and requests, so all zones take their turns together.
+    It also gives the requests that still waited for each zone's `watched`-th car.
+    """
+    zones, destination = len(state.waiting), each_day(np.arange(len(state.waiting)))
+
+    def of_class(carry: tuple[Array, Array], own: tuple[Array, ...]) -> tuple[Any, Array]:
+        to_go, cars, watched = own
+
+        def one_car(carry: tuple[Array, Array], own: tuple[Array, Array]) -> tuple[Any, None]:
+            (left, seen), (nth, uniform) = carry, own
+            upto = running_total(weights(jnp.maximum(left, 0), to_go == 0), 1)
+            passed = total((upto <= uniform[:, None] * upto[:, -1:]).astype(jnp.int32), 1)
+            chosen = jnp.where(nth < cars, jnp.minimum(passed, zones - 1), -1)
+            seen = jnp.where((nth == watched)[:, None], left, seen)
+            return (left - (chosen[:, None] == destination), seen), None
+
+        def some_cars(block: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
+            own_keys = fold_in(keys, block * len(state.available) + to_go)
+            nth = block * CARS_AT_A_TIME + np.arange(CARS_AT_A_TIME, dtype=np.int32)
+            return lax.scan(one_car, carry, (nth, uniforms(own_keys, CARS_AT_A_TIME, zones)))[0]
+
+        after = lax.fori_loop(0, -(-cars.max() // CARS_AT_A_TIME), some_cars, carry)
+        return after, carry[0] - after[0]
+
+    nearer = running_total(state.available) - state.available
+    place = jnp.where(watched < nearer + state.available, watched - nearer, -1)
+    classes = (jnp.arange(len(nearer), dtype=jnp.int32), state.available, place)
+    (_, seen), actions = lax.scan(of_class, (state.waiting, state.waiting), classes)
+    return actions, jnp.maximum(seen, 0)
+
+
+def ration(
+    state: FleetState, accepted: Int[Array, "origins destinations days"], uniform: Array
+) -> tuple[Int[Array, "origins destinations days"], Int[Array, "origins days"]]:
+    """The accepted requests that get a car, each with the same chance, and the idle cars left."""
+    served = at_most(total(state.available), accepted, uniform)
+    return served, jnp.maximum(state.available[0] - total(served, 1), 0)
+
+
+def follow_plan(state: FleetState, served: Any, sent: Any) -> Actions:
+    """The nearest cars take the `served` requests, and the idle ones left go where `sent` says.
+
+    A car that is still on its way does nothing by naming a destination that nobody waits for.
+    """
+    cars, riders = running_total(state.available)[:, :, None], running_total(served, 1)
+    first = jnp.maximum(cars - state.available[:, :, None], riders - served)
+    matches = jnp.maximum(jnp.minimum(cars, riders) - first, 0)
+    spare = (state.available - total(matches, 2))[1:, :, None]
+    quietest = jnp.argmin(state.waiting - served - sent, axis=1, keepdims=True)
+    rest = spare * (quietest == each_day(np.arange(len(served))))
+    return matches + jnp.concatenate([sent[None], rest])

@@ -1,0 +1,75 @@
+"""Arithmetic along the short leading axes of arrays that have the days last."""
+
+from functools import reduce
+from itertools import accumulate
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
+
+# On a CPU, written-out sums over a leading axis are several times faster than XLA's reductions.
+MOST_UNROLLED = 16
+
+
+def total(array: Array, axis: int = 0) -> Array:
+    if array.shape[axis] > MOST_UNROLLED:
+        return array.sum(axis, dtype=array.dtype)
+    return reduce(jnp.add, jnp.unstack(array, axis=axis))
+
+
+def running_total(array: Array, axis: int = 0) -> Array:
+    if array.shape[axis] > MOST_UNROLLED:
+        return array.cumsum(axis)
+    return jnp.stack(list(accumulate(jnp.unstack(array, axis=axis))), axis)
+
+
+def each_day(table: Any, day_axes: int = 1) -> Array:
+    """A table that all days share, ready to broadcast against them."""
+    return jnp.asarray(table)[(..., *[None] * day_axes)]
+
+
+def same_zone(zones: int, day_axes: int = 1) -> Array:
+    return each_day(jnp.eye(zones, dtype=bool), day_axes)
+
+
+def shares(weights: Array) -> Float[Array, "origins destinations days"]:
+    """Of each origin's total, or 0 if it has none."""
+    whole = total(weights, 1)[:, None]
+    return weights / jnp.where(whole > 0, whole, 1)
+
+
+def fold_in(keys: PRNGKeyArray, number: ArrayLike) -> PRNGKeyArray:
+    return jax.vmap(jax.random.fold_in, (0, None))(keys, number)
+
+
+def uniforms(keys: PRNGKeyArray, *shape: int) -> Float[Array, "*shape days"]:
+    return jax.vmap(lambda key: jax.random.uniform(key, shape, jnp.float32), out_axes=-1)(keys)
+
+
+def round_at_random(amount: Array, uniform: Array) -> Int[Array, "..."]:
+    """Down or up, with `amount` as the mean."""
+    whole = jnp.floor(amount)
+    return whole.astype(jnp.int32) + (uniform < amount - whole)
+
+
+def apportion(
+    count: Int[Array, "origins days"],
+    weights: Float[Array, "origins destinations days"],
+    uniform: Float[Array, "origins days"],
+) -> Int[Array, "origins destinations days"]:
+    """Systematic sampling: whole parts that add up to `count`, each within 1 of its share."""
+    upto = running_total(weights.astype(jnp.float32), 1)
+    whole, count = upto[:, -1:], count[:, None]
+    upto = round_at_random(count * (upto / jnp.where(whole > 0, whole, 1)), uniform[:, None])
+    upto = jnp.minimum(upto, count).at[:, -1:].set(count)
+    return jnp.diff(upto, axis=1, prepend=0)
+
+
+def at_most(
+    count: Int[Array, "origins days"],
+    wanted: Int[Array, "origins destinations days"],
+    uniform: Float[Array, "origins days"],
+) -> Int[Array, "origins destinations days"]:
+    """`wanted`, cut down where it adds up to more than `count`. Each unit has the same chance."""
+    return jnp.where((total(wanted, 1) > count)[:, None], apportion(count, wanted, uniform), wanted)

@@ -1,0 +1,104 @@
+"""One minute: requests arrive, cars get their actions, and time passes.
+
+The kernels take one day, or any number of days on last axes. Those days share their minute.
+"""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Int, PRNGKeyArray
+
+from ddcm_jax.fleet.arrays import each_day, running_total, same_zone, total
+from ddcm_jax.fleet.types import Actions, Fleet, FleetState, Outcome
+
+
+def period_at(fleet: Fleet, minute: ArrayLike) -> Int[Array, "..."]:
+    """The last period goes on past the horizon."""
+    return jnp.asarray(fleet.period)[jnp.minimum(minute, fleet.horizon - 1)]
+
+
+def minutes_to_go(fleet: Fleet, minute: Array) -> Int[Array, "patience+1 origins destinations"]:
+    """Of a car that takes a trip, given the minutes that it had to go before."""
+    before = jnp.arange(fleet.patience + 1, dtype=jnp.int32)
+    return before[:, None, None] + jnp.asarray(fleet.minutes)[period_at(fleet, minute + before)]
+
+
+def draw_requests(
+    key: PRNGKeyArray, fleet: Fleet, minute: ArrayLike
+) -> Int[Array, "origins destinations *days"]:
+    """Poisson counts, with one key for each day, by bisection in their distributions."""
+    zones, period = len(fleet.zones), period_at(fleet, minute)
+    draw = jax.vmap(lambda own: jax.random.bits(own, (zones * zones,), jnp.uint32), out_axes=1)
+    bits = draw(key.ravel())
+    cdf = jnp.asarray(fleet.request_cdf)[period].reshape(zones * zones, -1)
+    count, stride = jnp.zeros(bits.shape, jnp.int32), cdf.shape[1]
+    while stride := stride // 2:
+        below = jnp.take_along_axis(cdf, count + stride - 1, 1, mode="promise_in_bounds") < bits
+        count += stride * below
+    fewest = each_day(jnp.asarray(fleet.fewest_requests)[period], key.ndim)
+    return fewest + count.reshape(zones, zones, *key.shape)
+
+
+def _begin_minute(key: PRNGKeyArray, fleet: Fleet, minute: Array, cars: Array) -> FleetState:
+    available = cars[: fleet.patience + 1]
+    waiting = draw_requests(key, fleet, minute) * (minute < fleet.horizon)
+    busy = cars.at[: len(available)].set(0)
+    return FleetState(minute, available, jnp.zeros_like(available), busy, waiting)
+
+
+def first_minute(key: PRNGKeyArray, fleet: Fleet) -> FleetState:
+    cars = jnp.zeros((fleet.slots, len(fleet.zones), *key.shape), jnp.int32)
+    idle = each_day(fleet.cars, key.ndim)
+    return _begin_minute(key, fleet, jnp.int32(0), cars.at[0].set(idle))
+
+
+def tick(cars: Int[Array, "slots ..."]) -> Int[Array, "slots ..."]:
+    """Every car that is not idle comes a minute nearer."""
+    return jnp.concatenate([cars[:1] + cars[1:2], cars[2:], jnp.zeros_like(cars[:1])])
+
+
+def next_minute(key: PRNGKeyArray, fleet: Fleet, state: FleetState) -> FleetState:
+    """Unmatched requests leave, cars drive on, and new requests arrive."""
+    cars = state.busy.at[: fleet.patience + 1].add(state.available + state.resting)
+    return _begin_minute(key, fleet, state.minute + 1, tick(cars))
+
+
+def set_off(fleet: Fleet, minute: Array, cars: Array, trips: Actions) -> Int[Array, "slots ..."]:
+    """`cars`, and those that take `trips`."""
+    ends = (minutes_to_go(fleet, minute), np.arange(len(fleet.zones)))
+    return cars.at[ends].add(trips, mode="promise_in_bounds")
+
+
+def atomic_action(state: FleetState, origin: ArrayLike, destination: ArrayLike) -> Actions:
+    """One action, for the origin's car with the least minutes to go, if it has any car."""
+    cars, zones = state.available, state.waiting.shape[0]
+    zone = each_day(np.arange(zones), cars.ndim - 2)
+    nearest = (cars > 0) & (running_total(cars) == cars) & (zone == origin)
+    return (nearest[:, :, None] & (zone == destination)).astype(jnp.int32)
+
+
+def apply_actions(fleet: Fleet, state: FleetState, actions: Actions) -> tuple[FleetState, Outcome]:
+    """Any number of atomic actions at once.
+
+    Cars act in the order of their minutes to go, and among equals the order changes nothing.
+    """
+    day_axes, period = state.waiting.ndim - 2, period_at(fleet, state.minute)
+    taken = running_total(actions)
+    matched = jnp.clip(state.waiting - (taken - actions), 0, actions)
+    emptied = jnp.where(same_zone(len(fleet.zones), day_axes), 0, actions[0] - matched[0])
+    trips = matched.at[0].add(emptied)
+    after = FleetState(
+        state.minute,
+        state.available - total(actions, 2),
+        state.resting + total(actions - trips, 2),
+        set_off(fleet, state.minute, state.busy, trips),
+        jnp.maximum(state.waiting - taken[-1], 0),
+    )
+    minutes, reward = (
+        each_day(jnp.asarray(table)[period], day_axes) for table in (fleet.minutes, fleet.reward)
+    )
+    empty_minutes = total(total(emptied * minutes))
+    earned = total(total((state.waiting - after.waiting) * reward))
+    return after, Outcome(
+        matched, emptied, empty_minutes, earned - fleet.empty_cost * empty_minutes
+    )

@@ -1,0 +1,48 @@
+"""The fleet behind the environment protocol, one atomic action at a time."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
+
+from ddcm_jax.environment import TimeStep
+from ddcm_jax.fleet.dynamics import apply_actions, atomic_action, first_minute, next_minute
+from ddcm_jax.fleet.types import Fleet, FleetState
+
+
+@dataclass(frozen=True)
+class FleetEnv:
+    """An action is (origin, destination). One whose origin has no available car does nothing.
+
+    Once no car is available, a step goes on to the next minute in which one is.
+    """
+
+    def reset(
+        self, key: PRNGKeyArray, params: Fleet, instance: Any = None
+    ) -> tuple[FleetState, TimeStep]:
+        return _seen(params, first_minute(key, params), jnp.zeros((), params.reward.dtype))
+
+    def step(
+        self,
+        key: PRNGKeyArray,
+        state: FleetState,
+        action: tuple[ArrayLike, ArrayLike],
+        params: Fleet,
+    ) -> tuple[FleetState, TimeStep]:
+        actions = atomic_action(state, *action) * (state.minute < params.horizon)
+        state, outcome = apply_actions(params, state, actions)
+        state = lax.while_loop(
+            lambda now: ~now.available.any() & (now.minute < params.horizon),
+            lambda now: next_minute(jax.random.fold_in(key, now.minute), params, now),
+            state,
+        )
+        return _seen(params, state, outcome.reward)
+
+
+def _seen(fleet: Fleet, state: FleetState, reward: Float[Array, ""]) -> tuple[FleetState, TimeStep]:
+    done = state.minute >= fleet.horizon
+    mask = jnp.broadcast_to((state.available.any(axis=0) | done)[:, None], state.waiting.shape)
+    return state, TimeStep(state, mask, reward, (~done).astype(reward.dtype), done)

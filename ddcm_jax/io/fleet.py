@@ -1,0 +1,168 @@
+"""Load a fleet: by name, from a folder, or from data frames."""
+
+import math
+from collections.abc import Mapping, Sequence
+from numbers import Real
+from os import PathLike
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Float, Int, UInt32
+from scipy.special import pdtr
+
+from ddcm_jax.day.types import identifier_key
+from ddcm_jax.errors import InputError, check_whole, suggestion
+from ddcm_jax.fleet.types import Fleet
+from ddcm_jax.io.folder import DATA, Columns, find_folder, read_tables, table_files
+from ddcm_jax.io.table import Table
+
+DEFAULT = "five_region"
+BUNDLED = {DEFAULT: DATA / DEFAULT}
+COLUMNS: Columns = {
+    "fleet": (("zone", "cars"), ()),
+    "demand": (("from_minute", "to_minute", "origin", "destination", "rate", "minutes"), ("fare",)),
+}
+OBJECTIVES = ("matches", "fare")
+MOST_ZONES, MOST_CARS, MOST_PATIENCE = 300, 200_000, 60
+MOST_MINUTES, MOST_TRIP_MINUTES = 7 * 1_440, 1_440
+MOST_RATE, MOST_REQUESTS = 10_000, 1e9
+MOST_CDF_CELLS = 250_000_000
+
+
+def load_fleet(
+    source: str | PathLike[str] | Mapping[str, pd.DataFrame] = DEFAULT,
+    *,
+    patience: int = 5,
+    objective: str = "matches",
+    empty_cost: float = 0.0,
+) -> Fleet:
+    """Read and check a fleet.
+
+    Args:
+        source: a bundled name, a folder, or data frames by table name.
+        patience: the most minutes that a rider waits for a pick-up.
+        objective: a match earns 1 ("matches") or its "fare".
+        empty_cost: what a minute of empty driving takes from that.
+    """
+    check_whole("model.patience", patience, 0, MOST_PATIENCE)
+    if objective not in OBJECTIVES:
+        hint = suggestion(str(objective), OBJECTIVES)
+        raise InputError(f"model.objective: unknown objective {objective!r}.{hint}")
+    if not (isinstance(empty_cost, Real) and 0 <= empty_cost < math.inf):
+        raise InputError(f"model.empty_cost: {empty_cost} is not a number from 0 up")
+    if isinstance(source, Mapping):
+        tables = read_tables(dict(source), "the data frames", COLUMNS)
+    else:
+        folder = find_folder("fleet", source, BUNDLED, "demand")
+        tables = read_tables(table_files(folder, COLUMNS), str(folder), COLUMNS)
+    zones, cars = _read_cars(tables["fleet"])
+    demand = tables["demand"]
+    edges, period = _read_periods(demand)
+    rate, minutes = demand.numbers("rate"), _read_minutes(demand)
+    demand.forbid(rate > MOST_RATE, "rate", f"{{}} is past the limit of {MOST_RATE:,} a minute")
+    requests = rate @ np.diff(edges)[period]
+    if not 0 < requests <= MOST_REQUESTS:
+        demand.fail(f"it gives {requests:,.0f} requests a day, not from 1 to {MOST_REQUESTS:,.0f}")
+    if objective == "fare":
+        demand.require(["fare"])
+    reward = demand.numbers("fare") if objective == "fare" else np.ones(len(demand))
+    if rate @ reward == 0:
+        demand.fail("every request's fare is 0, so there is nothing to earn", column="fare")
+
+    order, shape = _row_order(demand, zones, edges, period), (-1, len(zones), len(zones))
+    rate, minutes, reward = (part[order].reshape(shape) for part in (rate, minutes, reward))
+    return Fleet(
+        tuple(zones),
+        int(patience),
+        int(minutes.max()),
+        objective,
+        cars,
+        np.repeat(np.arange(len(rate), dtype=np.int32), np.diff(edges)),
+        rate.astype(np.float32),
+        minutes,
+        reward.astype(np.float32),
+        np.array(empty_cost, np.float32),
+        *_poisson_tables(demand, rate),
+    )
+
+
+def _whole(table: Table, column: str, most: int) -> Int[np.ndarray, "rows"]:
+    values = table.numbers(column)
+    table.forbid(values % 1 > 0, column, "{} is not a whole number")
+    table.forbid(values > most, column, f"{{}} is past the limit of {most:,}")
+    return values.astype(np.int32)
+
+
+def _read_cars(table: Table) -> tuple[list[str], Int[np.ndarray, "zones"]]:
+    if len(table) > MOST_ZONES:
+        table.fail(f"its {len(table):,} zones are past the limit of {MOST_ZONES}")
+    zones, cars = table.identifiers("zone"), _whole(table, "cars", MOST_CARS)
+    if not 0 < cars.sum() <= MOST_CARS:
+        table.fail(f"it has {cars.sum():,} cars, and needs from 1 to {MOST_CARS:,}")
+    return zones, cars
+
+
+def _read_minutes(demand: Table) -> Int[np.ndarray, "rows"]:
+    minutes = demand.numbers("minutes")
+    limit = f"{{}} is past the limit of {MOST_TRIP_MINUTES:,}"
+    demand.forbid(minutes > MOST_TRIP_MINUTES, "minutes", limit)
+    return np.maximum(np.ceil(minutes.round(4)), 1).astype(np.int32)
+
+
+def _read_periods(demand: Table) -> tuple[Int[np.ndarray, "periods+1"], Int[np.ndarray, "rows"]]:
+    if len(demand) == 0:
+        demand.fail("it has no rows")
+    begin, end = (_whole(demand, name, MOST_MINUTES) for name in ("from_minute", "to_minute"))
+    demand.forbid(end <= begin, "to_minute", "{} is not after from_minute")
+    spans, first_row, period = np.unique(
+        begin * (MOST_MINUTES + 1) + end, return_index=True, return_inverse=True
+    )
+    begins, ends = np.divmod(spans, MOST_MINUTES + 1)
+    edges = np.append(0, ends)
+    for wrong in np.flatnonzero(begins != edges[:-1])[:1]:
+        own, row = f"the period from {begins[wrong]} to {ends[wrong]}", int(first_row[wrong])
+        if begins[wrong] > edges[wrong]:
+            demand.fail(f"{own} leaves a gap after minute {edges[wrong]}", row)
+        other = (
+            f"from {begins[wrong - 1]} to {edges[wrong]} on {demand.place(first_row[wrong - 1])}"
+        )
+        demand.fail(f"{own} overlaps the one {other}", row)
+    return edges, period
+
+
+def _row_order(
+    demand: Table, zones: Sequence[str], edges: np.ndarray, period: Int[np.ndarray, "rows"]
+) -> Int[np.ndarray, "rows"]:
+    """The row of each period, origin and destination."""
+    cell = period.astype(np.int64)
+    for end in ("origin", "destination"):
+        cell = cell * len(zones) + demand.lookup(end, zones, "zone", identifier_key)
+    demand.forbid_repeats(cell, "period, origin and destination")
+    order, shape = np.argsort(cell), (len(edges) - 1, len(zones), len(zones))
+    if len(cell) < math.prod(shape):
+        absent = np.argmax(np.append(cell[order], -1) != np.arange(len(cell) + 1))
+        when, origin, destination = map(int, np.unravel_index(absent, shape))
+        demand.fail(
+            f"the travel time from zone {zones[origin]!r} to {zones[destination]!r} is missing for "
+            f"minutes {edges[when]} to {edges[when + 1]}. Every pair needs a row, with a rate of 0 "
+            "if nobody asks for it"
+        )
+    return order
+
+
+def _poisson_tables(
+    demand: Table, rate: Float[np.ndarray, "*cells"]
+) -> tuple[Int[np.ndarray, "*cells"], UInt32[np.ndarray, "*cells counts"]]:
+    """They leave out less than 2⁻³² of each tail."""
+    rates, which = np.unique(rate, return_inverse=True)
+    fewest, counts = np.maximum(rates - 7 * np.sqrt(rates), 0).astype(np.int32), 2
+    while (pdtr(fewest + counts - 1, rates) < 1 - 2.0**-32).any():
+        counts *= 2
+    if rate.size * counts > MOST_CDF_CELLS:
+        demand.fail(
+            f"{rate.size:,} rows with up to {counts:,} requests a minute are past the limit of "
+            f"{MOST_CDF_CELLS:,} for their product"
+        )
+    cdf = pdtr(fewest[:, None] + np.arange(counts), rates[:, None])
+    cdf = np.round(cdf * (2**32 - 1)).astype(np.uint32)
+    return fewest[which].reshape(rate.shape), cdf[which].reshape(*rate.shape, counts)
