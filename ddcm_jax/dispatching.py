@@ -23,6 +23,7 @@ POLICIES = ("random", "greedy", "lookahead", "fluid")
 DAYS, MOST_DAYS = 1_000, 10_000_000
 MOST_ARCS = 500_000
 PAIRS_PER_LANE = 2_048
+_BOUNDS: dict[tuple, float] = {}  # so that a sweep solves each fleet's program once
 
 
 @dataclass(frozen=True, repr=False)
@@ -103,8 +104,12 @@ def fulfilment_bound(fleet: Fleet) -> float | None:
     """No policy's mean fulfilment is higher. None if the program is too large to solve."""
     if not is_solvable(fleet, fleet.patience):
         return None
-    most = time_expanded(fleet, fleet.patience, reward=1.0, empty_cost=0.0).value
-    return min(most / float(fleet.daily_requests), 1.0)
+    tables = (fleet.cars, fleet.period, fleet.rate, fleet.minutes)
+    key = (fleet.patience, *(np.asarray(table).tobytes() for table in tables))
+    if key not in _BOUNDS:
+        most = time_expanded(fleet, fleet.patience, reward=1.0, empty_cost=0.0).value
+        _BOUNDS[key] = min(most / float(fleet.daily_requests), 1.0)
+    return _BOUNDS[key]
 
 
 def _dispatcher(fleet: Fleet, policy: Any) -> tuple[str, Dispatcher]:

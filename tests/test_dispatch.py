@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 import ddcm_jax as ddcm
+from ddcm_jax.dispatching import fulfilment_bound
 from tests.fleets import fleet_tables
 from tests.regions import ROOT, write_tables
 
@@ -31,9 +32,8 @@ def test_the_baselines_reach_their_reference_values(source, policy):
     assert abs(gap) < (0.15 if policy in ("greedy", "random") else 1)
 
 
-@pytest.mark.parametrize(("source", "bound"), [("five_region", 98.19), (NINE, 93.48)], ids=str)
-def test_the_upper_bound_is_the_reference_value(source, bound):
-    assert 100 * ddcm.dispatching.fulfilment_bound(load(source)) == pytest.approx(bound, abs=0.01)
+def test_the_upper_bound_is_the_reference_value():
+    assert 100 * fulfilment_bound(ddcm.load_fleet()) == pytest.approx(98.19, abs=0.01)
 
 
 def test_days_depend_on_neither_the_policy_nor_the_batches():

@@ -1,6 +1,7 @@
 """Two ways to reach a minute's atomic actions: car by car, or from each zone's plan."""
 
 from collections.abc import Callable
+from itertools import accumulate
 from typing import Any
 
 import jax.numpy as jnp
@@ -30,21 +31,25 @@ def car_by_car(
     def of_class(carry: tuple[Array, Array], own: tuple[Array, ...]) -> tuple[Any, Array]:
         to_go, cars, watched = own
 
-        def one_car(carry: tuple[Array, Array], own: tuple[Array, Array]) -> tuple[Any, None]:
-            (left, seen), (nth, uniform) = carry, own
-            upto = running_total(weights(jnp.maximum(left, 0), to_go == 0), 1)
-            passed = total((upto <= uniform[:, None] * upto[:, -1:]).astype(jnp.int32), 1)
-            chosen = jnp.where(nth < cars, jnp.minimum(passed, zones - 1), -1)
+        def one_car(carry: tuple[Array, ...], own: tuple[Array, Array]) -> tuple[Any, None]:
+            # A choice is booked in the next turn, or XLA would work it out for each destination.
+            (left, seen, chosen), (nth, uniform) = carry, own
+            left -= chosen[:, None] == destination
+            chances = jnp.unstack(weights(jnp.maximum(left, 0), to_go == 0), axis=1)
+            *upto, whole = accumulate(chances)
+            chosen = sum((part <= uniform * whole).astype(jnp.int32) for part in upto)
             seen = jnp.where((nth == watched)[:, None], left, seen)
-            return (left - (chosen[:, None] == destination), seen), None
+            return (left, seen, jnp.where(nth < cars, chosen, nobody)), None
 
-        def some_cars(block: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
+        def some_cars(block: Array, carry: tuple[Array, ...]) -> tuple[Array, ...]:
             own_keys = fold_in(keys, block * len(state.available) + to_go)
             nth = block * CARS_AT_A_TIME + np.arange(CARS_AT_A_TIME, dtype=np.int32)
             return lax.scan(one_car, carry, (nth, uniforms(own_keys, CARS_AT_A_TIME, zones)))[0]
 
-        after = lax.fori_loop(0, -(-cars.max() // CARS_AT_A_TIME), some_cars, carry)
-        return after, carry[0] - after[0]
+        blocks, nobody = -(-cars.max() // CARS_AT_A_TIME), jnp.full_like(cars, -1)
+        left, seen, chosen = lax.fori_loop(0, blocks, some_cars, (*carry, nobody))
+        left -= chosen[:, None] == destination
+        return (left, seen), carry[0] - left
 
     nearer = running_total(state.available) - state.available
     place = jnp.where(watched < nearer + state.available, watched - nearer, -1)

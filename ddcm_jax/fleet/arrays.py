@@ -1,5 +1,6 @@
 """Arithmetic along the short leading axes of arrays that have the days last."""
 
+import math
 from functools import reduce
 from itertools import accumulate
 from typing import Any
@@ -44,7 +45,9 @@ def fold_in(keys: PRNGKeyArray, number: ArrayLike) -> PRNGKeyArray:
 
 
 def uniforms(keys: PRNGKeyArray, *shape: int) -> Float[Array, "*shape days"]:
-    return jax.vmap(lambda key: jax.random.uniform(key, shape, jnp.float32), out_axes=-1)(keys)
+    # Drawn flat: in their final shape they take three times as long to compile and twice to run.
+    drawn = jax.vmap(lambda key: jax.random.uniform(key, (math.prod(shape),), jnp.float32))(keys)
+    return drawn.T.reshape(*shape, len(keys))
 
 
 def round_at_random(amount: Array, uniform: Array) -> Int[Array, "..."]:

@@ -126,7 +126,7 @@ def intervals(
     title: str, rows: Sequence[tuple[str, str, float, float, float]], colours: Mapping[str, str]
 ) -> Markup:
     """Each row is a label, a series, a mean, and the ends of its interval, which may be NaN."""
-    drawing, pitch, right = Drawing(title), 20, RIGHT - 40
+    drawing, pitch, right = Drawing(title), 20, RIGHT - 50
     labels = [shortened(label, 36) for label, *_ in rows]
     left = 24 + CHARACTER_WIDTH * max(map(len, labels))
     ticks = _ticks(np.array([row[2:] for row in rows]), 4)
@@ -141,6 +141,6 @@ def intervals(
             drawing.curves.append(([(begin, y), (end, y)], colours[series]))
         drawing.boxes.append((middle - 4, y - 4, 8, 8, colours[series], f"{label}: {mean:.4g}"))
         drawing.texts.append((left - 10, y + 4, "end", labels[row]))
-        drawing.texts.append((right + 8, y + 4, "start", f"{mean:.3g}"))
+        drawing.texts.append((right + 8, y + 4, "start", f"{float(f'{mean:.3g}'):g}"))
     drawing.legend(colours if len(colours) > 1 else {}, bottom + 30)
     return drawing.svg()

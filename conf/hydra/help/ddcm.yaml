@@ -3,15 +3,18 @@ header: ""
 footer: ""
 template: |
   ddcm solves a dynamic discrete choice model of each person's day exactly or learns it,
-  and simulates it. Each run writes to a new folder under runs/.
+  and simulates it. It also simulates a ride-hailing fleet and trains its dispatcher.
+  Each run writes to a new folder under runs/.
 
   Usage: ddcm [-m] [SETTING=VALUE ...]
 
   Tasks
     task=simulate   (default) Draw days for a region's persons. Writes person_results.csv,
                     trips.csv, metrics.json and report.html.
-    task=learn      Learn the day's values. Writes checkpoint.npz, curves.csv, evaluation.csv,
-                    metrics.json and report.html.
+    task=learn      Learn the day's values, or a fleet's dispatcher. Writes checkpoint.npz,
+                    curves.csv, metrics.json and report.html.
+    task=dispatch   Play a fleet's days. Writes day_results.csv, zone_results.csv, metrics.json
+                    and report.html.
     task=summarize  Gather a sweep's runs into tables and a chart, with intervals over seeds.
 
   Settings
@@ -31,11 +34,19 @@ template: |
     model.discount=1       model.precision=float32
 
   Learning
-    learner=NAME               neural (default): one network for everyone
+    learner=NAME               neural (default), ppo_day: one network for everyone
                                td, td_post, fqi: linear weights for each person
+                               ppo_zone (best), ppo_atomic, ppo_feng, ppo_slides: a dispatcher
     learner.SETTING=VALUE      `ddcm learner=NAME --cfg job` lists them
     train.episodes=N  train.iterations=N  train.seconds=S     the first to run out ends training
     evaluate.persons=N         persons to compare with the exact model (64); 0 for none
+
+  Fleets
+    fleet=NAME_OR_FOLDER       five_region (default), or a folder of tables
+    policy=NAME                greedy (default), random, lookahead or fluid; or give checkpoint=PATH
+    days=N                     days to evaluate on (1000)
+    model.patience=5  model.objective=matches (or fare)  model.empty_cost=0
+    evaluate.upper_bound=false  evaluate.baselines=false      skip those
 
   Summarizing
     sweep=FOLDER               the runs to gather
@@ -52,5 +63,7 @@ template: |
     ddcm region=city144 persons=20000 checkpoint=runs/network
     ddcm -m task=learn persons=64 learner=td,td_post seed=0,1,2 hydra.sweep.dir=runs/both
     ddcm task=summarize sweep=runs/both baseline=learner=td
+    ddcm task=dispatch policy=fluid
+    ddcm task=learn learner=ppo_zone train.seconds=60
 
   --cfg job prints the configuration, and --hydra-help lists Hydra's own options.
