@@ -6,10 +6,11 @@ from pathlib import Path
 
 import ddcm_jax as ddcm
 from ddcm_jax.learners import LEARNERS
+from ddcm_jax.learners.day import Shared
 from profiling.measure import median_seconds, report
 
 REGIONS = ["report14", "city144", "city1240"]
-TARGET_SCORES = {"td": 0.92, "td_post": 0.95, "fqi": 0.95, "neural": 0.99}
+TARGET_SCORES = {"td": 0.92, "td_post": 0.95, "fqi": 0.95, "neural": 0.99, "ppo_day": 0.95}
 TARGET_UP_TO_ZONES = 100
 MOST_GROWTH = 1.25  # of the network's seconds per person and zone, from one region to a larger
 
@@ -27,7 +28,7 @@ def rows(options: argparse.Namespace) -> Iterator[tuple[dict[str, str], list[str
         zones, crowd = len(region.zones), region.sample_persons(options.simulated)
         exact = seconds_each(crowd, None)
         for learner in options.learners:
-            shared, faults = learner == "neural", []
+            shared, faults = issubclass(LEARNERS[learner], Shared), []
             pool = region if shared else region.sample_persons(options.evaluated)
             budget = {"episodes": LEARNERS[learner].default_episodes, "seconds": options.seconds}
             training = ddcm.train(pool, learner, evaluated_persons=options.evaluated, **budget)
@@ -37,7 +38,7 @@ def rows(options: argparse.Namespace) -> Iterator[tuple[dict[str, str], list[str
             each += 0 if shared else metrics["train_seconds"] / metrics["trained_persons"]
             if zones <= TARGET_UP_TO_ZONES and metrics["score"] < TARGET_SCORES[learner]:
                 faults.append(f"{learner} on {label}: a score under {TARGET_SCORES[learner]}")
-            if shared:
+            if learner == "neural":
                 if each / zones > MOST_GROWTH * per_zone:
                     faults.append(f"{learner} on {label}: the cost grows faster than the zones")
                 per_zone = each / zones
@@ -60,10 +61,12 @@ def rows(options: argparse.Namespace) -> Iterator[tuple[dict[str, str], list[str
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("regions", nargs="*", default=REGIONS, help="from the smallest up")
-    parser.add_argument("--learners", nargs="+", default=["td_post", "neural"], choices=LEARNERS)
+    parser.add_argument(
+        "--learners", nargs="+", default=["td_post", "neural"], choices=TARGET_SCORES
+    )
     parser.add_argument("--seconds", type=float, default=240, help="the most for one training")
     parser.add_argument("--evaluated", type=int, default=16, help="persons")
-    parser.add_argument("--simulated", type=int, default=1000, help="persons")
+    parser.add_argument("--simulated", type=int, default=512, help="persons")
     report(rows(parser.parse_args()))
 
 

@@ -105,3 +105,18 @@ def test_a_bad_table_gets_one_message(tmp_path, name, change, message):
     write_tables(tables | {name: change(tables[name])}, tmp_path)
     with pytest.raises(ddcm.InputError, match=f"{name}.csv.*{message}"):
         ddcm.load_fleet(tmp_path)
+
+
+def test_one_zone_without_patience_serves_a_request_with_each_free_car():
+    demand = {
+        "from_minute": 0,
+        "to_minute": 6,
+        "origin": "a",
+        "destination": "a",
+        "rate": 90,
+        "minutes": 2.5,
+    }
+    tables = {"demand": pd.DataFrame([demand]), "fleet": pd.DataFrame([{"zone": "a", "cars": 4}])}
+    result = ddcm.dispatch(ddcm.load_fleet(tables, patience=0), days=1)
+    assert list(result.days.matches) == [8]
+    assert result.metrics["upper_bound"] == pytest.approx(8 / 540)

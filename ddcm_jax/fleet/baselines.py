@@ -1,7 +1,9 @@
 """Dispatchers that do not learn."""
 
+from functools import partial
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
@@ -24,6 +26,7 @@ from ddcm_jax.fleet.dynamics import set_off, tick
 from ddcm_jax.fleet.types import Actions, AnyArray, Fleet, FleetState
 
 RANDOM_BLOCK = 32
+MOST_COMPARED = 50  # groups of cars, past which bisection finds a car's group faster
 
 
 class Random(Dispatcher):
@@ -36,10 +39,14 @@ class Random(Dispatcher):
         zones, days = len(fleet.zones), len(keys)
         upto = running_total(state.available.reshape(-1, days))
         counts = jnp.zeros((len(upto) * zones, days), jnp.int32)
+        bisect = partial(jnp.searchsorted, side="right", method="scan_unrolled")
 
         def some_cars(block: Array, counts: Array) -> Array:
-            nth = each_day(block * RANDOM_BLOCK + np.arange(RANDOM_BLOCK, dtype=np.int32))
-            group = total((upto[:, None] <= nth).astype(jnp.int32))
+            nth = block * RANDOM_BLOCK + np.arange(RANDOM_BLOCK, dtype=np.int32)
+            if len(upto) <= MOST_COMPARED:
+                group = total((upto[:, None] <= each_day(nth)).astype(jnp.int32))
+            else:
+                group = jax.vmap(bisect, (1, None), 1)(upto, nth)
             destination = (zones * uniforms(fold_in(keys, block), RANDOM_BLOCK)).astype(jnp.int32)
             return counts.at[group * zones + destination, np.arange(days)].add(1, mode="drop")
 
