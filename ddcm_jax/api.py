@@ -16,6 +16,7 @@ from ddcm_jax.day.exact.totals import Expecting
 from ddcm_jax.day.exact.work import Work
 from ddcm_jax.day.learned.days import draw_days, simulation_batches
 from ddcm_jax.day.types import Region
+from ddcm_jax.dispatch_checkpoint import DispatcherCheckpoint
 from ddcm_jax.errors import InputError, check_whole
 from ddcm_jax.io.results import flow_table, person_table, time_use_table, trip_table
 from ddcm_jax.progress import progress_bar
@@ -58,7 +59,7 @@ def simulate(
     *,
     days: int = 1,
     seed: int = 0,
-    checkpoint: Checkpoint | None = None,
+    checkpoint: Checkpoint | DispatcherCheckpoint | None = None,
     batch_size: int | None = None,
     progress: bool = False,
 ) -> Simulation:

@@ -21,7 +21,8 @@ from yaml import YAMLError
 from ddcm_jax.config import Config
 from ddcm_jax.errors import InputError, suggestion
 from ddcm_jax.io.output import publish
-from ddcm_jax.learners import LEARNERS
+from ddcm_jax.learners import LEARNERS, learner_settings
+from ddcm_jax.learners.base import Learner
 from ddcm_jax.overrides import explain, for_hydra
 from ddcm_jax.tasks import dispatch, learn, simulate, summarize
 
@@ -38,9 +39,10 @@ CACHE_BYTES = 2**29
 
 
 def run_job(composed: DictConfig) -> None:
-    # Merging again rejects the misspellings that Hydra lets through after a "+".
     job = HydraConfig.get()
-    schema = OmegaConf.structured(Config(learner=LEARNERS[job.runtime.choices["learner"]]()))
+    learner = OmegaConf.select(composed, "learner.name", default="neural")
+    # Merging again rejects the misspellings that Hydra lets through after a "+".
+    schema = OmegaConf.structured(Config(learner=learner_settings(learner, {}, Learner)))
     typed = OmegaConf.merge(schema, OmegaConf.to_container(composed))
     config = cast(Config, OmegaConf.to_object(typed))
     if config.task not in TASKS:
@@ -65,10 +67,10 @@ def reported(action: Callable[[], object]) -> bool:
     """Run `action`. If the user's input stops it, say why in one line and return False."""
     try:
         action()
-    except (InputError, OSError) as error:
-        print(f"ddcm: {error}", file=sys.stderr)
     except (HydraException, OmegaConfBaseException, YAMLError) as error:
         print(f"ddcm: {explain(error)}", file=sys.stderr)
+    except (InputError, OSError) as error:  # second, because some of Hydra's are OSErrors too
+        print(f"ddcm: {error}", file=sys.stderr)
     else:
         return True
     return False

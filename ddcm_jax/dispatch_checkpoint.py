@@ -1,7 +1,7 @@
 """A trained dispatcher, and the record of what it was trained for."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NoReturn
 
 from ddcm_jax.checkpoint import difference
 from ddcm_jax.day.types import identifier_key
@@ -21,6 +21,9 @@ class DispatcherCheckpoint:
     weights: Any
     made_for: dict[str, Any]
     source: str = "checkpoint"
+
+    def values_for(self, region: Any) -> NoReturn:
+        raise InputError(f"{self.source}: it holds a fleet's dispatcher; add task=dispatch")
 
     def dispatcher_for(self, fleet: Fleet) -> Dispatcher:
         """Demand, travel times, fares and cars may differ from the training's."""

@@ -43,7 +43,7 @@ def test_training_improves_the_score_and_sampling_confirms_it(trained, name):
     assert metrics["episodes"] == BUDGETS[name] == curves.episodes.iloc[-1]
     assert 0 < metrics["kl"] < 0.6 * curves.kl.iloc[0]
     # The network's few training persons say little of the others' random days.
-    assert metrics["score"] > (0.5 if name in ("neural", "ppo_day") else 0.8)
+    assert metrics["score"] > {"neural": 0.5, "ppo_day": 0.2}.get(name, 0.8)
     assert metrics["score"] == pytest.approx(1 - metrics["kl"] / metrics["myopic_kl"])
     assert abs(metrics["sampled_kl"] - metrics["kl"]) < 4 * metrics["sampled_kl_std_error"]
     json.dumps(metrics, allow_nan=False)

@@ -8,7 +8,6 @@ import pandas as pd
 from ddcm_jax.api import Simulation, expect, simulate
 from ddcm_jax.config import Config
 from ddcm_jax.day.exact.draws import Trips
-from ddcm_jax.dispatch_checkpoint import DispatcherCheckpoint
 from ddcm_jax.errors import InputError
 from ddcm_jax.io.checkpoint import load_checkpoint
 from ddcm_jax.io.output import Content
@@ -23,8 +22,6 @@ def run(config: Config) -> tuple[dict[str, Content], str]:
     if config.checkpoint is not None and config.expected:
         raise InputError("expected: expectations come from the exact model, not from a checkpoint")
     checkpoint = None if config.checkpoint is None else load_checkpoint(config.checkpoint)
-    if isinstance(checkpoint, DispatcherCheckpoint):
-        raise InputError(f"{checkpoint.source}: it holds a fleet's dispatcher; add task=dispatch")
     region = configured_region(config)
     result = simulate(
         region,
