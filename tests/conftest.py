@@ -1,3 +1,4 @@
+import jax
 import pytest
 from hypothesis import settings
 
@@ -15,3 +16,12 @@ def sf25():
 @pytest.fixture(scope="session")
 def sf25_days(sf25):
     return ddcm.simulate(sf25, days=2, seed=11)
+
+
+@pytest.fixture(scope="module")
+def quick_compilation():
+    """For modules of tiny problems, whose time is nearly all XLA's optimiser."""
+    jax.config.update("jax_disable_most_optimizations", True)
+    yield
+    jax.config.update("jax_disable_most_optimizations", False)
+    jax.clear_caches()

@@ -22,6 +22,8 @@ def cache(tmp_path_factory):
 def ddcm(tmp_path, cache):
     def run(*arguments):
         environment = os.environ | {"XDG_CACHE_HOME": str(cache), "PYTHONPATH": str(ROOT)}
+        if "task=learn" in arguments:
+            environment["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "1"
         command = [sys.executable, "-m", "ddcm_jax", *arguments]
         return subprocess.run(
             command, cwd=tmp_path, env=environment, capture_output=True, text=True

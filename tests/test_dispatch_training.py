@@ -16,6 +16,7 @@ from ddcm_jax.fleet.published import PublishedAgent, PublishedDispatcher, action
 from tests.fleets import fleet_tables
 from tests.regions import ROOT
 
+pytestmark = pytest.mark.usefixtures("quick_compilation")
 KEY = jax.random.key(0)
 SETTINGS = {
     "ppo_zone": {"iterations": 300},
