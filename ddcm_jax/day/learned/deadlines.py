@@ -63,18 +63,21 @@ def deadlines(model: DayModel, entries: Entries, row: Int[Array, ""], exact: boo
     agenda, steps = person.agenda, rules.clock.steps
     step, may_start = jnp.arange(steps + 1), entries.shared[person.segment] > -jnp.inf
 
-    def trips_to(zones: Array | slice) -> Int[Array, "periods modes zones targets"]:
-        possible = model.utilities.trip[person.segment][..., zones] > -jnp.inf
-        return jnp.where(possible, rules.travel_steps[..., zones], 0)
+    def trips_to(zone: Array | slice) -> Int[Array, "periods modes zones targets"]:
+        # In one index, or each person would copy their segment's whole table.
+        possible = model.utilities.trip[person.segment, :, :, :, zone] > -jnp.inf
+        return jnp.where(possible, rules.travel_steps[..., zone], 0).reshape(
+            *possible.shape[:3], -1
+        )
 
-    to_home = trips_to(person.home[None])
+    to_home = trips_to(person.home)
 
     def layer(done: Array, found: Deadlines) -> Deadlines:
         item = agenda.length - done
         final, zone = done == 0, agenda.zone[item]
         in_time = step[:, None] + agenda.min_steps[item] <= found.away[item + 1, :, zone]
         welcome = (entries.item[row, item, :, None] > -jnp.inf) & in_time
-        to_item = _last_departures(rules, trips_to(zone[None]), welcome[:, :, None])
+        to_item = _last_departures(rules, trips_to(zone), welcome[:, :, None])
 
         def or_via_home(leave: Int[Array, "classes zones"]) -> Deadlines:
             home = jnp.where(person.owns, leave[:, person.home], NONE).max()
