@@ -13,12 +13,19 @@ import jax
 import jax.numpy as jnp
 from flax.struct import PyTreeNode, field
 from jax import lax
+from jax.custom_batching import sequential_vmap
 from jax.flatten_util import ravel_pytree
 from jax.scipy.linalg import cho_factor, cho_solve
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from ddcm_jax.environment import Lookahead, ValueFn
 from ddcm_jax.learn.rollout import Progress, blank_start, draw_round, logit_policy, push
+
+
+@sequential_vmap
+def _inverse(gram: Float[Array, "weights weights"]) -> Float[Array, "weights weights"]:
+    """One at a time: on a CPU, batched LAPACK calls from several threads can block one another."""
+    return cho_solve(cho_factor(gram), jnp.eye(len(gram), dtype=gram.dtype))
 
 
 class FQIState(PyTreeNode):
@@ -75,11 +82,11 @@ class FittedIteration(PyTreeNode):
 
         features = jax.jacfwd(values)(flat)
         gram = jnp.matmul(features.T, features, precision="highest") / active.sum()
-        factor = cho_factor(gram + self.ridge * jnp.eye(len(flat)))
+        inverse = _inverse(gram + self.ridge * jnp.eye(len(flat)))
 
         def backup(flat: Array, _: None) -> tuple[Array, None]:
             pull = (targets(flat) - values(flat)) @ features / active.sum()
-            return flat + cho_solve(factor, pull), None
+            return flat + jnp.matmul(inverse, pull, precision="highest"), None
 
         flat, _ = lax.scan(backup, flat, length=self.epochs)
         return FQIState(unravel(flat), batch, state.rounds + 1), progress
