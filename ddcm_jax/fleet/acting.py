@@ -37,9 +37,9 @@ def car_by_car(
             left -= chosen[:, None] == destination
             chances = jnp.unstack(weights(jnp.maximum(left, 0), to_go == 0), axis=1)
             *upto, whole = accumulate(chances)
-            chosen = sum((part <= uniform * whole).astype(jnp.int32) for part in upto)
+            passed = sum((part <= uniform * whole).astype(jnp.int32) for part in upto)
             seen = jnp.where((nth == watched)[:, None], left, seen)
-            return (left, seen, jnp.where(nth < cars, chosen, nobody)), None
+            return (left, seen, jnp.where(nth < cars, passed, nobody)), None
 
         def some_cars(block: Array, carry: tuple[Array, ...]) -> tuple[Array, ...]:
             own_keys = fold_in(keys, block * len(state.available) + to_go)
