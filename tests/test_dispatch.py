@@ -1,11 +1,16 @@
 """Reading fleets, and the baselines against reference values."""
 
+from itertools import combinations
+
+import jax
 import numpy as np
 import pandas as pd
 import pytest
 
 import ddcm_jax as ddcm
 from ddcm_jax.dispatching import fulfilment_bound
+from ddcm_jax.fleet.agents import AtomicDispatcher, ZoneDispatcher
+from ddcm_jax.fleet.baselines import Greedy, Random
 from tests.fleets import fleet_tables
 from tests.regions import ROOT, write_tables
 
@@ -120,3 +125,13 @@ def test_one_zone_without_patience_serves_a_request_with_each_free_car():
     result = ddcm.dispatch(ddcm.load_fleet(tables, patience=0), days=1)
     assert list(result.days.matches) == [8]
     assert result.metrics["upper_bound"] == pytest.approx(8 / 540)
+
+
+def test_jit_can_tell_dispatchers_apart():
+    class Mine(ddcm.Dispatcher):
+        pass
+
+    kinds = [Random(), Greedy(), Mine(), ZoneDispatcher(0.0), AtomicDispatcher(0.0)]
+    for one, other in combinations(kinds, 2):
+        assert jax.tree.structure(one) != jax.tree.structure(other)
+    assert jax.tree.structure(Greedy()) == jax.tree.structure(Greedy())

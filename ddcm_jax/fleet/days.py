@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from flax.struct import PyTreeNode
+from flax.struct import PyTreeNode, field
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
@@ -17,6 +17,12 @@ from ddcm_jax.fleet.types import Actions, Fleet, FleetState, Outcome
 
 class Dispatcher(PyTreeNode):
     """A policy that gives every available car its atomic action, once a minute."""
+
+    # JAX takes two dataclasses with like fields for equal, and may run one's code for the other.
+    _class: type | None = field(pytree_node=False, default=None, kw_only=True, repr=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "_class", type(self))
 
     def start(self, fleet: Fleet, state: FleetState) -> Any:
         """What it remembers at the start of the days."""
