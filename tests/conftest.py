@@ -1,3 +1,6 @@
+import gc
+import os
+
 import jax
 import pytest
 from hypothesis import settings
@@ -6,6 +9,16 @@ import ddcm_jax as ddcm
 
 settings.register_profile("quick", max_examples=12, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
+gc.set_threshold(50_000)  # tracing makes many small objects
+if jax.__version_info__ < (0, 11):
+    # A third less compilation. Later versions have no such flag, and the command's tests drop it.
+    os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
+SLOWEST = ("test_training", "test_cli", "test_docs")
+
+
+def pytest_collection_modifyitems(items):
+    """The slowest files first, so that the workers finish together."""
+    items.sort(key=lambda item: item.path.stem not in SLOWEST)
 
 
 @pytest.fixture(scope="session")

@@ -24,6 +24,8 @@ def ddcm(tmp_path, cache):
         environment = os.environ | {"XDG_CACHE_HOME": str(cache), "PYTHONPATH": str(ROOT)}
         if "task=learn" in arguments:
             environment["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "1"
+        else:
+            environment.pop("XLA_FLAGS", None)
         command = [sys.executable, "-m", "ddcm_jax", *arguments]
         return subprocess.run(
             command, cwd=tmp_path, env=environment, capture_output=True, text=True
