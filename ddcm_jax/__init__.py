@@ -1,6 +1,9 @@
 """A person's day as a dynamic discrete choice model, and a ride-hailing fleet, in JAX."""
 
 from ddcm_jax.api import Expectation, Simulation, expect, simulate, solve
+from ddcm_jax.appraisal.compare import Comparison, compare
+from ddcm_jax.appraisal.edits import edit_region
+from ddcm_jax.appraisal.elasticities import elasticities
 from ddcm_jax.checkpoint import Checkpoint
 from ddcm_jax.day.dynamics import (
     Action,
@@ -25,6 +28,8 @@ from ddcm_jax.dispatch_training import DispatcherTraining, train_dispatcher
 from ddcm_jax.dispatching import Dispatch, dispatch
 from ddcm_jax.environment import Environment, Lookahead, Options, TimeStep
 from ddcm_jax.errors import InputError
+from ddcm_jax.estimation.estimate import Estimate, estimate
+from ddcm_jax.estimation.likelihood import Likelihood
 from ddcm_jax.fleet.days import Dispatcher
 from ddcm_jax.fleet.dynamics import apply_actions, atomic_action, first_minute, next_minute
 from ddcm_jax.fleet.env import FleetEnv
@@ -49,6 +54,7 @@ __all__ = [
     "ActorCritic",
     "Categorical",
     "Checkpoint",
+    "Comparison",
     "DayEnv",
     "DayModel",
     "Dispatch",
@@ -56,6 +62,7 @@ __all__ = [
     "DispatcherCheckpoint",
     "DispatcherTraining",
     "Environment",
+    "Estimate",
     "Evaluation",
     "Expectation",
     "FittedIteration",
@@ -63,6 +70,7 @@ __all__ = [
     "FleetEnv",
     "FleetState",
     "InputError",
+    "Likelihood",
     "LinearValue",
     "Lookahead",
     "NeuralValue",
@@ -79,9 +87,13 @@ __all__ = [
     "action_mask",
     "apply_actions",
     "atomic_action",
+    "compare",
     "day_model",
     "default_utility",
     "dispatch",
+    "edit_region",
+    "elasticities",
+    "estimate",
     "evaluate",
     "expect",
     "first_minute",

@@ -17,7 +17,7 @@ from ddcm_jax.day.exact.work import Work
 from ddcm_jax.day.learned.days import draw_days, simulation_batches
 from ddcm_jax.day.types import Region
 from ddcm_jax.dispatch_checkpoint import DispatcherCheckpoint
-from ddcm_jax.errors import InputError, check_whole
+from ddcm_jax.errors import InputError, check_seed, check_whole
 from ddcm_jax.io.results import flow_table, person_table, time_use_table, trip_table
 from ddcm_jax.progress import progress_bar
 
@@ -71,13 +71,13 @@ def simulate(
             f"days: {days:,} days for {count:,} persons are past the limit of "
             f"{MOST_PERSON_DAYS:,} days in one run"
         )
-    check_whole("seed", seed, 0, 2**64 - 1)
+    check_seed(seed)
     with persons_bar(region, progress) as bar:
         if checkpoint is None:
             work = Sampling(region, int(days), int(seed), bar.update)
             outcome, trips = _run(region, work, batch_size), work.trips()
         else:
-            _check_run(region, batch_size)
+            check_run(region, batch_size)
             values, batches = checkpoint.values_for(region), simulation_batches(region, batch_size)
             logsum, _, trips = draw_days(batches, values, int(days), int(seed), bar.update)
             outcome = Outcome(logsum, {}, 0, batches.seconds, batches.compile_seconds)
@@ -115,8 +115,8 @@ def simulate(
 def expect(region: Region, *, batch_size: int | None = None, progress: bool = False) -> Expectation:
     """Expected trips, flows and time use, without sampling. It always computes in float64."""
     with persons_bar(region, progress) as bar:
-        work = Expecting(region, bar.update)
-        outcome = _run(region, work, batch_size)
+        work = Expecting(region, bar.update, each_person=True)
+        outcome = _run(region.replace(precision="float64"), work, batch_size)
     everyone = region.persons.weight[np.isfinite(outcome.logsum)].sum()
     return Expectation(
         person_table(region, outcome, work.trips),
@@ -129,7 +129,7 @@ def persons_bar(region: Region, shown: bool) -> tqdm:
     return progress_bar(len(region.persons.home), shown, unit=" persons")
 
 
-def _check_run(region: Region, batch_size: int | None) -> None:
+def check_run(region: Region, batch_size: int | None) -> None:
     if len(region.persons.home) == 0:
         raise InputError("the region has no persons")
     if batch_size is not None:
@@ -137,5 +137,5 @@ def _check_run(region: Region, batch_size: int | None) -> None:
 
 
 def _run(region: Region, work: Work, batch_size: int | None) -> Outcome:
-    _check_run(region, batch_size)
+    check_run(region, batch_size)
     return solve_population(region, work, batch_size)

@@ -24,13 +24,19 @@ from ddcm_jax.io.output import publish
 from ddcm_jax.learners import LEARNERS, learner_settings
 from ddcm_jax.learners.base import Learner
 from ddcm_jax.overrides import explain, for_hydra
-from ddcm_jax.tasks import dispatch, learn, simulate, summarize
+from ddcm_jax.tasks import compare, dispatch, estimate, learn, simulate, summarize
 
 TASKS = {
     "simulate": simulate.run,
     "learn": learn.run,
     "dispatch": dispatch.run,
+    "estimate": estimate.run,
+    "compare": compare.run,
     "summarize": summarize.run,
+}
+OWN_SETTINGS = {
+    "estimate": ["diaries", "estimate"],
+    "compare": ["scenario", "edit", "covariance", "elasticities"],
 }
 PACKAGE = Path(__file__).parent
 # A wheel has the folder inside the package, and a checkout has it at the top.
@@ -47,6 +53,8 @@ def run_job(composed: DictConfig) -> None:
     config = cast(Config, OmegaConf.to_object(typed))
     if config.task not in TASKS:
         raise InputError(f"task: unknown task {config.task!r}.{suggestion(config.task, TASKS)}")
+    for task in OWN_SETTINGS.keys() - {config.task}:
+        config.refuse(OWN_SETTINGS[task], f"it is for task={task}")
     files, summary = TASKS[config.task](config)
     record = {
         ".hydra/config.yaml": OmegaConf.to_yaml(typed),

@@ -5,6 +5,8 @@ from operator import attrgetter
 from typing import Any
 
 from ddcm_jax.errors import InputError
+from ddcm_jax.estimation.estimate import ITERATIONS
+from ddcm_jax.estimation.likelihood import MAX_MOVE_MINUTES
 
 DAY_MODEL = ("step_minutes", "day_start", "duration_cap_minutes", "discount", "precision")
 FLEET_MODEL = ("patience", "objective", "empty_cost")
@@ -41,6 +43,13 @@ class EvaluateConfig:
 
 
 @dataclass
+class EstimateConfig:
+    from_zeros: bool = False
+    iterations: int = ITERATIONS
+    max_move_minutes: float = MAX_MOVE_MINUTES
+
+
+@dataclass
 class Config:
     task: str = "simulate"
     region: str = "sf25"
@@ -58,6 +67,12 @@ class Config:
     learner: Any = None  # the settings of one of `LEARNERS`
     train: Budget = field(default_factory=Budget)
     evaluate: EvaluateConfig = field(default_factory=EvaluateConfig)
+    diaries: str | None = None
+    estimate: EstimateConfig = field(default_factory=EstimateConfig)
+    scenario: str | None = None
+    edit: dict[str, Any] = field(default_factory=dict)
+    covariance: str | None = None
+    elasticities: bool = True
     sweep: str | None = None
     metric: str | None = None
     baseline: str | None = None

@@ -11,7 +11,7 @@ import pandas as pd
 
 from ddcm_jax.day.exact.layout import device_limits
 from ddcm_jax.dispatch_checkpoint import DispatcherCheckpoint
-from ddcm_jax.errors import InputError, check_whole, suggestion
+from ddcm_jax.errors import InputError, check_seed, check_whole, suggestion
 from ddcm_jax.fleet.baselines import Fluid, Greedy, Lookahead, Random
 from ddcm_jax.fleet.days import Dispatcher, Profile, Totals, measure_days
 from ddcm_jax.fleet.programs import arc_count, fluid_plan, lookahead_routes, time_expanded
@@ -91,7 +91,7 @@ def dispatch(
 
 def check_evaluation(days: int, seed: int, batch_size: int | None) -> None:
     check_whole("days", days, 1, MOST_DAYS)
-    check_whole("seed", seed, 0, 2**64 - 1)
+    check_seed(seed)
     if batch_size is not None:
         check_whole("batch_size", batch_size, 1, 2**16)
 

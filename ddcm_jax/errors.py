@@ -14,6 +14,10 @@ def check_whole(name: str, value: object, least: int, most: int) -> None:
         raise InputError(f"{name}: {value} is not a whole number from {least} to {most:,}")
 
 
+def check_seed(seed: object) -> None:
+    check_whole("seed", seed, 0, 2**64 - 1)
+
+
 def suggestion(name: str, known: Iterable[str]) -> str:
     """A sentence that offers the nearest known name, or lists them all if they are few."""
     names = list(known)

@@ -15,7 +15,15 @@ from ddcm_jax.config import Config
 from ddcm_jax.errors import suggestion
 from ddcm_jax.learners import LEARNERS
 
-SWEEPABLE_PATHS = ("region", "fleet", "parameters", "checkpoint")
+SWEEPABLE_PATHS = (
+    "region",
+    "fleet",
+    "parameters",
+    "checkpoint",
+    "diaries",
+    "scenario",
+    "covariance",
+)
 OTHER_TEXT = ("hydra.run.dir", "hydra.sweep.dir", "sweep", "baseline")
 
 
@@ -40,6 +48,8 @@ def for_hydra(arguments: list[str]) -> list[str]:
         name = key.lstrip("+")
         if name.startswith("set."):
             return "++" + _escaped(name) + equals + value
+        if name.startswith("edit."):
+            return "++" + name + equals + value
         if name == "hydra.run.dir" and lacks_sweep_folder:
             key = "hydra.sweep.dir"
         is_grammar = value in ("", "null") or value.startswith(("'", '"', "choice("))

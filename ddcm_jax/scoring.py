@@ -19,7 +19,7 @@ from ddcm_jax.day.learned.days import (
     simulation_batches,
 )
 from ddcm_jax.day.types import Region
-from ddcm_jax.errors import InputError, check_whole
+from ddcm_jax.errors import InputError, check_seed
 
 CHECKED_DAYS = 4 * DAYS_AT_A_TIME
 LEAST_MYOPIC_KL = 1e-3  # below it, the score would be mostly rounding
@@ -40,7 +40,7 @@ def evaluate(
     region: Region, checkpoint: Checkpoint, *, seed: int = 0, progress: bool = False
 ) -> Evaluation:
     """Compare a checkpoint's days with the exact model's, for all of the region's persons."""
-    check_whole("seed", seed, 0, 2**64 - 1)
+    check_seed(seed)
     checkpoint.values_for(region)  # so that a mismatch is refused before anything is solved
     if (yardstick := Yardstick.of(region, progress)) is None:
         raise InputError("nobody in the region has a feasible day")

@@ -8,7 +8,7 @@ import pandas as pd
 from jaxtyping import Float, Int
 
 from ddcm_jax.day.clock import DAY_MINUTES, format_time
-from ddcm_jax.errors import InputError, check_whole, suggestion
+from ddcm_jax.errors import InputError, check_seed, check_whole, suggestion
 
 
 class _Mode(NamedTuple):
@@ -68,7 +68,7 @@ def synthetic_city(
     """
     check_whole("zones", zones, 1, MOST_ZONES)
     check_whole("persons", persons, 1, MOST_PERSONS)
-    check_whole("seed", seed, 0, 2**64 - 1)
+    check_seed(seed)
     for mode in set(modes) - set(MODES):
         raise InputError(f"modes: unknown mode {mode!r}.{suggestion(mode, MODES)}")
     land, people = np.random.default_rng(seed).spawn(2)

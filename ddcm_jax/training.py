@@ -11,7 +11,7 @@ from ddcm_jax.checkpoint import Checkpoint, describe_region, person_digests
 from ddcm_jax.day.learned.days import Values
 from ddcm_jax.day.learned.training import Run, train_each, train_shared
 from ddcm_jax.day.types import Region
-from ddcm_jax.errors import InputError, check_whole
+from ddcm_jax.errors import InputError, check_seed, check_whole
 from ddcm_jax.learners import learner_settings
 from ddcm_jax.learners.day import DayLearner, Fqi, Shared, environment_for
 from ddcm_jax.progress import training_bar
@@ -53,7 +53,7 @@ def train(
     chosen = learner_settings(learner, settings, DayLearner)
     budget, count = chosen.budget(episodes, iterations, seconds), len(region.persons.home)
     check_whole("evaluate.persons", evaluated_persons, 0, 2**31)
-    check_whole("seed", seed, 0, 2**64 - 1)
+    check_seed(seed)
     if batch_size is not None:
         check_whole("batch_size", batch_size, 1, 2**31)
     if count == 0:

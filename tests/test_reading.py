@@ -29,9 +29,7 @@ def sf25_copy(tmp_path):
 
 def assert_same_region(found, wanted):
     assert list(found.person_ids) == list(wanted.person_ids)
-    found, wanted = (
-        jax.tree.map(np.nan_to_num, r.replace(identifiers=None)) for r in (found, wanted)
-    )
+    found, wanted = (jax.tree.map(np.nan_to_num, r.replace(host=None)) for r in (found, wanted))
     chex.assert_trees_all_close(found, wanted, rtol=1e-12)
 
 

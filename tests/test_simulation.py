@@ -84,7 +84,7 @@ def test_a_sample_is_nested_and_ignores_the_order_of_rows(sf25):
 @pytest.mark.parametrize("batch_size", [None, 1, 37])
 def test_chunks_hold_everyone_once_within_the_batch_size(sf25, batch_size):
     persons = sf25.sample_persons(300).persons
-    layout = lay_out(Linear("float32"), sf25.rules, persons, batch_size, derivatives=False)
+    layout = lay_out(Linear("float32"), sf25.rules, persons, batch_size)
     chunks = [rows for rows, _ in layout.chunks]
     assert sorted(np.concatenate(chunks)) == list(range(300))
     assert max(map(len, chunks)) <= (batch_size or 300)
@@ -94,7 +94,7 @@ def test_chunks_hold_everyone_once_within_the_batch_size(sf25, batch_size):
 def test_a_device_with_much_memory_takes_each_segment_in_one_chunk(sf25, monkeypatch):
     device = Device(memory=2**35, threads=2, lanes=4096, persons=2**16, jobs=2**17)
     monkeypatch.setattr("ddcm_jax.day.exact.layout.device_limits", lambda: device)
-    layout = lay_out(Linear("float32"), sf25.rules, sf25.persons, None, derivatives=False)
+    layout = lay_out(Linear("float32"), sf25.rules, sf25.persons, None)
     assert sorted(len(rows) for rows, _ in layout.chunks) == [1502, 1835]
 
 

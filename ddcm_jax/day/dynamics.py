@@ -60,7 +60,7 @@ def day_model(region: Region, parameters: Parameters | None = None) -> DayModel:
     """The region's rules, persons and utilities on the device. Differentiable in `parameters`."""
     if parameters is not None:
         region = region.replace(parameters=parameters)
-    return _day_model(region.replace(identifiers=None))
+    return _day_model(region.replace(host=None))
 
 
 @jax.jit

@@ -7,7 +7,7 @@ that only agendas use. `classes` is "no vehicle", then each vehicle. `items` is 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, TypeAlias
 
 import jax
@@ -137,10 +137,14 @@ class Term(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Identifiers:
-    """Text that rides along with a pytree, compared by identity because it may be very long."""
+class HostData:
+    """What kernels never see. It is compared by identity, because it may be very long."""
 
-    values: Shaped[np.ndarray, "persons"]
+    person_ids: Shaped[np.ndarray, "persons"]
+    parameter_rows: tuple[tuple[str, str], ...]  # name and segment, in the table's order
+    # What only estimation and scenarios read, unchecked until then.
+    tables: dict[str, Any]
+    diaries: Any  # the region's folder, a file, a data frame or None
 
 
 class Region(PyTreeNode):
@@ -154,7 +158,7 @@ class Region(PyTreeNode):
     terms: tuple[Term, ...] = field(pytree_node=False)
     utility_fn: UtilityFn = field(pytree_node=False)
     precision: str = field(pytree_node=False)
-    identifiers: Identifiers | None = field(pytree_node=False)
+    host: HostData | None = field(pytree_node=False)
     discount: float
     rules: Rules
     skims: dict[str, Float[AnyArray, "periods modes zones zones"]]
@@ -168,15 +172,22 @@ class Region(PyTreeNode):
         return self.rules.clock
 
     @property
-    def person_ids(self) -> Shaped[np.ndarray, "persons"]:
-        if self.identifiers is None:
+    def on_host(self) -> HostData:
+        if self.host is None:
             raise AttributeError("identifiers stay on the host; use `region.persons.columns`")
-        return self.identifiers.values
+        return self.host
+
+    @property
+    def person_ids(self) -> Shaped[np.ndarray, "persons"]:
+        return self.on_host.person_ids
 
     def take_persons(self, rows: Int[np.ndarray, "chosen"]) -> Region:
         """The same region with only these rows of its persons."""
-        identifiers = Identifiers(self.person_ids[rows])
-        return self.replace(persons=self.persons.take(rows), identifiers=identifiers)
+        host = replace(self.on_host, person_ids=self.person_ids[rows])
+        return self.replace(persons=self.persons.take(rows), host=host)
+
+    def with_weights(self, weight: Float[np.ndarray, "persons"]) -> Region:
+        return self.replace(persons=self.persons.replace(weight=weight))
 
     def sample_persons(self, count: int) -> Region:
         """The `count` persons with the lowest identifier hashes, in their original order."""

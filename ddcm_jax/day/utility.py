@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
@@ -34,6 +35,11 @@ def knots_by_curve(names: Iterable[str], clock: Clock) -> dict[str, list[tuple[f
             elapsed = clock.since_start(60 * int(knot["hour"]) + int(knot["minute"]))
             curves.setdefault(knot["curve"], []).append((float(elapsed), name))
     return {curve: sorted(knots) for curve, knots in curves.items()}
+
+
+def utilities_of(region: Region, dtype: str) -> Utilities:
+    utilities = region.utility_fn(region.parameters, region)
+    return jax.tree.map(lambda part: jnp.asarray(part, dtype), utilities)
 
 
 def default_utility(parameters: Parameters, region: Region) -> Utilities:

@@ -28,6 +28,8 @@ TEXT_COLUMNS = frozenset(
         "activity",
         "segment",
         "period",
+        "day",
+        "depart",
         "parameter",
         "part",
         "applies_to",

@@ -22,6 +22,14 @@ class Skims(NamedTuple):
     columns: dict[str, Float[np.ndarray, "periods modes zones zones"]]
 
 
+def travel_steps_of(
+    clock: Clock, minutes: Float[np.ndarray, "*trips"]
+) -> Int[np.ndarray, "*trips"]:
+    steps = clock.to_steps(minutes)
+    steps[steps >= clock.steps] = 0  # no activity could follow such a trip
+    return steps
+
+
 def read_skims(table: Table, clock: Clock, zones: Sequence[str], modes: Sequence[str]) -> Skims:
     time = table.times("period")
     time %= DAY_MINUTES
@@ -46,10 +54,9 @@ def read_skims(table: Table, clock: Clock, zones: Sequence[str], modes: Sequence
     values = {"minutes": table.numbers("minutes")}
     values |= {c: table.numbers(c, 0, signed=c == "cost") for c in ("wait", "cost") if c in table}
     values |= table.numeric_columns(skip=[*SKIM_KEYS, *values])
-    travel_steps = dense(clock.to_steps(values["minutes"]))
+    travel_steps = dense(travel_steps_of(clock, values["minutes"]))
     if np.count_nonzero(travel_steps) < len(table):
         table.forbid_repeats(cell, "origin, destination, mode and period")
-    travel_steps[travel_steps >= clock.steps] = 0  # no activity could follow such a trip
     columns = {name: dense(column) for name, column in values.items()}
     periods = tuple(map(format_time, begins))
     return Skims(periods, clock.period_of_steps(begins), travel_steps, columns)

@@ -1,9 +1,10 @@
 """Write a run's files all together, or not at all."""
 
+import json
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import pandas as pd
 import pyarrow as pa
@@ -11,6 +12,10 @@ import pyarrow.csv
 
 # Text, bytes or a table in pieces. None removes a file that an earlier run may have left.
 Content: TypeAlias = str | bytes | Iterable[pd.DataFrame] | None
+
+
+def metrics_json(metrics: Mapping[str, Any], **inputs: str | None) -> str:
+    return json.dumps({**inputs, **metrics}, indent=2) + "\n"
 
 
 def publish(folder: Path, files: Mapping[str, Content]) -> None:

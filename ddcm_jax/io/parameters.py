@@ -1,6 +1,7 @@
 """Read and edit a parameter table, and check it against what the utility function reads."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import jax
@@ -33,8 +34,13 @@ class _Recorder(Parameters):
         return super().stack(names)
 
 
-def read_parameters(region: Region, table: Table) -> Region:
-    """The region with the table's rows set."""
+def replace_parameters(region: Region, table: Table) -> Region:
+    """The region with this table in place of its own."""
+    tables = region.on_host.tables | {"parameters": table}
+    region = region.replace(
+        parameters=Parameters((), np.zeros(0), np.zeros((0, len(region.segments)))),
+        host=replace(region.on_host, parameter_rows=(), tables=tables),
+    )
     names = [name_key(name) for name in table.cells("parameter")]
     segments = table.cells("segment", blank=EVERYONE)
     pairs = [f"{name} {name_key(segment)}" for name, segment in zip(names, segments, strict=True)]
@@ -68,6 +74,8 @@ def _with_rows(region: Region, rows: list[_Row]) -> Region:
     base, by_segment = np.pad(old.base, (0, added)), np.pad(old.by_segment, ((0, added), (0, 0)))
     segments = [name_key(segment) for segment in region.segments]
     shared = {*old.names, *(row.name for row in rows if name_key(row.segment) == EVERYONE)}
+    listed = dict.fromkeys(region.on_host.parameter_rows)
+    spelling = dict(zip(segments, region.segments, strict=True)) | {EVERYONE: EVERYONE}
     for name, segment, value, place in rows:
         if name_key(segment) == EVERYONE:
             base[names.index(name)] = value
@@ -80,7 +88,9 @@ def _with_rows(region: Region, rows: list[_Row]) -> Region:
             )
         else:
             by_segment[names.index(name), segments.index(name_key(segment))] = value
-    region = region.replace(parameters=Parameters(names, base, by_segment))
+        listed[name, spelling[name_key(segment)]] = None
+    host = replace(region.on_host, parameter_rows=tuple(listed))
+    region = region.replace(parameters=Parameters(names, base, by_segment), host=host)
     if added or not names:
         _check_names(region, {row.name: row.place for row in rows if row.name not in old.names})
     return region
@@ -117,7 +127,7 @@ def _names_read(region: Region) -> set[str]:
         recorder = _Recorder(table.names, table.base, table.by_segment, asked.update)
         return region.utility_fn(recorder, region.replace(parameters=recorder))
 
-    utilities = jax.eval_shape(trace, region.replace(identifiers=None))
+    utilities = jax.eval_shape(trace, region.replace(host=None))
     segments, (purposes, steps, zones) = len(region.segments), region.rules.offered.shape
     items = region.persons.agenda.zone.shape
     by_activity, by_item = (segments, purposes, steps, zones), (*items, steps)

@@ -8,12 +8,12 @@ import numpy as np
 import pandas as pd
 
 from ddcm_jax.day.clock import Clock
-from ddcm_jax.day.types import Identifiers, Parameters, Region, UtilityFn, name_key
+from ddcm_jax.day.types import HostData, Parameters, Region, UtilityFn, name_key
 from ddcm_jax.day.utility import default_utility
 from ddcm_jax.errors import check_whole
 from ddcm_jax.io.folder import DATA, Columns, find_folder, read_tables, table_files
 from ddcm_jax.io.network import SKIM_KEYS, make_rules, read_sizes, read_skims, read_vehicles
-from ddcm_jax.io.parameters import read_parameters
+from ddcm_jax.io.parameters import replace_parameters
 from ddcm_jax.io.persons import read_agenda, read_persons
 from ddcm_jax.io.settings import resolve_settings
 from ddcm_jax.io.table import Table
@@ -63,25 +63,28 @@ def load_region(
     sources: dict[str, Any]
     if isinstance(source, Mapping):
         sources, owner = dict(source), "the data frames"
-        sources.pop("diaries", None)
     elif (folder := find_folder("region", source, BUNDLED, "zones")) is not None:
         sources, owner = table_files(folder, COLUMNS, "region"), str(folder)
         settings = resolve_settings(model, sources.pop("region", None))
+        sources["diaries"] = folder
     else:
         preset = PRESETS[owner := str(source)]
         sources = synthetic_city(**{**preset, "persons": max(preset["persons"], persons or 0)})
     if parameters is not None:
         sources["parameters"] = parameters
 
+    diaries = sources.pop("diaries", None)
     tables = read_tables(sources, owner, COLUMNS, OPTIONAL_TABLES)
     for name in ("zones", "skims", "modes", "persons"):
         if len(tables[name]) == 0:
             tables[name].fail("it has no rows")
-    region = _assemble(tables, settings, utility_fn)
+    region = _assemble(tables, diaries, settings, utility_fn)
     return region if persons is None else region.sample_persons(persons)
 
 
-def _assemble(tables: dict[str, Table], settings: dict[str, Any], utility_fn: UtilityFn) -> Region:
+def _assemble(
+    tables: dict[str, Table], diaries: Any, settings: dict[str, Any], utility_fn: UtilityFn
+) -> Region:
     clock = Clock(settings["step_minutes"], settings["day_start"], settings["duration_cap_minutes"])
     if len(tables["zones"]) > MOST_ZONES:
         tables["zones"].fail(f"{len(tables['zones']):,} zones are past the limit of {MOST_ZONES:,}")
@@ -95,6 +98,8 @@ def _assemble(tables: dict[str, Table], settings: dict[str, Any], utility_fn: Ut
     agenda, activities = read_agenda(tables["agenda"], clock, identifiers, zones, ["home", *free])
     persons, segments = read_persons(tables["persons"], identifiers, zones, vehicles, agenda)
     skims = read_skims(tables["skims"], clock, zones, modes)
+    kept = {"activities": tables["activities"]}
+    kept["persons"] = tables["persons"].only(lambda name: name == "person" or name[:5] == "diary")
     region = Region(
         zones=tuple(zones),
         modes=tuple(modes),
@@ -104,7 +109,7 @@ def _assemble(tables: dict[str, Table], settings: dict[str, Any], utility_fn: Ut
         terms=(),
         utility_fn=utility_fn,
         precision=settings["precision"],
-        identifiers=Identifiers(np.array(identifiers, object)),
+        host=HostData(np.array(identifiers, object), (), kept, diaries),
         discount=settings["discount"],
         rules=make_rules(clock, skims, mode_class, tables["activities"], list(sizes.values())),
         skims=skims.columns,
@@ -113,4 +118,6 @@ def _assemble(tables: dict[str, Table], settings: dict[str, Any], utility_fn: Ut
         persons=persons,
         parameters=Parameters((), np.zeros(0), np.zeros((0, len(segments)))),
     )
-    return read_parameters(region.replace(terms=read_terms(tables, region)), tables["parameters"])
+    return replace_parameters(
+        region.replace(terms=read_terms(tables, region)), tables["parameters"]
+    )

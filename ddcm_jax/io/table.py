@@ -1,5 +1,6 @@
 """A table whose columns are read as checked arrays, with messages that name the place."""
 
+import copy
 import re
 import unicodedata
 from collections.abc import Callable, Iterable, Sequence
@@ -57,6 +58,12 @@ class Table:
 
     def __contains__(self, column: str) -> bool:
         return column in self.frame.columns
+
+    def only(self, wanted: Callable[[str], bool]) -> "Table":
+        """A copy with some of the columns."""
+        part = copy.copy(self)
+        part.frame = self.frame[list(filter(wanted, self.frame.columns))].copy()
+        return part
 
     def place(self, row: int) -> str:
         return f"{self.unit} {self.frame.index[row]}"
@@ -136,12 +143,13 @@ class Table:
         kind: str,
         key: Callable[[str], str] = name_key,
         blank: str | None = None,
+        strict: bool = True,
     ) -> Int[np.ndarray, "rows"]:
-        """Each cell's position in `known`."""
+        """Each cell's position in `known`. Any other cell is an error if `strict`, or else −1."""
         codes, labels = self.text(column, blank)
         position_of = {key(name): position for position, name in enumerate(known)}
         positions = np.array([position_of.get(key(label), -1) for label in labels], np.int32)[codes]
-        if (positions < 0).any():
+        if strict and (positions < 0).any():
             row = int(positions.argmin())
             label = labels[codes[row]]
             hint = suggestion(label, known) if len(known) <= 10_000 and not label.isdigit() else ""
@@ -192,8 +200,8 @@ class Table:
     def times(self, column: str, default: float | None = None) -> Float[np.ndarray, "rows"]:
         return self._parsed(column, parse_time, default)
 
-    def flags(self, column: str) -> Bool[np.ndarray, "rows"]:
-        return self._parsed(column, parse_flag, None) > 0
+    def flags(self, column: str, default: bool | None = None) -> Bool[np.ndarray, "rows"]:
+        return self._parsed(column, parse_flag, default) > 0
 
     def forbid_repeats(self, keys: Int[np.ndarray, "rows"], what: str) -> None:
         if (repeated := pd.Index(keys).duplicated()).any():

@@ -5,6 +5,7 @@ from itertools import cycle
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 from jaxtyping import Float, Int
 from markupsafe import Markup
 
@@ -38,15 +39,25 @@ class TextTable(NamedTuple):
     rows: Sequence[Sequence[str]]
 
 
+def text_table(title: str, note: str, table: pd.DataFrame, styles: Mapping[str, str]) -> TextTable:
+    """The columns of `table` that have a format in `styles`."""
+    rows = [
+        ["" if pd.isna(row[name]) else format(row[name], style) for name, style in styles.items()]
+        for row in table.to_dict("records")
+    ]
+    return TextTable(title, note, [name.replace("_", " ") for name in styles], rows)
+
+
 def page(
     title: str,
     figures: Mapping[str, str],
     note: str,
     sections: Sequence[Sequence[Markup]],
     tables: Sequence[TextTable],
+    warnings: Sequence[str] = (),
 ) -> str:
     return TEMPLATES.get_template("page.html").render(
-        title=title, figures=figures, note=note, sections=sections, tables=tables
+        title=title, figures=figures, note=note, sections=sections, tables=tables, warnings=warnings
     )
 
 
@@ -72,7 +83,7 @@ def simulation_page(name: str, result: Simulation) -> str:
     return page(f"Simulated days: {name}", figures, note, [charts], tables if rows else [])
 
 
-def _histogram(title: str, values: np.ndarray, weights: np.ndarray, low: float) -> Markup:
+def histogram(title: str, values: np.ndarray, weights: np.ndarray, low: float) -> Markup:
     high = float(values.max(initial=low))
     width = round_step(high - low, 32)
     edges = width * np.arange(low // width, high // width + 2)
@@ -106,7 +117,7 @@ class SimulationCharts:
             self.departures(),
             self.mode_shares(),
             self.trip_times(),
-            _histogram("Logsum distribution, over persons", logsum, weight, logsum.min()),
+            histogram("Logsum distribution, over persons", logsum, weight, logsum.min()),
             self.first_days(),
         ]
 
@@ -143,7 +154,7 @@ class SimulationCharts:
 
     def trip_times(self) -> Markup:
         title = self.prefix + "Trip times, in minutes door to door"
-        return _histogram(title, self.minutes, self.weight, 0)
+        return histogram(title, self.minutes, self.weight, 0)
 
     def mode_shares(self) -> Markup:
         trips = np.bincount(self.trips.mode, self.weight, len(self.region.modes))

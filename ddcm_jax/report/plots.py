@@ -25,7 +25,7 @@ def _powers(values: np.ndarray) -> np.ndarray:
     return np.arange(low, max(math.ceil(math.log10(values.max())), low + 1) + 1)
 
 
-def _ticks(values: np.ndarray, count: int) -> np.ndarray:
+def round_ticks(values: np.ndarray, count: int) -> np.ndarray:
     low, high = np.nanmin(values), np.nanmax(values)
     tick = round_step(high - low or abs(low), count)
     first = math.floor(low / tick)
@@ -82,7 +82,7 @@ def curve_and_levels(
     levels: Mapping[str, float],
     colours: Mapping[str, str],
 ) -> Markup:
-    up = _ticks(np.append(y, list(levels.values())), 6)
+    up = round_ticks(np.append(y, list(levels.values())), 6)
     drawing = _curve(title, x_name, (x, y), (y - up[0]) / (up[1] - up[0]), list(up), colours[name])
     for other, level in levels.items():
         height = float(np.interp(level, up[[0, -1]], [BOTTOM, TOP]))
@@ -129,7 +129,7 @@ def intervals(
     drawing, pitch, right = Drawing(title), 20, RIGHT - 50
     labels = [shortened(label, 36) for label, *_ in rows]
     left = 24 + CHARACTER_WIDTH * max(map(len, labels))
-    ticks = _ticks(np.array([row[2:] for row in rows]), 4)
+    ticks = round_ticks(np.array([row[2:] for row in rows]), 4)
     bottom = TOP + pitch * len(rows)
     for value, place in zip(ticks, np.linspace(left, right, len(ticks)), strict=True):
         drawing.lines.append((place, TOP, place, bottom + 5))

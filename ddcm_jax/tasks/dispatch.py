@@ -1,6 +1,5 @@
 """`task=dispatch`, and `task=learn` on a fleet."""
 
-import json
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -11,7 +10,7 @@ from ddcm_jax.dispatching import DAYS, Dispatch, dispatch
 from ddcm_jax.fleet.types import Fleet
 from ddcm_jax.io.checkpoint import FILE_NAME, checkpoint_bytes, load_checkpoint
 from ddcm_jax.io.fleet import DEFAULT, load_fleet
-from ddcm_jax.io.output import Content
+from ddcm_jax.io.output import Content, metrics_json
 from ddcm_jax.report.fleet import fleet_page
 
 DAY_SETTINGS = ["region", "persons", "parameters", "set", "expected"]
@@ -73,7 +72,7 @@ def _outputs(
         "day_results.csv": [result.days],
         "zone_results.csv": [result.zones],
         "report.html": fleet_page(Path(name).resolve().name, result, training),
-        "metrics.json": json.dumps({"fleet": name, **metrics}, indent=2) + "\n",
+        "metrics.json": metrics_json(metrics, fleet=name),
     }
     served = [
         text.format(metrics[key])

@@ -1,12 +1,11 @@
 """`task=learn`"""
 
-import json
 from dataclasses import asdict
 
 from ddcm_jax.config import Config
 from ddcm_jax.errors import InputError
 from ddcm_jax.io.checkpoint import FILE_NAME, checkpoint_bytes
-from ddcm_jax.io.output import Content
+from ddcm_jax.io.output import Content, metrics_json
 from ddcm_jax.learners.fleet import FleetLearner
 from ddcm_jax.report.learning import learning_page
 from ddcm_jax.tasks import dispatch
@@ -36,7 +35,7 @@ def run(config: Config) -> tuple[dict[str, Content], str]:
         "curves.csv": [result.curves],
         "evaluation.csv": [evaluation.persons] if evaluation else None,
         "report.html": learning_page(region_name(config), result),
-        "metrics.json": json.dumps({"region": config.region, **result.metrics}, indent=2) + "\n",
+        "metrics.json": metrics_json(result.metrics, region=config.region),
     }
     return files, _summary(config, result)
 

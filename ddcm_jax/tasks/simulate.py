@@ -1,6 +1,5 @@
 """`task=simulate`"""
 
-import json
 from collections.abc import Iterator
 
 import pandas as pd
@@ -10,7 +9,7 @@ from ddcm_jax.config import Config
 from ddcm_jax.day.exact.draws import Trips
 from ddcm_jax.errors import InputError
 from ddcm_jax.io.checkpoint import load_checkpoint
-from ddcm_jax.io.output import Content
+from ddcm_jax.io.output import Content, metrics_json
 from ddcm_jax.io.results import trip_table
 from ddcm_jax.report.page import simulation_page
 from ddcm_jax.tasks.region import configured_region, region_name
@@ -39,7 +38,7 @@ def run(config: Config) -> tuple[dict[str, Content], str]:
         "expected_flows.csv": [exact.flows] if exact else None,
         "expected_time_use.csv": [exact.time_use] if exact else None,
         "report.html": simulation_page(region_name(config), result),
-        "metrics.json": json.dumps({"region": config.region, **result.metrics}, indent=2) + "\n",
+        "metrics.json": metrics_json(result.metrics, region=config.region),
     }
     return files, _summary(config, result)
 

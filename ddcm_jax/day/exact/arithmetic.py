@@ -11,7 +11,7 @@ from typing import ClassVar, TypeAlias
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike
+from jaxtyping import Array, ArrayLike, Float
 
 
 @dataclass(frozen=True)
@@ -56,6 +56,7 @@ class Linear:
 @dataclass(frozen=True)
 class Log:
     dtype: str
+    counting: bool = False  # whether derivatives are expected counts at any γ
     # Finite, because −∞ gives NaN derivatives. Anything below half of it is impossible.
     zero: ClassVar[float] = -1e30
     end: ClassVar[float] = 0.0
@@ -81,13 +82,28 @@ class Log:
         return a + b
 
     def discounted(self, value: Array, discount: ArrayLike) -> Array:
-        # The derivative is 1, not γ, which makes d logsum / d utility the expected count of that
-        # event at any γ: the chain rule then pushes probabilities forward.
-        frozen = jax.lax.stop_gradient(value)
-        return jnp.where(self.possible(value), discount * frozen + (value - frozen), self.zero)
+        scaled = _counting_product(discount, value) if self.counting else discount * value
+        return jnp.where(self.possible(value), scaled, self.zero)
+
+
+@jax.custom_jvp
+def _counting_product(discount: ArrayLike, value: Array) -> Array:
+    """With a derivative of 1, not γ, the chain rule pushes probabilities forward.
+
+    An outer derivative sees only the rule's own arithmetic, and so is the true one.
+    """
+    return discount * value
+
+
+_counting_product.defjvp(lambda inputs, tangents: (inputs[0] * inputs[1], tangents[1]))
 
 
 Arithmetic: TypeAlias = Linear | Log
+
+
+def counting(arithmetic: Arithmetic) -> Arithmetic:
+    """The same arithmetic, in which a logsum's derivative by a utility is that event's count."""
+    return Log(arithmetic.dtype, counting=True) if isinstance(arithmetic, Log) else arithmetic
 
 
 def total(arithmetic: Arithmetic, terms: list[Array]) -> Array:
@@ -109,3 +125,20 @@ def stay_or_leave(
     """V(t, τ) = leave(t) ⊕ stay(t, τ) ⊗ V(t + 1, min(τ + 1, cap))^γ, with τ on the first axis."""
     onward = arithmetic.discounted(jnp.concatenate([later[1:], later[-1:]]), discount)
     return arithmetic.plus(leave, arithmetic.times(stay, onward))
+
+
+def discount_loss(
+    arithmetic: Log,
+    discount: ArrayLike,
+    stay: Float[Array, "visits steps+1"],
+    leave: Float[Array, "visits steps+1"],
+) -> Float[Array, "visits steps+1"]:
+    """(γ − 1) V at each step. Over a visit, u + γV′ − V sums to its utility plus these."""
+
+    def earlier(later: Array, now: tuple[Array, Array]) -> tuple[Array, Array]:
+        value = arithmetic.plus(now[0], now[1] + arithmetic.discounted(later, discount))
+        return value, value
+
+    past_the_end = jnp.full_like(stay[:, 0], arithmetic.zero)
+    value = jax.lax.scan(earlier, past_the_end, (leave.T, stay.T), reverse=True)[1].T
+    return jnp.where(arithmetic.possible(value), (discount - 1) * value, 0)

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 from jaxtyping import Int
 
-from ddcm_jax.day.exact.arithmetic import Arithmetic
+from ddcm_jax.day.exact.arithmetic import Arithmetic, Linear
 from ddcm_jax.day.exact.free import no_free_values
 from ddcm_jax.day.exact.plan import Plan, layer_windows, plan_layers, sharing_order
 from ddcm_jax.day.types import Persons, Rules
@@ -53,20 +53,24 @@ def lay_out(
     rules: Rules,
     persons: Persons,
     batch_size: int | None,
-    *,
-    derivatives: bool,
+    derivatives: int = 0,
+    most_persons: int = 2**31,
 ) -> Layout:
     """Chunks of at most `batch_size` persons, or as many as memory allows, each of one segment."""
     device, steps, length = device_limits(), rules.clock.steps, persons.agenda.length
     step_bytes = rules.classes * rules.zones * np.dtype(arithmetic.dtype).itemsize
-    kept_bytes = step_bytes * (4 if derivatives else 2)
+    kept_bytes = step_bytes * (2, 3.5, 6)[derivatives]
     free = jax.eval_shape(lambda: no_free_values(arithmetic, rules, 1))
     future_bytes = sum(part.size * part.dtype.itemsize for part in free)
     future_bytes += max(rules.longest_trip) * step_bytes
-    lane_bytes = future_bytes * (steps if derivatives else 3)
-    lane_bytes += (int(length.max()) + 1) * steps * kept_bytes
+    # What an adjoint sweep keeps of each step.
+    noted = step_bytes if isinstance(arithmetic, Linear) else future_bytes
+    lane_bytes = 3 * future_bytes + derivatives * steps * noted
+    lane_bytes += int((length.max() + 1) * steps * kept_bytes)
 
-    largest = min(batch_size or device.persons, int(np.bincount(persons.segment).max()))
+    largest = min(
+        batch_size or device.persons, most_persons, int(np.bincount(persons.segment).max())
+    )
     lanes = min(device.lanes, _power_of_two_below(device.memory / lane_bytes))
     lanes = min(lanes, max(_power_of_two_above(largest), 8))
     # A large region keeps every core busy in its matrix products, and needs the memory for lanes.

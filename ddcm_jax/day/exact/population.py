@@ -18,7 +18,8 @@ from ddcm_jax.day.exact.solver import Chunk, empty_values
 from ddcm_jax.day.exact.weights import ItemUtilities, SegmentUtilities, Weights, segment_weights
 from ddcm_jax.day.exact.work import Inputs, Kernel, Work
 from ddcm_jax.day.reach import earliest_arrivals, explain
-from ddcm_jax.day.types import Region, Utilities
+from ddcm_jax.day.types import Region
+from ddcm_jax.day.utility import utilities_of
 from ddcm_jax.errors import InputError
 
 REACH_COLUMNS = 32
@@ -29,18 +30,13 @@ RULED_OUT = "every day that the rules allow has a utility of minus infinity"
 def _segment(
     arithmetic: Arithmetic, region: Region, segment: Int[Array, ""]
 ) -> tuple[SegmentUtilities, Weights]:
-    utilities = SegmentUtilities.of(_utilities(region, arithmetic.dtype), segment)
+    utilities = SegmentUtilities.of(utilities_of(region, arithmetic.dtype), segment)
     return utilities, segment_weights(arithmetic, region.rules, utilities)
 
 
 @partial(jax.jit, static_argnums=0)
 def _items(dtype: str, region: Region) -> ItemUtilities:
-    return ItemUtilities.of(_utilities(region, dtype))
-
-
-def _utilities(region: Region, dtype: str) -> Utilities:
-    utilities = region.utility_fn(region.parameters, region)
-    return jax.tree.map(lambda part: jax.numpy.asarray(part, dtype), utilities)
+    return ItemUtilities.of(utilities_of(region, dtype))
 
 
 _room = jax.jit(empty_values, static_argnums=(0, 2, 3))
@@ -67,7 +63,7 @@ def solve_population(region: Region, work: Work, batch_size: int | None) -> Outc
     started = time.perf_counter()
     pending = np.arange(len(region.persons.home))
     outcome = Outcome(np.full(len(pending), -np.inf))
-    ladder = arithmetics(region.discount, "float64" if work.derivatives else region.precision)
+    ladder = arithmetics(region.discount, region.precision)
     for arithmetic in ladder:
         if len(pending) == 0:
             break
@@ -99,10 +95,9 @@ def _solve_in(
     outcome: Outcome,
 ) -> Int[np.ndarray, "untrusted"]:
     everyone = region.persons
-    layout = lay_out(
-        arithmetic, region.rules, everyone.take(pending), batch_size, derivatives=work.derivatives
-    )
-    shared = region.replace(identifiers=None, persons=everyone.take([0]))
+    limits = (batch_size, work.derivatives, work.most_persons)
+    layout = lay_out(arithmetic, region.rules, everyone.take(pending), *limits)
+    shared = region.replace(host=None, persons=everyone.take([0]))
     shared = jax.device_put(
         shared.replace(discount=np.dtype(arithmetic.dtype).type(region.discount))
     )
@@ -123,10 +118,13 @@ def _solve_in(
             lowered = kernel.lower(*arguments)
             return Kernel(compilers.submit(lowered.compile), lowered.out_info)
 
-        segment = compile(_segment, arithmetic, shared, np.int32(0))
+        zero: Any = np.int32(0)
+        segment = compile(_segment, arithmetic, shared, zero)
         items = compile(_items, arithmetic.dtype, part)
         room = compile(_room, arithmetic, shared.rules, layout.rows, layout.lanes)
-        shapes = Inputs(chunk_of(part, items.shapes, plan), room.shapes, *segment.shapes)
+        shapes = Inputs(
+            chunk_of(part, items.shapes, plan), room.shapes, *segment.shapes, part, zero
+        )
         work.compile(compile, arithmetic, shapes)
     outcome.compile_seconds += time.perf_counter() - started
     work.advance(0)
@@ -134,7 +132,7 @@ def _solve_in(
     segment_inputs = lru_cache(layout.threads)(lambda index: segment(shared, index))
     thread = threading.local()
 
-    def run(chunk: tuple[np.ndarray, Plan]) -> np.ndarray:
+    def run(chunk: tuple[np.ndarray, Plan]) -> tuple[np.ndarray, Any]:
         rows = pending[chunk[0]]
         with jax.enable_x64(arithmetic.dtype == "float64"):
             part, plan = padded(rows, chunk[1])
@@ -142,13 +140,20 @@ def _solve_in(
                 chunk_of(part, items(part), plan),
                 getattr(thread, "room", None) or room(shared.rules),
                 *segment_inputs(everyone.segment[rows[0]]),
+                part,
+                everyone.segment[rows[0]],
             )
-            thread.room, outcome.logsum[rows], trusted = work.run(rows, inputs)
-        return rows[~trusted]
+            thread.room, outcome.logsum[rows], trusted, totals = work.run(rows, inputs)
+        return rows[~trusted], totals
 
     workers = ThreadPoolExecutor(layout.threads)
     try:
-        return np.sort(np.concatenate(list(workers.map(run, layout.chunks))))
+        untrusted = []
+        for rows, totals in workers.map(run, layout.chunks):
+            untrusted.append(rows)
+            if totals is not None:
+                work.add(totals)
+        return np.sort(np.concatenate(untrusted))
     except BaseException:
         work.abandoned = True
         raise

@@ -11,10 +11,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, ArrayLike, Float, Int, UInt32
+from jaxtyping import Array, Float, Int, UInt32
 
 from ddcm_jax.day.dynamics import NO_MODE, min_steps, startable, usable_modes
-from ddcm_jax.day.exact.arithmetic import Arithmetic, Log
+from ddcm_jax.day.exact.arithmetic import Arithmetic, Log, discount_loss
 from ddcm_jax.day.exact.solver import Chunk, Solution, locate
 from ddcm_jax.day.exact.weights import Scaling, SegmentUtilities
 from ddcm_jax.day.types import HOME, AnyArray
@@ -58,22 +58,6 @@ class _Arrival(NamedTuple):
     visit: Int[Array, ""]
 
 
-def _discount_loss(
-    discount: ArrayLike,
-    stay: Float[Array, "purposes steps+1"],
-    leave: Float[Array, "purposes steps+1"],
-) -> Float[Array, "purposes steps+1"]:
-    """(γ − 1) V at each step. Over a visit, u + γV′ − V sums to its utility plus these."""
-
-    def earlier(later: Array, now: tuple[Array, Array]) -> tuple[Array, Array]:
-        value = jnp.logaddexp(now[0], now[1] + discount * later)
-        return value, value
-
-    past_the_end = jnp.full_like(stay[:, 0], -jnp.inf)
-    value = lax.scan(earlier, past_the_end, (leave.T, stay.T), reverse=True)[1].T
-    return jnp.where(value > -jnp.inf, (discount - 1) * value, 0)
-
-
 def _choose_activity(
     policy: _Policy,
     row_of_person: Int[Array, ""],
@@ -107,7 +91,8 @@ def _choose_activity(
     ready = jnp.where(morning, 0, at.step + min_steps(rules, person, at.item))[:, None]
     stay = stay_utility(clock, rate, duration, jnp.clip(step - ready, 0, clock.duration_cap))
     if isinstance(arithmetic, Log):
-        loss = jnp.where(step >= ready, _discount_loss(chunk.discount, stay, leave), 0)
+        loss = discount_loss(arithmetic, chunk.discount, stay, arithmetic.lift(leave))
+        loss = jnp.where(step >= ready, loss, 0)
         stay, leave = stay + loss, leave + loss
 
     earlier = jnp.asarray(step[:, None] < step, stay.dtype)

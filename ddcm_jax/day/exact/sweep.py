@@ -73,6 +73,14 @@ class StepValues(NamedTuple):
     arrive_home: Float[Array, "*rows lanes"]
 
 
+class Seeds(NamedTuple):
+    """The derivatives of some result by the parts of a solution that it reads."""
+
+    start: Float[Array, "*batches lanes"]
+    leave: Float[Array, "rows classes zones lanes"]
+    leave_home: Float[Array, "rows lanes"]  # only discounted likelihoods read these
+
+
 def end_of_day(arithmetic: Arithmetic, rules: Rules, final: Bool[Array, "lanes"]) -> Future:
     lags, lanes = max(rules.longest_trip), len(final)
     home = jnp.where(final, arithmetic.end, arithmetic.zero).astype(arithmetic.dtype)

@@ -1,29 +1,39 @@
 """Add up the expectations of each solved chunk."""
 
-import threading
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import numpy as np
-from jaxtyping import Int
+from jaxtyping import Float, Int
 
-from ddcm_jax.day.exact.arithmetic import Arithmetic
-from ddcm_jax.day.exact.expectation import expected_counts, solve_with_trips
+from ddcm_jax.day.exact.arithmetic import Arithmetic, counting
+from ddcm_jax.day.exact.expectation import logsum_gradient, solve_with_trips
 from ddcm_jax.day.exact.work import Compile, Inputs, Solved, Work
 from ddcm_jax.day.types import Region
 
-_solve_with_trips = jax.jit(solve_with_trips, static_argnums=0, donate_argnums=3)
-_expected_counts = jax.jit(expected_counts, static_argnums=0)
+
+def padded_like(inputs: Inputs, values: Float[np.ndarray, "chunk"]) -> Float[np.ndarray, "persons"]:
+    """Zeros for the chunk's spare persons, and the arithmetic's type."""
+    spare = len(inputs.chunk.persons.home) - len(values)
+    return np.pad(values, (0, spare)).astype(inputs.chunk.items.rate.dtype)
+
+
+def overflowed(totals: Any) -> bool:
+    """One person's overflow spoils a chunk's totals, so then everyone must go round again."""
+    return not all(np.isfinite(part).all() for part in jax.tree.leaves(totals))
 
 
 class Expecting(Work):
-    """Each person's expected trips, and totals over persons by their weights."""
+    """Totals over persons by their weights and, if asked, each person's expected trips."""
 
-    derivatives = True
+    derivatives = 1
 
-    def __init__(self, region: Region, advance: Callable[[int], object]) -> None:
+    def __init__(
+        self, region: Region, advance: Callable[[int], object], *, each_person: bool = False
+    ) -> None:
         super().__init__(advance)
-        self.region, self.lock = region, threading.Lock()
+        self.region, self.each_person = region, each_person
         self.trips = np.full(len(region.persons.home), np.nan)
         self.flows = np.zeros(region.rules.travel_steps.shape)
         by_activity = (len(region.activities), region.clock.steps)
@@ -31,29 +41,39 @@ class Expecting(Work):
 
     def compile(self, compile: Compile, arithmetic: Arithmetic, shapes: Inputs) -> None:
         chunk = shapes.chunk
-        self.solve = compile(_solve_with_trips, arithmetic, chunk, shapes.weights, shapes.room)
-        solution, per_person = self.solve.shapes[:2]
-        self.count = compile(
-            _expected_counts, arithmetic, chunk, shapes.utilities, solution, per_person
-        )
+        if self.each_person:
+            self.solve = compile(solve_with_trips, arithmetic, chunk, shapes.weights, shapes.room)
+        else:
+            super().compile(compile, arithmetic, shapes)
+        given = (chunk, shapes.utilities, self.solve.shapes[0], padded_like(shapes, np.zeros(0)))
+        self.count = compile(logsum_gradient, counting(arithmetic), *given, None)
 
     def run(self, rows: Int[np.ndarray, "chunk"], inputs: Inputs) -> Solved:
-        solution, *by_person = self.solve(inputs.chunk, inputs.weights, inputs.room)
-        logsum, trusted, trips = (np.asarray(part)[: len(rows)] for part in by_person)
-        if trusted.any():
-            weight = np.zeros(len(by_person[0]))
-            weight[: len(rows)] = self.region.persons.weight[rows] * trusted
-            counts = self.count(inputs.chunk, inputs.utilities, solution, weight)
-            shared, items = jax.device_get(counts)
-            if not all(np.isfinite(part).all() for part in (*shared, *items)):
-                # One person's overflow has spoilt the totals, so everyone goes round again.
-                return Solved(solution.values, logsum, np.zeros_like(trusted))
-            self.trips[rows[trusted]] = trips[trusted]
-            activity = self.region.persons.agenda.activity[rows[trusted]]
-            with self.lock:
-                self.flows += shared.trip
-                for sums, part in ((self.starts, "start"), (self.hours, "rate")):
-                    sums[: len(shared.start)] += getattr(shared, part).sum(axis=2)
-                    np.add.at(sums, activity, getattr(items, part)[np.flatnonzero(trusted)])
+        solution, logsum, trusted, *trips = self.solved(rows, inputs)
+        if not trusted.any():
+            return Solved(solution.values, logsum, trusted)
+        weight = padded_like(inputs, self.region.persons.weight[rows] * trusted)
+        shared, items = jax.device_get(
+            self.count(inputs.chunk, inputs.utilities, solution, weight, None)
+        )
+        items = jax.tree.map(lambda part: part[np.flatnonzero(trusted)], items)
+        if overflowed((shared, items)):
+            return Solved(solution.values, logsum, np.zeros_like(trusted))
+        if trips:
+            self.trips[rows[trusted]] = trips[0][trusted]
         self.advance(int(trusted.sum()))
-        return Solved(solution.values, logsum, trusted)
+        return Solved(solution.values, logsum, trusted, (rows[trusted], shared, items))
+
+    def add(self, totals: Any) -> None:
+        rows, shared, items = totals
+        self.flows += shared.trip
+        activity = self.region.persons.agenda.activity[rows].ravel()
+        is_of = activity == np.arange(len(self.starts))[:, None]
+        for sums, part in ((self.starts, "start"), (self.hours, "rate")):
+            sums[: len(shared.start)] += getattr(shared, part).sum(axis=2)
+            sums += is_of @ getattr(items, part).reshape(len(activity), -1)
+
+    def departures(self, everyone: float) -> Float[np.ndarray, "steps"]:
+        """Whoever was at an activity, or arrives at one, and is at none in this step has left."""
+        present = self.hours.sum(axis=0) / self.region.clock.step_hours
+        return np.maximum(self.starts.sum(axis=0) - np.diff(present, prepend=everyone), 0)

@@ -13,6 +13,7 @@ from ddcm_jax.day.exact.arithmetic import Arithmetic
 from ddcm_jax.day.exact.solver import Chunk, Solution, logsums, solve_chunk
 from ddcm_jax.day.exact.sweep import StepValues
 from ddcm_jax.day.exact.weights import SegmentUtilities, Weights
+from ddcm_jax.day.types import Region
 
 
 @partial(jax.jit, static_argnums=0, donate_argnums=3)
@@ -41,12 +42,15 @@ class Inputs(NamedTuple):
     room: StepValues
     utilities: SegmentUtilities
     weights: Weights
+    region: Region  # with the chunk's persons
+    segment: Int[np.ndarray, ""]
 
 
 class Solved(NamedTuple):
     values: StepValues
     logsum: Float[np.ndarray, "persons"]
     trusted: Bool[np.ndarray, "persons"]
+    totals: Any = None  # for `Work.add`
 
 
 class Work:
@@ -55,7 +59,8 @@ class Work:
     `compile` is called once for each arithmetic, and then `run` from several threads.
     """
 
-    derivatives = False
+    derivatives = 0  # their order
+    most_persons = 2**31  # in a chunk
 
     def __init__(self, advance: Callable[[int], object]) -> None:
         self.advance = advance  # told how many more persons are finished
@@ -64,11 +69,18 @@ class Work:
     def compile(self, compile: Compile, arithmetic: Arithmetic, shapes: Inputs) -> None:
         self.solve = compile(_solve, arithmetic, shapes.chunk, shapes.weights, shapes.room)
 
+    def solved(self, rows: Int[np.ndarray, "chunk"], inputs: Inputs) -> tuple[Any, ...]:
+        """The solution, and what else `solve` gives for each of the rows."""
+        solution, *by_person = self.solve(inputs.chunk, inputs.weights, inputs.room)
+        return solution, *(np.asarray(part)[: len(rows)] for part in by_person)
+
     def run(self, rows: Int[np.ndarray, "chunk"], inputs: Inputs) -> Solved:
-        solution, logsum, trusted = self.solve(inputs.chunk, inputs.weights, inputs.room)
-        solved = Solved(solution.values, *(np.asarray(x)[: len(rows)] for x in (logsum, trusted)))
-        self.use(rows, inputs, solution, solved.trusted)
-        return solved
+        solution, logsum, trusted = self.solved(rows, inputs)
+        self.use(rows, inputs, solution, trusted)
+        return Solved(solution.values, logsum, trusted)
+
+    def add(self, totals: Any) -> None:
+        """Called in the chunks' order, so that sums come out the same to the last bit."""
 
     def use(
         self,

@@ -62,7 +62,7 @@ class Batches:
         self.size = min(most, 1 << (fair_share - 1).bit_length())
         self.firsts = range(0, self.count, self.size)
         self.persons, self.exact_mask = region.persons, exact_mask
-        self.shared = jax.device_put(region.replace(identifiers=None, persons=None))
+        self.shared = jax.device_put(region.replace(host=None, persons=None))
         self.abandoned = threading.Event()
         self.seconds = self.compile_seconds = 0.0
 

@@ -1,0 +1,1 @@
+"""Scenarios: making them, comparing them, and elasticities."""

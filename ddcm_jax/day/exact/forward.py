@@ -1,0 +1,294 @@
+"""The transpose of `sweep` in `Linear` arithmetic, which runs forward in time.
+
+A *reach* is the summed weight of the beginnings of days that get somewhere, so reach × value is a
+probability, and reach × the value after a weight is the derivative by that weight. The values are
+read from the solution. Differentiating `backward_step` gives the same, several times more slowly.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, Float, Int
+
+from ddcm_jax.day.exact.arithmetic import Linear, stay_or_leave, with_row
+from ddcm_jax.day.exact.free import FreeWeights
+from ddcm_jax.day.exact.leave import PeriodTrips, for_each_period, period_trips
+from ddcm_jax.day.exact.sweep import Batch, Seeds, StepValues, StepWeights, end_of_day
+from ddcm_jax.day.types import Rules
+
+
+class _Present(NamedTuple):
+    """A step's values. They are fetched a step early, as sums that read the carry vectorise."""
+
+    leave: Float[Array, "classes zones lanes"]
+    arrive: list[Float[Array, "lags zones lanes"]]  # by class, in the steps that follow
+
+
+class _Past(NamedTuple):
+    """The reaches that a step gets from earlier ones."""
+
+    under_way: list[list[Float[Array, "zones lanes"]]]  # by class and steps to go
+    to_home_zone: Float[Array, "lags classes lanes"]  # the same from home, for any other purpose
+    started: Float[Array, "lags classes zones lanes"]  # free activities, in a ring indexed by step
+    oldest: Float[Array, "classes zones lanes"]  # of those
+    past_cap: Float[Array, "free classes zones lanes"]
+    home: Float[Array, "extra lanes"]
+
+
+def _row(rows: Any, index: Array) -> Any:
+    take = partial(lax.dynamic_index_in_dim, keepdims=False, allow_negative_indices=False)
+    return jax.tree.map(lambda part: take(part, index), rows)
+
+
+def _with_rows(rows: Any, index: Array, row: Any) -> Any:
+    return jax.tree.map(lambda part, own: with_row(part, index, own), rows, row)
+
+
+def _padded(rows: Array, count: int) -> Array:
+    return jnp.pad(rows, [(0, count - len(rows))] + [(0, 0)] * (rows.ndim - 1))
+
+
+def _over_lanes(product: Float[Array, "*rows lanes"]) -> Float[Array, "*rows"]:
+    """As a matrix product, which is several times faster than a reduction on a CPU."""
+    ones = jnp.ones(product.shape[-1], product.dtype)
+    sums = jnp.matmul(product.reshape(-1, len(ones)), ones, precision="highest")
+    return sums.reshape(product.shape[:-1])
+
+
+def _met(reach: Array, value: Array) -> Float[Array, "rows zones"]:
+    """The sum of their product over classes and lanes."""
+    classes = range(reach.shape[-3])
+    return _over_lanes(sum(reach[..., own, :, :] * value[..., own, :, :] for own in classes))
+
+
+def _by_last_step(free: FreeWeights) -> FreeWeights:
+    """Index each weight by the step that it leads to, and `by_lag` in the order of `started`."""
+    if free.by_lag is None:
+        return free
+    steps, lags = free.by_lag.shape[:2]
+    step, slot = np.arange(steps)[:, None], np.arange(lags)
+    began = step - (step - slot) % lags
+
+    def delayed(weight: Array) -> Array:
+        return jnp.pad(weight, [(lags - 1, 0)] + [(0, 0)] * (weight.ndim - 1))[:steps]
+
+    by_lag = jnp.where(began[..., None] >= 0, free.by_lag[began.clip(0), step % lags], 0)
+    return FreeWeights(delayed(free.entry), delayed(free.stay), by_lag)
+
+
+def _home_values(
+    arithmetic: Linear,
+    batch: Batch,
+    end: Float[Array, "extra lanes"],
+    stay: Float[Array, "steps extra lanes"],
+    leave_home: Callable[[Array], Float[Array, "lanes"]],
+) -> Float[Array, "steps extra lanes"]:
+    """Those of the step after each."""
+
+    def earlier(done: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
+        (later, record), step = carry, batch.last_step - done
+        now = stay_or_leave(arithmetic, later, _row(stay, step), leave_home(step), 1)
+        return now, with_row(record, step, later)
+
+    count = batch.last_step - batch.first_step + 1
+    return lax.fori_loop(jnp.int32(0), count, earlier, (end, jnp.zeros_like(stay)))[1]
+
+
+def _end_free_activities(
+    weights: FreeWeights, past: _Past, started: Array, leave: Array
+) -> tuple[list[Array], Array, FreeWeights]:
+    """The terms of the reach of leaving, the reach of staying on, and the weights' adjoint.
+
+    In place of the adjoint of `stay`, it has how many leave after the longest lag or later.
+    """
+    if weights.by_lag is None:
+        return [], past.past_cap, weights
+    past_cap = weights.stay[0, :, None, :, None] * past.past_cap
+    past_cap = lax.optimization_barrier(past_cap + weights.entry[:, None, :, None] * past.oldest)
+    terms = [weights.by_lag[slot, :, None] * started[slot] for slot in range(len(started))]
+    adjoint = FreeWeights(0 * weights.entry, _met(past_cap, leave)[None], _met(started, leave))
+    return [*terms, *past_cap], past_cap, adjoint
+
+
+def _long_stays(
+    batch: Batch,
+    weights: FreeWeights,
+    adjoint: FreeWeights,
+    started: Float[Array, "steps classes zones lanes"],
+    leave: Callable[[Array], Float[Array, "classes zones lanes"]],
+) -> FreeWeights:
+    """Complete the adjoint. Whoever has reached the longest lag, and has not left, stays on."""
+    if weights.by_lag is None:
+        return adjoint
+    longest, last = weights.by_lag.shape[1] - 1, batch.last_step
+
+    def earlier(done: Array, carry: tuple[Array, ...]) -> tuple[Array, ...]:
+        (value, leaving, began, record), step = carry, last - done
+        value = leaving + _row(weights.stay, step + 1)[0, :, None, :, None] * value
+        value = lax.optimization_barrier(value)
+        record = with_row(record, step, _met(began, value))
+        return value, leave(step - 1), _row(started, step - 1 - longest), record
+
+    none = jnp.zeros((weights.entry.shape[1], *started.shape[1:]), started.dtype)
+    start = (none, leave(last), _row(started, last - longest), adjoint.entry)
+    entry = lax.fori_loop(jnp.int32(0), last - batch.first_step + 1 - longest, earlier, start)[3]
+    later = np.triu(np.ones((len(entry),) * 2, entry.dtype))
+    staying = jnp.tensordot(
+        later, adjoint.stay[:, 0] - entry * weights.entry, 1, precision="highest"
+    )
+    stay = jnp.where(
+        weights.stay > 0, staying[:, None] / jnp.where(weights.stay > 0, weights.stay, 1), 0
+    )
+    return FreeWeights(entry, stay, adjoint.by_lag)
+
+
+def _travel(
+    matrix: Float[Array, "lags*zones zones"],
+    within: Float[Array, "lags zones"],
+    travel: Float[Array, "lags"],
+    leave: Float[Array, "zones lanes"],
+    leave_home: Float[Array, "zones lanes"],
+    arrive: Float[Array, "lags zones lanes"],
+) -> tuple[list[Float[Array, "zones lanes"]], Array, Array]:
+    """One class's reaches of arriving, and the adjoints of `matrix` and `within`."""
+    (lags, zones, lanes), leaving = arrive.shape, leave + leave_home
+    near = min(len(within), lags)
+    sent = jnp.matmul(matrix, leaving, precision="highest").reshape(arrive.shape)
+    rows = [
+        row + within[lag, :, None] * leave if lag < near else row for lag, row in enumerate(sent)
+    ]
+    met = jnp.matmul(arrive.reshape(-1, lanes), leaving.T, precision="highest")
+    return (
+        [travel[lag] * row for lag, row in enumerate(rows)],
+        travel[:lags].repeat(zones)[:, None] * met,
+        _padded(travel[:near, None] * _over_lanes(leave * arrive[:near]), len(within)),
+    )
+
+
+def forward_sweep(
+    arithmetic: Linear,
+    rules: Rules,
+    batch: Batch,
+    trip: Float[Array, "periods modes zones zones"],
+    weights: StepWeights,
+    trip_adjoint: Float[Array, "periods modes zones zones"],
+    seeds: Seeds,
+    values: StepValues,
+    row_of_step_zero: Int[Array, ""],
+    room: Float[Array, "steps classes zones lanes"],
+) -> tuple[Float[Array, "periods modes zones zones"], StepWeights, Array]:
+    """`trip_adjoint` with this batch's added to it, the adjoint of `weights`, and the `room`."""
+    first, last, lane = batch.first_step, batch.last_step, jnp.arange(len(batch.home))
+    at_home = (jnp.arange(rules.zones)[:, None] == batch.home).astype(arithmetic.dtype)
+    free, to_free = jax.vjp(_by_last_step, weights.free)
+    weights = weights._replace(free=free)
+    end = end_of_day(arithmetic, rules, batch.final)
+
+    def kept(step: Array) -> StepValues:
+        return _row(values, row_of_step_zero + step)
+
+    home_later = _home_values(
+        arithmetic, batch, end.home, weights.home_stay, lambda step: kept(step).leave_home
+    )
+
+    def arrive(step: Array, vehicle_class: int) -> Float[Array, "zones lanes"]:
+        value = kept(step).arrive_away[vehicle_class] + at_home * kept(step).arrive_home
+        return jnp.where(step <= last, value, 0)
+
+    def fetch(step: Array, before: list[Array]) -> _Present:
+        arrivals = [
+            jnp.concatenate([rows[1:], arrive(step + len(rows), vehicle_class)[None]])
+            for vehicle_class, rows in enumerate(before)
+        ]
+        return _Present(kept(step).leave, arrivals)
+
+    def one_step(trips: PeriodTrips, step: Array, carry: tuple[Any, ...]) -> tuple[Any, ...]:
+        trips_adjoint, adjoint, past, present, room = carry
+        own, row = _row(weights, step), row_of_step_zero + step
+
+        arrived = jnp.stack([rows[0] for rows in past.under_way])
+        away = arrived + at_home * past.to_home_zone[0][:, None]
+        started = with_row(past.started, step % len(past.started), away)
+        terms, past_cap, by_free = _end_free_activities(own.free, past, started, present.leave)
+        leave = lax.optimization_barrier(sum(terms, _row(seeds.leave, row)))
+
+        arrive_home = sum(arrived[:, batch.home, lane])
+        at_rest = (_row(home_later, step), own.home_stay, kept(step).leave_home)
+        _, back = jax.vjp(partial(stay_or_leave, arithmetic, discount=1), *at_rest)
+        home, by_home_stay, leave_home = back(past.home)
+        home += _padded((own.home_entry * arrive_home)[None], len(home))
+        leave_home = batch.owns * leave_home
+
+        by_class = [
+            _travel(matrix, trips.within[:, c], own.travel, leave[c], at_home * leave_home[c], rows)
+            for c, (matrix, rows) in enumerate(zip(trips.between, present.arrive, strict=True))
+        ]
+        sent, by_between, by_within = zip(*by_class, strict=True)
+        # A trip from home within its zone may not end at home, so it has a reach of its own.
+        soon = (1 + np.arange(len(trips.within)))[:, None, None]
+        setting_off = own.travel[: len(soon), None, None] * leave_home
+        next_door = (row + soon, np.arange(rules.classes)[:, None], batch.home, lane)
+        met = setting_off * jnp.where(step + soon <= last, values.arrive_away[next_door], 0)
+        within = jnp.stack(by_within, axis=1) + jnp.matmul(met, at_home.T, precision="highest")
+
+        def one_nearer(under_way: Any, sent: Any) -> list[Array]:
+            return [*map(jnp.add, under_way[1:], sent), sent[-1]]
+
+        by_weights = StepWeights(
+            jnp.zeros_like(own.travel),
+            by_free,
+            arrive_home * at_rest[0][0],
+            by_home_stay,
+            away[:, batch.item_zone, lane],
+        )
+        return (
+            jax.tree.map(jnp.add, trips_adjoint, PeriodTrips(list(by_between), within)),
+            _with_rows(adjoint, step, by_weights),
+            _Past(
+                list(map(one_nearer, past.under_way, sent)),
+                jnp.stack(
+                    one_nearer(past.to_home_zone, trips.within[:, :, batch.home] * setting_off)
+                ),
+                started,
+                _row(started, (step + 2) % len(started)),
+                past_cap,
+                home,
+            ),
+            fetch(step + 1, present.arrive),
+            with_row(room, step, away),
+        )
+
+    def through_period(period: Array, begin: Array, until: Array, carry: Any) -> tuple[Any, ...]:
+        def transposed(trip: Array) -> PeriodTrips:
+            trips: Any = period_trips(arithmetic, rules, period, trip)
+            return PeriodTrips([matrix.T for matrix in trips.between], trips.within)
+
+        trips, to_trip = jax.vjp(transposed, trip[period])
+        start = (jax.tree.map(jnp.zeros_like, trips), *carry[1:])
+        by_trips, *rest = lax.fori_loop(begin, until + 1, partial(one_step, trips), start)
+        return carry[0].at[period].add(to_trip(by_trips)[0]), *rest
+
+    before = [
+        jax.vmap(partial(arrive, vehicle_class=own))(first + jnp.arange(lags))
+        for own, lags in enumerate(rules.longest_trip)
+    ]
+    present = fetch(first, before)
+    past = _Past(
+        [list(jnp.zeros_like(rows)) for rows in before],
+        jnp.zeros((rules.longest_same_zone_trip, rules.classes, len(lane)), arithmetic.dtype),
+        end.free.recent,
+        end.free.recent[0],
+        end.free.stays[0],
+        _padded(seeds.start[None], len(end.home)),
+    )
+    start = (trip_adjoint, jax.tree.map(jnp.zeros_like, weights), past, present, room)
+    trip_adjoint, adjoint, *_, room = for_each_period(
+        rules.period, first, last, through_period, start, backward=False
+    )
+    by_free = _long_stays(batch, free, adjoint.free, room, lambda step: kept(step).leave)
+    return trip_adjoint, adjoint._replace(free=to_free(by_free)[0]), room

@@ -1,0 +1,1 @@
+"""Maximum-likelihood estimation of the day model, from diaries."""

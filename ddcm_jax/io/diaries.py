@@ -1,0 +1,104 @@
+"""Read the `diaries` table, and find out which days were surveyed."""
+
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Int
+
+from ddcm_jax.day.diary import Reported
+from ddcm_jax.day.types import Region, identifier_key
+from ddcm_jax.errors import InputError
+from ddcm_jax.io.folder import read_tables, table_files
+from ddcm_jax.io.table import Table
+
+REQUIRED = ("person", "depart", "origin", "destination", "mode", "activity", "on_agenda")
+COLUMNS = {"diaries": (REQUIRED, ("day",))}
+MOST_DIARY_DAYS = 1_000
+
+
+class Survey(NamedTuple):
+    """A *diary* is one person's day. In `trips`, −1 stands for a name that the region lacks."""
+
+    table: Table
+    diaries: pd.DataFrame  # `person` as a row of the region, and `day`
+    trips: Reported
+    activity: Int[np.ndarray, "trips"]
+    row: Int[np.ndarray, "trips"]  # in `table`
+
+
+def _diaries_table(region: Region, source: Any) -> Table:
+    source, owner = region.on_host.diaries if source is None else source, "the region"
+    if isinstance(source, Path) and source.is_dir():
+        source, owner = table_files(source, COLUMNS).get("diaries"), str(source)
+    return read_tables({"diaries": source}, owner, COLUMNS)["diaries"]
+
+
+def _diary_days(persons: Table) -> Int[np.ndarray, "persons"]:
+    if "diary_days" not in persons:
+        persons.require([], ["diary_days"])
+        persons.fail(
+            "estimation needs the column 'diary_days': how many days each person was surveyed. "
+            "A surveyed day without trips is a day at home"
+        )
+    days = persons.numbers("diary_days", 0)
+    wrong = (days % 1 > 0) | (days > MOST_DIARY_DAYS)
+    persons.forbid(wrong, "diary_days", f"{{}} is not a whole number up to {MOST_DIARY_DAYS:,}")
+    return days.astype(np.int32)
+
+
+def read_survey(region: Region, source: Any = None) -> Survey:
+    """From `source`, or else the region's own table. Persons whom it has dropped are left out."""
+    table, persons = _diaries_table(region, source), region.on_host.tables["persons"]
+    everyone, surveyed = persons.identifiers("person"), _diary_days(persons)
+    whose = table.lookup("person", everyone, "person", identifier_key)
+    codes, labels = table.text("day", None if "day" in table else "")
+    labels, same = np.unique([identifier_key(label) for label in labels], return_inverse=True)
+    keys, diary = np.unique(whose.astype(np.int64) * len(labels) + same[codes], return_inverse=True)
+    owner, day = np.divmod(keys, max(len(labels), 1))
+    reported = np.bincount(owner, minlength=len(everyone))
+    table.forbid(
+        ((reported > surveyed) & (surveyed > 0))[whose],
+        "person",
+        f"'{{}}' has trips on more days than their diary_days in {persons.source}",
+    )
+    if "day" not in table:
+        several = "'{}' was surveyed on several days, so the table needs the column 'day'"
+        table.forbid(surveyed[whose] > 1, "person", several)
+
+    kept = pd.Index(everyone).get_indexer(region.person_ids)
+    row_of = np.full(len(everyone), -1)
+    row_of[kept] = np.arange(len(kept))
+    row_of[surveyed == 0] = -1
+    at_home = np.repeat(np.arange(len(everyone)), np.maximum(surveyed - reported, 0))
+    person = row_of[np.append(owner, at_home)]
+    diaries = pd.DataFrame({"person": person, "day": np.append(labels[day], [""] * len(at_home))})
+    diary = np.where(person >= 0, np.cumsum(person >= 0) - 1, -1)[diary]
+    diaries = diaries[person >= 0].reset_index(drop=True)
+    if len(diaries) == 0:
+        raise InputError(f"{persons.source}: nobody has diary_days above 0")
+
+    minute = region.clock.since_start(table.times("depart"))
+    row = np.lexsort((minute, diary))[np.count_nonzero(diary < 0) :]
+    origin, destination = (
+        table.lookup(end, region.zones, "zone", identifier_key, "", strict=False)[row]
+        for end in ("origin", "destination")
+    )
+    mode, activity = (
+        table.lookup(column, names, column, blank="", strict=False)[row]
+        for column, names in (("mode", region.modes), ("activity", region.activities))
+    )
+    listed, diary = table.flags("on_agenda", False)[row], diary[row]
+    before = np.cumsum(listed) - listed
+    trips = Reported(
+        diary,
+        row_of[whose[row]],
+        minute[row],
+        origin,
+        destination,
+        mode,
+        np.where(listed, region.rules.agenda_purpose, activity),
+        before - before[np.searchsorted(diary, diary)],
+    )
+    return Survey(table, diaries, trips, activity, row)

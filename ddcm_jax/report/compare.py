@@ -1,0 +1,100 @@
+"""The report of a scenario against its base."""
+
+import numpy as np
+import pandas as pd
+from markupsafe import Markup
+
+from ddcm_jax.appraisal.compare import Comparison
+from ddcm_jax.report.bars import grouped_bars
+from ddcm_jax.report.page import BAR_COLOUR, PALETTE, TextTable, histogram, page, text_table
+
+MOST_BARS = 16
+FIGURES = {
+    "logsum_change": "logsum per person",
+    "money_change": "money per person and day",
+    "trips_change": "trips per person and day",
+}
+SHARE_COLOURS = {"gain": BAR_COLOUR, "lose": PALETTE[1]}
+
+
+def with_error(metrics: dict, key: str) -> str:
+    error = metrics.get(f"{key}_std_error")
+    return f"{metrics[key]:+.3g}" + ("" if error is None else f" (s.e. {error:.2g})")
+
+
+def _changes(title: str, table: pd.DataFrame, column: str, scale: object, **style: bool) -> Markup:
+    scaled = table.set_index("name").filter(like=column).mul(np.asarray(scale), axis=0)
+    if len(scaled) > MOST_BARS and not style:
+        scaled = scaled.loc[scaled[column].abs().nlargest(MOST_BARS).index].sort_values(column)
+        title += f": the largest {MOST_BARS}"
+    error = scaled.get(f"{column}_std_error")
+    series, errors = {"change": scaled[column].to_numpy()}, {"change": np.asarray(error)}
+    return grouped_bars(
+        title,
+        list(scaled.index),
+        series,
+        {"change": BAR_COLOUR},
+        errors=None if error is None else errors,
+        **style,
+    )
+
+
+def _charts(result: Comparison) -> list[list[Markup]]:
+    groups = dict(list(result.welfare[result.welfare.persons > 0].groupby("by")))
+    in_money = result.metrics["money_change"] is not None
+    column, unit = ("money_change", "money") if in_money else ("logsum_change", "logsum")
+    segments, ok = groups["segment"], result.persons[result.persons.status == "ok"]
+    shares = {name: 100 * (segments[name] / segments.persons).to_numpy() for name in SHARE_COLOURS}
+    change = ok[column].to_numpy()
+    welfare = [
+        grouped_bars("Who gains and loses, in percent", list(segments.name), shares, SHARE_COLOURS),
+        histogram(f"Persons by their change in {unit}", change, ok.weight.to_numpy(), change.min()),
+    ]
+    for by in ("segment", "home_zone"):
+        title = f"Mean change in {unit}, by {by.replace('_', ' ')}"
+        welfare.append(_changes(title, groups[by], column, 1 / groups[by].persons))
+    trips, scale = dict(list(result.trips.groupby("by"))), 1000 / groups["all"].persons.iloc[0]
+    title = "Change in trips per 1,000 persons, by "
+    travel = [_changes(title + by, trips[by], "change", scale) for by in ("mode", "purpose")]
+    travel.append(_changes(title + "hour", trips["hour"], "change", scale, upright=True))
+    travel.append(_changes("The same by destination", trips["destination"], "change", scale))
+    return [welfare, travel]
+
+
+def _elasticity_tables(elasticities: pd.DataFrame) -> list[TextTable]:
+    tables = []
+    for variable, own in elasticities.groupby("variable", sort=False):
+        modes = list(own["mode"].unique())
+        by_change = own.elasticity.to_numpy().reshape(len(modes), -1)
+        rows = [
+            (mode, *("" if np.isnan(value) else f"{value:+.3f}" for value in values))
+            for mode, values in zip(modes, by_change, strict=True)
+            if np.nan_to_num(values).any()
+        ]
+        note = f"In the base: the percent change in each column's trips for 1% more {variable}."
+        tables.append(TextTable(f"Elasticities to {variable}", note, ("of", *modes), rows))
+    return [table for table in tables if table.rows]
+
+
+def compare_page(
+    name: str, changes: list[str], result: Comparison, elasticities: pd.DataFrame | None
+) -> str:
+    metrics = result.metrics
+    figures = {
+        label: with_error(metrics, key)
+        for key, label in FIGURES.items()
+        if metrics[key] is not None
+    }
+    figures |= {"become infeasible": f"{metrics['became_infeasible']:,}"}
+    figures |= {"become feasible": f"{metrics['became_feasible']:,}"}
+    note = " ".join(changes) + (
+        " Changes are exact expectations, by the persons' weights, over those with a feasible day "
+        "in both. Any whiskers are 95% intervals for the parameters' uncertainty."
+    )
+    styles = {"name": "", "base": ",.1f", "scenario": ",.1f", "change": "+,.2f"}
+    styles |= {"change_std_error": ".2f"} if "change_std_error" in result.trips else {}
+    by_mode = result.trips[result.trips.by.isin(["all", "mode"])]
+    tables = [text_table("Trips a day, by mode", "", by_mode, styles)]
+    tables += [] if elasticities is None else _elasticity_tables(elasticities)
+    charts = [] if metrics["logsum_change"] is None else _charts(result)
+    return page(f"Comparison: {name}", figures, note, charts, tables)

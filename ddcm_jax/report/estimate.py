@@ -1,0 +1,79 @@
+"""The report of an estimation."""
+
+import numpy as np
+import pandas as pd
+from markupsafe import Markup
+
+from ddcm_jax.day.types import HOME
+from ddcm_jax.estimation.estimate import Estimate
+from ddcm_jax.report.bars import grouped_bars
+from ddcm_jax.report.page import BAR_COLOUR, PALETTE, TextTable, histogram, page, text_table
+
+COLOURS = {"observed": PALETTE[0], "expected": BAR_COLOUR}
+PARAMETER_STYLES = {"parameter": "", "segment": "", "value": ".4g", "std_error": ".3g"}
+PARAMETER_STYLES |= {"t_statistic": ".1f", "robust_std_error": ".3g", "robust_t_statistic": ".1f"}
+
+
+def _paired(title: str, table: pd.DataFrame, upright: bool = False) -> Markup:
+    series = {name: table[name].to_numpy() for name in COLOURS}
+    return grouped_bars(title, list(table.index), series, COLOURS, upright=upright)
+
+
+def _charts(result: Estimate) -> list[Markup]:
+    fit = {by: own.set_index("name")[[*COLOURS]] for by, own in result.fit.groupby("by")}
+    visits, home = fit["purpose"], result.region.activities[HOME]
+    durations = (60 * fit["hours_at"] / visits.where(visits > 1e-6)).drop(home)
+    charts = [
+        _paired("Trips per 100 days, by purpose", 100 * visits),
+        _paired("Trips per 100 days, by mode", 100 * fit["mode"]),
+        _paired("Departures per 100 days, by hour", 100 * fit["hour"], upright=True),
+    ]
+    if len(durations):
+        charts.append(_paired("Mean minutes of a visit", durations))
+    if len(moved := result.moved.minutes.to_numpy()):
+        title = "Minutes by which the moved departures went later"
+        charts.append(histogram(title, moved, np.ones(len(moved)), moved.min()))
+    return charts
+
+
+def estimate_page(name: str, result: Estimate) -> str:
+    metrics, table = result.metrics, result.parameters
+    trips = result.fit[result.fit.by == "mode"][[*COLOURS]].sum()
+    figures = {
+        "log-likelihood": f"{metrics['log_likelihood']:,.2f}",
+        "converged": "yes" if metrics["converged"] else "no",
+        "diaries used": f"{metrics['diaries_used']:,}",
+        "skipped": f"{metrics['diaries_skipped']:,}",
+        "AIC": f"{metrics['aic']:,.1f}",
+        "BIC": f"{metrics['bic']:,.1f}",
+        "trips a day, observed / expected": f"{trips.observed:.2f} / {trips.expected:.2f}",
+    }
+    note = (
+        f"Laying the diaries on the grid moved {metrics['trips_moved']:,} of "
+        f"{metrics['trips_used']:,} departures, by at most {metrics['largest_move_minutes']:g} "
+        "minutes. Expected values are exact, for the persons and days that were used."
+    )
+    reasons = result.skipped.reason.value_counts()
+    tables = [
+        text_table(
+            "Values of time",
+            "In the skims' money per hour: the utility of a minute over that of a unit of cost. "
+            "The error is 0 where both are fixed.",
+            result.values_of_time,
+            {"segment": "", "mode": "", "value_of_time": ".2f", "std_error": ".2f"},
+        ),
+        text_table(
+            "Parameters",
+            "A segment's row is added to the row without one.",
+            table.assign(note=table.note.mask(table.fixed == 1, "fixed")),
+            PARAMETER_STYLES | {"note": ""},
+        ),
+        TextTable(
+            "Skipped diaries",
+            "skipped_diaries.csv lists each one.",
+            ("diaries", "reason"),
+            [(f"{count:,}", reason) for reason, count in reasons.items()],
+        ),
+    ]
+    tables = [own for own in tables if own.rows]
+    return page(f"Estimates: {name}", figures, note, [_charts(result)], tables, result.warnings)
