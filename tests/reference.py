@@ -128,12 +128,12 @@ class Reference:
                 yield skim, t + self.to_steps(skim["minutes"])
 
     def actions(self, person, state):
-        """(utility, next state, whether it is a trip)"""
+        """(utility, next state, the mode of a trip or None)"""
         t, zone, activity, on_agenda, extra, vehicle, h = state
         segment, hours = self.persons[person]["segment"], self.delta / 60
         rate = self.activity_utility("rate", activity, zone, t, segment)
         stay = hours * (rate + self.beta(f"{activity}.duration", segment) * extra * hours)
-        yield stay, (t + 1, zone, activity, on_agenda, min(extra + 1, self.cap), vehicle, h), 0
+        yield stay, (t + 1, zone, activity, on_agenda, min(extra + 1, self.cap), vehicle, h), None
         for skim, s in self.trips(person, state):
             to = skim["destination"]
             for name, listed, n, size, schedule in self.purposes(
@@ -150,7 +150,7 @@ class Reference:
                     yield (
                         utility,
                         (s + n, to, name, listed, 0, self.vehicle[skim["mode"]], h + listed),
-                        1,
+                        skim["mode"],
                     )
 
     def value(self, person, state):
@@ -159,10 +159,10 @@ class Reference:
             complete = state[2] == "home" and state[6] == len(self.agenda[person])
             return (0 if complete else -math.inf), 0
         logits, trips = [], []
-        for utility, after, is_trip in self.actions(person, state):
+        for utility, after, mode in self.actions(person, state):
             value, later_trips = self.value(person, after)
             logits.append(utility + self.discount * value)
-            trips.append(is_trip + later_trips)
+            trips.append((mode is not None) + later_trips)
         value = np.logaddexp.reduce(logits)
         return value, (np.exp(np.array(logits) - value) @ trips if value > -math.inf else 0)
 
@@ -202,3 +202,25 @@ class Reference:
         assert state[0] <= self.steps
         assert ends in (None, self.steps)
         assert (state[2], state[6]) == ("home", len(self.agenda[person]))
+
+    def log_probability(self, person, trips):
+        """Of one day, as the sum of its actions' log-probabilities."""
+        state, total = (0, self.persons[person]["home_zone"], "home", 0, 0, "", 0), 0
+        leaving = {(minutes_of(trip["depart"]) - self.start) // self.delta: trip for trip in trips}
+        while state[0] < self.steps:
+            trip = leaving.get(state[0])
+            wanted = trip and (
+                trip["mode"],
+                trip["destination"],
+                trip["activity"],
+                trip["on_agenda"],
+            )
+            ((utility, after),) = (
+                (utility, after)
+                for utility, after, mode in self.actions(person, state)
+                if (mode and (mode, *after[1:4])) == wanted
+            )
+            total += utility + self.discount * self.value(person, after)[0]
+            total -= self.value(person, state)[0]
+            state = after
+        return total

@@ -56,7 +56,7 @@ def values_of_time(
 
 def wrong_signs(region: Region) -> list[str]:
     slopes = marginal_utilities(region)
-    slopes["wait"] = slopes["wait"] + slopes["minutes"]  # a minute of waiting is in both
+    slopes["wait"] = slopes["wait"] + slopes["minutes"].clip(max=0)  # waiting counts in both
     found = []
     for variable, what in (("minutes", "time"), ("wait", "waiting"), ("cost", "cost")):
         liked = (slopes[variable] > 0) & modes_with(region, variable)

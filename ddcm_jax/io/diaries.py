@@ -90,7 +90,7 @@ def read_survey(region: Region, source: Any = None) -> Survey:
         for column, names in (("mode", region.modes), ("activity", region.activities))
     )
     listed, diary = table.flags("on_agenda", False)[row], diary[row]
-    before = np.cumsum(listed) - listed
+    before, next_item = np.cumsum(listed) - listed, region.rules.agenda_purpose
     trips = Reported(
         diary,
         row_of[whose[row]],
@@ -98,7 +98,7 @@ def read_survey(region: Region, source: Any = None) -> Survey:
         origin,
         destination,
         mode,
-        np.where(listed, region.rules.agenda_purpose, activity),
+        np.where(listed, next_item, np.where(activity < next_item, activity, -1)),
         before - before[np.searchsorted(diary, diary)],
     )
     return Survey(table, diaries, trips, activity, row)

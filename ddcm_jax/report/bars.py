@@ -57,7 +57,7 @@ def grouped_bars(
                 whisker = [
                     point(begin + width / 2, value + s * reach[name][group]) for s in (-1, 1)
                 ]
-                (x, y), (right, low) = [*np.sort(whisker, axis=0), [-0.7], [0.7]]
+                (x, y), (right, low) = np.sort(whisker, axis=0) + np.array([[-0.7], [0.7]])
                 drawing.boxes.append((x, y, right - x, low - y, WHISKER_COLOUR, "95% interval"))
     drawing.legend({name: colours[name] for name in series if len(series) > 1}, bottom + 30)
     return drawing.svg()

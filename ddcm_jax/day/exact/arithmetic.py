@@ -92,7 +92,7 @@ def _counting_product(discount: ArrayLike, value: Array) -> Array:
 
     An outer derivative sees only the rule's own arithmetic, and so is the true one.
     """
-    return discount * value
+    return jnp.multiply(discount, value)
 
 
 _counting_product.defjvp(lambda inputs, tangents: (inputs[0] * inputs[1], tangents[1]))
@@ -112,6 +112,13 @@ def total(arithmetic: Arithmetic, terms: list[Array]) -> Array:
         return terms[0]
     half = len(terms) // 2
     return arithmetic.plus(total(arithmetic, terms[:half]), total(arithmetic, terms[half:]))
+
+
+def quotient(top: Array, bottom: Array) -> Array:
+    """0 where `bottom` is. Plain division's derivative squares `bottom`, and so leaves the range."""
+    bottom = jnp.where(usable := bottom > 0, bottom, 1)
+    frozen = jax.lax.stop_gradient(bottom)
+    return jnp.where(usable, top / frozen * (2 - bottom / frozen), 0)
 
 
 def with_row(rows: Array, index: ArrayLike, row: Array) -> Array:

@@ -14,7 +14,7 @@ from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from ddcm_jax.day.exact.adjoint import adjoint_sweep
-from ddcm_jax.day.exact.arithmetic import Arithmetic, Linear, counting
+from ddcm_jax.day.exact.arithmetic import Arithmetic, Linear, counting, quotient
 from ddcm_jax.day.exact.forward import forward_sweep
 from ddcm_jax.day.exact.solver import (
     Chunk,
@@ -81,12 +81,12 @@ def logsum_gradient(
     plan, values = chunk.plan, solution.values
     weights, to_utilities = jax.vjp(partial(segment_weights, arithmetic, chunk.rules), utilities)
     scale, room = jnp.ones((), arithmetic.dtype), None
+    start_adjoint = jnp.zeros(solution.start.size, arithmetic.dtype)
+    start_adjoint = start_adjoint.at[plan.slot[:, 0]].add(person_weight).reshape(plan.person.shape)
     if isinstance(arithmetic, Linear):
         room = lax.empty((chunk.rules.clock.steps, *values.leave.shape[1:]), arithmetic.dtype)
         scale = REACH_SCALE / jnp.where(person_weight.any(), jnp.abs(person_weight).max(), 1)
-    mass = jnp.zeros(solution.start.size, arithmetic.dtype)
-    mass = mass.at[plan.slot[:, 0]].add(scale * person_weight).reshape(solution.start.shape)
-    (start_adjoint,) = jax.vjp(arithmetic.lower, jnp.where(mass != 0, solution.start, 1))[1](mass)
+        start_adjoint = quotient(scale * start_adjoint, solution.start)
     by_leave = by_leave or (jnp.zeros_like(values.leave), jnp.zeros_like(values.leave_home))
 
     def through_batch(done: Array, carry: tuple[Any, ...]) -> tuple[Any, ...]:

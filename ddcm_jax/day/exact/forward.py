@@ -6,7 +6,7 @@ read from the solution. Differentiating `backward_step` gives the same, several 
 """
 
 from collections.abc import Callable
-from functools import partial
+from functools import partial, reduce
 from typing import Any, NamedTuple
 
 import jax
@@ -15,7 +15,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float, Int
 
-from ddcm_jax.day.exact.arithmetic import Linear, stay_or_leave, with_row
+from ddcm_jax.day.exact.arithmetic import Linear, quotient, stay_or_leave, with_row
 from ddcm_jax.day.exact.free import FreeWeights
 from ddcm_jax.day.exact.leave import PeriodTrips, for_each_period, period_trips
 from ddcm_jax.day.exact.sweep import Batch, Seeds, StepValues, StepWeights, end_of_day
@@ -63,7 +63,9 @@ def _over_lanes(product: Float[Array, "*rows lanes"]) -> Float[Array, "*rows"]:
 def _met(reach: Array, value: Array) -> Float[Array, "rows zones"]:
     """The sum of their product over classes and lanes."""
     classes = range(reach.shape[-3])
-    return _over_lanes(sum(reach[..., own, :, :] * value[..., own, :, :] for own in classes))
+    return _over_lanes(
+        reduce(jnp.add, (reach[..., c, :, :] * value[..., c, :, :] for c in classes))
+    )
 
 
 def _by_last_step(free: FreeWeights) -> FreeWeights:
@@ -141,10 +143,7 @@ def _long_stays(
     staying = jnp.tensordot(
         later, adjoint.stay[:, 0] - entry * weights.entry, 1, precision="highest"
     )
-    stay = jnp.where(
-        weights.stay > 0, staying[:, None] / jnp.where(weights.stay > 0, weights.stay, 1), 0
-    )
-    return FreeWeights(entry, stay, adjoint.by_lag)
+    return FreeWeights(entry, quotient(staying[:, None], weights.stay), adjoint.by_lag)
 
 
 def _travel(
@@ -207,7 +206,7 @@ def forward_sweep(
         ]
         return _Present(kept(step).leave, arrivals)
 
-    def one_step(trips: PeriodTrips, step: Array, carry: tuple[Any, ...]) -> tuple[Any, ...]:
+    def one_step(trips: Any, step: Array, carry: tuple[Any, ...]) -> tuple[Any, ...]:
         trips_adjoint, adjoint, past, present, room = carry
         own, row = _row(weights, step), row_of_step_zero + step
 
