@@ -1,4 +1,4 @@
-"""The cost of a likelihood and its gradient, against a solve of the same persons in the same run."""
+"""The cost of a likelihood and its gradient, against a solve of the same persons."""
 
 import argparse
 import resource

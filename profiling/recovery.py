@@ -1,4 +1,4 @@
-"""Estimate many surveys that were simulated from known parameters: bias, and intervals' coverage."""
+"""Estimate surveys simulated from known parameters, and measure bias and coverage."""
 
 import argparse
 from collections.abc import Iterator

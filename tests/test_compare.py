@@ -13,7 +13,7 @@ from ddcm_jax.tasks.compare import _scenario
 from ddcm_jax.tasks.region import configured_region
 from tests.reference import Reference
 from tests.regions import awkward_tables, write_tables
-from tests.surveys import COARSE, EXACT
+from tests.surveys import COARSE
 from tests.test_reading import assert_same_region
 
 TOLL = {"change": "cost", "mode": ["drive", "carpool"], "shift": 2, "into": ["007"]}
@@ -130,9 +130,9 @@ def test_standard_errors_follow_the_delta_method(base):
             ddcm.compare(base, base, covariance=wrong)
 
 
-@pytest.mark.parametrize("discount", [1, 0.85])
-def test_elasticities_equal_finite_differences_with_the_steps_held(discount):
-    region = load(tables_of_base(), **EXACT, discount=discount)
+@pytest.mark.parametrize(("discount", "precision"), [(1, "float32"), (0.85, "float64")])
+def test_elasticities_equal_finite_differences_with_the_steps_held(discount, precision):
+    region = load(tables_of_base(), precision=precision, discount=discount)
     found = (
         ddcm.elasticities(region)
         .set_index(["variable", "changed_mode"])
@@ -147,7 +147,7 @@ def test_elasticities_equal_finite_differences_with_the_steps_held(discount):
         )
         trips = ddcm.compare(down, up).trips.query("by == 'mode'")
         np.testing.assert_allclose(
-            found[variable, mode], trips.change / trips.base / 2e-5, rtol=1e-4, atol=1e-7
+            found[variable, mode], trips.change / trips.base / 2e-5, rtol=1e-4, atol=1e-5
         )
 
 

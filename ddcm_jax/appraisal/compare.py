@@ -21,6 +21,7 @@ from ddcm_jax.io.estimates import Cells, read_covariance
 from ddcm_jax.progress import progress_bar
 
 STEP = 1e-4  # standard errors
+LEAST_CHANGE = 1e-9  # of a logsum, that is not rounding
 STATUSES = ("infeasible", "became_infeasible", "became_feasible", "ok")
 WELFARE = ["logsum_change", "money_change"]
 
@@ -96,7 +97,7 @@ def _person_table(sides: list[_Side], weight: Float[np.ndarray, "persons"]) -> p
 
 def _welfare_table(persons: pd.DataFrame) -> pd.DataFrame:
     ok, change = persons.status == "ok", persons.logsum_change
-    counted = {"persons": ok, "gain": change > 1e-9, "lose": change < -1e-9}
+    counted = {"persons": ok, "gain": change > LEAST_CHANGE, "lose": change < -LEAST_CHANGE}
     counted |= {status: persons.status == status for status in STATUSES[1:3]}
     parts = pd.DataFrame(counted).join(persons[WELFARE].where(ok, 0)).mul(persons.weight, axis=0)
     groups = {"all": np.full(len(ok), "all"), "segment": persons.segment}

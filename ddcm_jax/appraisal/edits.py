@@ -46,7 +46,8 @@ class _Edit:
         given, match = self.settings[key], identifier_key if kind == "zone" else name_key
         keys, chosen = [match(name) for name in known], np.zeros(len(known), bool)
         padded = kind == "zone" and any(len(own) > 1 and own[0] == "0" for own in keys)
-        for name in [given] if np.isscalar(given) or isinstance(given, Mapping) else given:
+        names: Any = given if np.ndim(given) else [given]
+        for name in names:
             if padded and not isinstance(name, str):
                 self.fail(key, f"some zones begin with 0, so put {name} in quotes")
             if kind == "period":
@@ -105,8 +106,11 @@ def apply_edit(region: Region, place: str, settings: Mapping[str, Any]) -> Regio
             steps = np.where(cells, travel_steps_of(region.clock, new), steps)
 
     skims = Skims(region.periods, region.rules.period, steps, region.skims)
-    activities, offers = region.on_host.tables["activities"], map(region.zone_columns.get, sizes)
-    rules = make_rules(region.clock, skims, region.rules.mode_class, activities, list(offers))
+    activities, offers = (
+        region.on_host.tables["activities"],
+        [region.zone_columns[size] for size in sizes],
+    )
+    rules = make_rules(region.clock, skims, region.rules.mode_class, activities, offers)
     return region.replace(rules=rules)
 
 

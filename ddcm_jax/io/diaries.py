@@ -53,8 +53,8 @@ def read_survey(region: Region, source: Any = None) -> Survey:
     table, persons = _diaries_table(region, source), region.on_host.tables["persons"]
     everyone, surveyed = persons.identifiers("person"), _diary_days(persons)
     whose = table.lookup("person", everyone, "person", identifier_key)
-    codes, labels = table.text("day", None if "day" in table else "")
-    labels, same = np.unique([identifier_key(label) for label in labels], return_inverse=True)
+    codes, cells = table.text("day", None if "day" in table else "")
+    labels, same = np.unique([identifier_key(label) for label in cells], return_inverse=True)
     keys, diary = np.unique(whose.astype(np.int64) * len(labels) + same[codes], return_inverse=True)
     owner, day = np.divmod(keys, max(len(labels), 1))
     reported = np.bincount(owner, minlength=len(everyone))

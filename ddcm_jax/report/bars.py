@@ -38,8 +38,8 @@ def grouped_bars(
     for tick in ticks:
         (x, y), end = point(0, tick), point(len(labels), tick)
         drawing.lines.append((x, y, *end))
-        place = (x - 6, y + 4, "end") if upright else (x, bottom + 18, "middle")
-        drawing.texts.append((*place, f"{tick:g}"))
+        x, y, anchor = (x - 6, y + 4, "end") if upright else (x, bottom + 18, "middle")
+        drawing.texts.append((x, y, anchor, f"{tick:g}"))
     for group, label in enumerate(labels):
         x, y = point(group + 0.5, ticks[0])
         if not upright:

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 from markupsafe import Markup
 
-from ddcm_jax.appraisal.compare import Comparison
+from ddcm_jax.appraisal.compare import LEAST_CHANGE, Comparison
 from ddcm_jax.report.bars import grouped_bars
 from ddcm_jax.report.page import BAR_COLOUR, PALETTE, TextTable, histogram, page, text_table
 
@@ -43,12 +43,14 @@ def _charts(result: Comparison) -> list[list[Markup]]:
     groups = dict(list(result.welfare[result.welfare.persons > 0].groupby("by")))
     in_money = result.metrics["money_change"] is not None
     column, unit = ("money_change", "money") if in_money else ("logsum_change", "logsum")
-    segments, ok = groups["segment"], result.persons[result.persons.status == "ok"]
+    segments, changed = groups["segment"], result.persons.logsum_change.abs() > LEAST_CHANGE
     shares = {name: 100 * (segments[name] / segments.persons).to_numpy() for name in SHARE_COLOURS}
-    change = ok[column].to_numpy()
+    change, weight = result.persons.loc[changed, [column, "weight"]].to_numpy().T
     welfare = [
         grouped_bars("Who gains and loses, in percent", list(segments.name), shares, SHARE_COLOURS),
-        histogram(f"Persons by their change in {unit}", change, ok.weight.to_numpy(), change.min()),
+        histogram(
+            f"Those affected, by their change in {unit}", change, weight, change.min(initial=0)
+        ),
     ]
     for by in ("segment", "home_zone"):
         title = f"Mean change in {unit}, by {by.replace('_', ' ')}"

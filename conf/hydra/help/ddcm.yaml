@@ -3,7 +3,8 @@ header: ""
 footer: ""
 template: |
   ddcm solves a dynamic discrete choice model of each person's day exactly or learns it,
-  and simulates it. It also simulates a ride-hailing fleet and trains its dispatcher.
+  simulates it, estimates it and compares scenarios. It also simulates a ride-hailing fleet
+  and trains its dispatcher.
   Each run writes to a new folder under runs/.
 
   Usage: ddcm [-m] [SETTING=VALUE ...]
@@ -13,6 +14,10 @@ template: |
                     trips.csv, metrics.json and report.html.
     task=learn      Learn the day's values, or a fleet's dispatcher. Writes checkpoint.npz,
                     curves.csv, metrics.json and report.html.
+    task=estimate   Fit the parameters to diaries. Writes parameters.csv, covariance.csv,
+                    skipped_diaries.csv, metrics.json and report.html.
+    task=compare    Set a scenario against the region. Writes exact changes in trips and
+                    welfare, elasticities.csv, metrics.json and report.html.
     task=dispatch   Play a fleet's days. Writes day_results.csv, zone_results.csv, metrics.json
                     and report.html.
     task=summarize  Gather a sweep's runs into tables and a chart, with intervals over seeds.
@@ -41,6 +46,20 @@ template: |
     train.episodes=N  train.iterations=N  train.seconds=S     the first to run out ends training
     evaluate.persons=N         persons to compare with the exact model (64); 0 for none
 
+  Estimating
+    diaries=FILE               in place of the region's own
+    estimate.from_zeros=true   start the free parameters at 0, not at the table's values
+    estimate.max_move_minutes=60   how far a departure may move to fit the grid of steps
+    estimate.iterations=500
+
+  Comparing
+    scenario=NAME_OR_FOLDER    cordon_toll, faster_bus, or a second region
+    edit.NAME.KEY=VALUE        an edit of skims, sizes or opening hours. Its keys are change,
+                               mode, period, origin, destination, into, activity, zone, scale,
+                               shift, value, opens and closes
+    covariance=FILE            from task=estimate, for standard errors
+    elasticities=false         skip those
+
   Fleets
     fleet=NAME_OR_FOLDER       five_region (default), or a folder of tables
     policy=NAME                greedy (default), random, lookahead or fluid; or give checkpoint=PATH
@@ -63,6 +82,10 @@ template: |
     ddcm region=city144 persons=20000 checkpoint=runs/network
     ddcm -m task=learn persons=64 learner=td,td_post seed=0,1,2 hydra.sweep.dir=runs/both
     ddcm task=summarize sweep=runs/both baseline=learner=td
+    ddcm task=estimate hydra.run.dir=runs/fit
+    ddcm task=compare scenario=faster_bus parameters=runs/fit/parameters.csv
+    ddcm -m task=compare scenario=cordon_toll edit.toll.shift=2,5,10
+    ddcm task=compare edit.late.change=hours edit.late.activity=shop edit.late.closes=24:00
     ddcm task=dispatch policy=fluid
     ddcm task=learn learner=ppo_zone train.seconds=60
 

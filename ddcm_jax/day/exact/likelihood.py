@@ -91,7 +91,8 @@ def _observed(
         return _by_person(values, visits, len(weight))
 
     values, back = jax.vjp(observed, Counts(shared, chunk.items), leaving)
-    return values, *back(weight)
+    by_utilities, by_leave = back(weight)
+    return values, by_utilities, by_leave
 
 
 @partial(jax.jit, static_argnums=0)

@@ -123,7 +123,7 @@ def _solve_in(
         items = compile(_items, arithmetic.dtype, part)
         room = compile(_room, arithmetic, shared.rules, layout.rows, layout.lanes)
         shapes = Inputs(
-            chunk_of(part, items.shapes, plan), room.shapes, *segment.shapes, part, zero
+            chunk_of(part, items.shapes, plan), room.shapes, part, zero, *segment.shapes
         )
         work.compile(compile, arithmetic, shapes)
     outcome.compile_seconds += time.perf_counter() - started
@@ -139,9 +139,9 @@ def _solve_in(
             inputs = Inputs(
                 chunk_of(part, items(part), plan),
                 getattr(thread, "room", None) or room(shared.rules),
-                *segment_inputs(everyone.segment[rows[0]]),
                 part,
                 everyone.segment[rows[0]],
+                *segment_inputs(everyone.segment[rows[0]]),
             )
             thread.room, outcome.logsum[rows], trusted, totals = work.run(rows, inputs)
         return rows[~trusted], totals

@@ -40,10 +40,10 @@ Compile = Callable[..., Kernel]
 class Inputs(NamedTuple):
     chunk: Chunk
     room: StepValues
-    utilities: SegmentUtilities
-    weights: Weights
     region: Region  # with the chunk's persons
     segment: Int[np.ndarray, ""]
+    utilities: SegmentUtilities
+    weights: Weights
 
 
 class Solved(NamedTuple):
