@@ -115,7 +115,7 @@ def total(arithmetic: Arithmetic, terms: list[Array]) -> Array:
 
 
 def quotient(top: Array, bottom: Array) -> Array:
-    """0 where `bottom` is. Plain division's derivative squares `bottom`, and so leaves the range."""
+    """0 where `bottom` is. Division's own derivative squares `bottom`, which may overflow."""
     bottom = jnp.where(usable := bottom > 0, bottom, 1)
     frozen = jax.lax.stop_gradient(bottom)
     return jnp.where(usable, top / frozen * (2 - bottom / frozen), 0)
