@@ -11,6 +11,7 @@ import pytest
 from ddcm_jax.io.output import publish
 from tests.fleets import fleet_tables
 from tests.regions import ROOT, awkward_tables, write_tables
+from tests.surveys import surveyed
 
 
 @pytest.fixture(scope="module")
@@ -22,7 +23,7 @@ def cache(tmp_path_factory):
 def ddcm(tmp_path, cache):
     def run(*arguments):
         environment = os.environ | {"XDG_CACHE_HOME": str(cache), "PYTHONPATH": str(ROOT)}
-        if "task=learn" in arguments:
+        if {"task=learn", "task=estimate", "task=compare"} & set(arguments):
             environment["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "1"
         else:
             environment.pop("XLA_FLAGS", None)
@@ -104,6 +105,7 @@ def test_expected_values_on_request(ddcm, tmp_path):
         ("learner.ridge=1", "neural has no such setting"),
         ("checkpoint=nowhere", "nowhere: there is no such checkpoint"),
         ("fleet=five_region", "add task=dispatch"),
+        ("scenario=faster_bus", "it is for task=compare"),
         ("task=summarize", "needs the folder of a sweep"),
     ],
 )
@@ -172,6 +174,26 @@ def test_train_a_dispatcher_and_evaluate_it_again(ddcm, tmp_path):
     assert len(pd.read_csv(tmp_path / "a" / "policies.csv")) == 5
     assert "Umeå &lt;b&gt;" in (tmp_path / "a" / "report.html").read_text(encoding="utf-8")
     assert "add task=dispatch" in ddcm("checkpoint=a").stderr
+
+
+def test_estimate_and_then_compare_in_a_sweep(ddcm, tmp_path):
+    write_tables(surveyed(2, 20, ["walk.constant", "bus.minutes", "bus.wait"])[0], tmp_path / "é")
+    region = ("region=é", "model.step_minutes=120")
+    done = ddcm("task=estimate", *region, "estimate.from_zeros=true", "hydra.run.dir=fit")
+    assert done.returncode == 0, done.stderr
+    metrics = json.loads((tmp_path / "fit/metrics.json").read_text())
+    assert metrics["converged"]
+    assert (metrics["diaries_skipped"], metrics["free_parameters"]) == (0, 2)
+
+    done = ddcm(
+        *("-m", "task=compare", *region, "scenario=cordon_toll", "edit.toll.mode=bus"),
+        *("edit.toll.shift=0,2", "parameters=fit/parameters.csv", "+set.all.cost=-1"),
+        *("covariance=fit/covariance.csv", "elasticities=false", "hydra.sweep.dir=tolls"),
+    )
+    assert done.returncode == 0, done.stderr
+    free, dear = (json.loads((tmp_path / f"tolls/{n}/metrics.json").read_text()) for n in "01")
+    assert (free["logsum_change"], free["trips_change"], free["money_change_std_error"]) == (0, 0, 0)
+    assert dear["logsum_change"] < 0 < dear["logsum_change_std_error"]
 
 
 def test_help_has_examples(ddcm):
