@@ -30,10 +30,15 @@ from ddcm_jax.environment import Environment, Lookahead, Options, TimeStep
 from ddcm_jax.errors import InputError
 from ddcm_jax.estimation.estimate import Estimate, estimate
 from ddcm_jax.estimation.likelihood import Likelihood
+from ddcm_jax.exporting import export
 from ddcm_jax.fleet.days import Dispatcher
 from ddcm_jax.fleet.dynamics import apply_actions, atomic_action, first_minute, next_minute
 from ddcm_jax.fleet.env import FleetEnv
 from ddcm_jax.fleet.types import Fleet, FleetState
+from ddcm_jax.importing.fleet import import_fleet
+from ddcm_jax.importing.hailing import make_fleet
+from ddcm_jax.importing.imported import Imported
+from ddcm_jax.importing.region import import_region
 from ddcm_jax.io.checkpoint import load_checkpoint, save_checkpoint
 from ddcm_jax.io.fleet import load_fleet
 from ddcm_jax.io.parameters import set_parameters
@@ -69,6 +74,7 @@ __all__ = [
     "Fleet",
     "FleetEnv",
     "FleetState",
+    "Imported",
     "InputError",
     "Likelihood",
     "LinearValue",
@@ -96,12 +102,16 @@ __all__ = [
     "estimate",
     "evaluate",
     "expect",
+    "export",
     "first_minute",
+    "import_fleet",
+    "import_region",
     "initial_state",
     "load_checkpoint",
     "load_fleet",
     "load_region",
     "logit_policy",
+    "make_fleet",
     "next_minute",
     "run_episode",
     "safe_model",

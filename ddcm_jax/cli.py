@@ -24,7 +24,8 @@ from ddcm_jax.io.output import publish
 from ddcm_jax.learners import LEARNERS, learner_settings
 from ddcm_jax.learners.base import Learner
 from ddcm_jax.overrides import explain, for_hydra
-from ddcm_jax.tasks import compare, dispatch, estimate, learn, simulate, summarize
+from ddcm_jax.tasks import compare, dispatch, estimate, imports, learn, simulate, summarize
+from ddcm_jax.tasks.saving import earlier_run, in_format
 
 TASKS = {
     "simulate": simulate.run,
@@ -32,11 +33,21 @@ TASKS = {
     "dispatch": dispatch.run,
     "estimate": estimate.run,
     "compare": compare.run,
+    "import_region": imports.region,
+    "import_fleet": imports.fleet,
+    "make_fleet": imports.hailing,
     "summarize": summarize.run,
 }
-OWN_SETTINGS = {
-    "estimate": ["diaries", "estimate"],
-    "compare": ["scenario", "edit", "covariance", "elasticities"],
+# The settings that only some tasks read.
+READERS = {
+    "diaries estimate": ["estimate"],
+    "scenario edit covariance elasticities": ["compare"],
+    "source mapping": ["import_region", "import_fleet"],
+    "demand": ["import_fleet", "make_fleet"],
+    "weekdays": ["import_fleet"],
+    "mode": ["make_fleet"],
+    "cars": ["dispatch", "learn", "import_fleet", "make_fleet"],
+    "export": ["simulate"],
 }
 PACKAGE = Path(__file__).parent
 # A wheel has the folder inside the package, and a checkout has it at the top.
@@ -53,14 +64,16 @@ def run_job(composed: DictConfig) -> None:
     config = cast(Config, OmegaConf.to_object(typed))
     if config.task not in TASKS:
         raise InputError(f"task: unknown task {config.task!r}.{suggestion(config.task, TASKS)}")
-    for task in OWN_SETTINGS.keys() - {config.task}:
-        config.refuse(OWN_SETTINGS[task], f"it is for task={task}")
+    for names, tasks in READERS.items():
+        if config.task not in tasks:
+            config.refuse(names.split(), f"it is for task={' or '.join(tasks)}")
+    earlier = earlier_run(config, folder := Path(job.runtime.output_dir))
     files, summary = TASKS[config.task](config)
     record = {
         ".hydra/config.yaml": OmegaConf.to_yaml(typed),
         ".hydra/overrides.yaml": OmegaConf.to_yaml(job.overrides.task),
     }
-    publish(Path(job.runtime.output_dir), record | files)
+    publish(folder, record | in_format(config, earlier, files))
     print(f"{summary}\nResults are in {job.runtime.output_dir}")
 
 

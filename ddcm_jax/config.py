@@ -7,6 +7,7 @@ from typing import Any
 from ddcm_jax.errors import InputError
 from ddcm_jax.estimation.estimate import ITERATIONS
 from ddcm_jax.estimation.likelihood import MAX_MOVE_MINUTES
+from ddcm_jax.importing.demand import DemandSettings
 
 DAY_MODEL = ("step_minutes", "day_start", "duration_cap_minutes", "discount", "precision")
 FLEET_MODEL = ("patience", "objective", "empty_cost")
@@ -73,6 +74,14 @@ class Config:
     edit: dict[str, Any] = field(default_factory=dict)
     covariance: str | None = None
     elasticities: bool = True
+    source: str | None = None
+    mapping: str | None = None
+    demand: DemandSettings = field(default_factory=DemandSettings)
+    weekdays: list[str] = field(default_factory=list)
+    mode: str = "ride_hail"
+    cars: int | None = None
+    export: list[str] = field(default_factory=list)
+    format: str = "csv"
     sweep: str | None = None
     metric: str | None = None
     baseline: str | None = None

@@ -23,7 +23,11 @@ SWEEPABLE_PATHS = (
     "diaries",
     "scenario",
     "covariance",
+    "source",
+    "mapping",
+    "demand.groups",
 )
+LISTS = ("export", "weekdays")  # whose brackets may be left out
 OTHER_TEXT = ("hydra.run.dir", "hydra.sweep.dir", "sweep", "baseline")
 
 
@@ -48,6 +52,8 @@ def for_hydra(arguments: list[str]) -> list[str]:
         name = key.lstrip("+")
         if name.startswith("set."):
             return "++" + _escaped(name) + equals + value
+        if name in LISTS and not value.startswith(("[", "'", '"')):
+            return f"{key}=[{value}]"
         if name.startswith("edit."):
             return "++" + name + equals + value
         if name == "hydra.run.dir" and lacks_sweep_folder:

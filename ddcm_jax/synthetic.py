@@ -129,7 +129,7 @@ def _skims(
     return pd.DataFrame(dict(zip(headers, columns, strict=True)), copy=False)
 
 
-def _draw_zones(
+def draw_zones(
     weights: Float[np.ndarray, "rows zones"],
     row: Int[np.ndarray, "persons"],
     uniform: Float[np.ndarray, "persons"],
@@ -152,9 +152,9 @@ def _population(
     draws = iter(random.uniform(size=(count, 12)).T)
     person = np.arange(count)
     identifiers = pd.Index([f"p{number + 1}" for number in range(count)])
-    home = _draw_zones(homes[None], np.zeros(count, int), next(draws))
-    workplace = _draw_zones(jobs * np.exp(-km / 6), home, next(draws))
-    school = _draw_zones(homes * np.exp(-km / 1.2), home, next(draws))
+    home = draw_zones(homes[None], np.zeros(count, int), next(draws))
+    workplace = draw_zones(jobs * np.exp(-km / 6), home, next(draws))
+    school = draw_zones(homes * np.exp(-km / 1.2), home, next(draws))
     role, start, length, escort = (next(draws) for _ in range(4))
     rich = person % 2
 

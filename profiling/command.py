@@ -16,6 +16,8 @@ CASES = [
     "days=100",
     "expected=true",
     "-m +set.all.cost=range(-1,0,0.1)",
+    "task=estimate estimate.from_zeros=true",
+    "task=compare scenario=cordon_toll",
     FEW,
     MANY,
     "region=city1240",
@@ -24,10 +26,10 @@ MOST_GIGABYTES = 4
 MOST_MEMORY_GROWTH = 1.5  # for ten times the persons
 
 
-def run(arguments: str, folder: str) -> tuple[float, float]:
+def run(command: list[str], folder: str) -> tuple[float, float]:
     started = time.perf_counter()
     with subprocess.Popen(
-        [sys.executable, "-m", "ddcm_jax", *arguments.split()],
+        command,
         cwd=folder,
         env=os.environ | {"JAX_COMPILATION_CACHE_DIR": f"{folder}/cache"},
         stdout=subprocess.DEVNULL,
@@ -35,15 +37,16 @@ def run(arguments: str, folder: str) -> tuple[float, float]:
     ) as process:
         _, status, usage = os.wait4(process.pid, 0)
     if status:
-        sys.exit(f"ddcm {arguments} failed")
+        sys.exit(f"{command} failed")
     return time.perf_counter() - started, gigabytes(usage)
 
 
 def rows() -> Iterator[tuple[dict[str, str], list[str]]]:
     peak = {}
     for case in CASES:
+        command = [sys.executable, "-m", "ddcm_jax", *case.split()]
         with TemporaryDirectory() as folder:
-            (cold, cold_peak), (warm, peak[case]) = run(case, folder), run(case, folder)
+            (cold, cold_peak), (warm, peak[case]) = run(command, folder), run(command, folder)
         faults = []
         if max(cold_peak, peak[case]) > MOST_GIGABYTES:
             faults.append(f"{case}: over {MOST_GIGABYTES} GB")

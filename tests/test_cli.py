@@ -10,6 +10,7 @@ import pytest
 
 from ddcm_jax.io.output import publish
 from tests.fleets import fleet_tables
+from tests.models import TABLES, write_model
 from tests.regions import ROOT, awkward_tables, write_tables
 from tests.surveys import surveyed
 
@@ -192,8 +193,35 @@ def test_estimate_and_then_compare_in_a_sweep(ddcm, tmp_path):
     )
     assert done.returncode == 0, done.stderr
     free, dear = (json.loads((tmp_path / f"tolls/{n}/metrics.json").read_text()) for n in "01")
-    assert (free["logsum_change"], free["trips_change"], free["money_change_std_error"]) == (0, 0, 0)
+    assert (free["logsum_change"], free["trips_change"], free["money_change_std_error"]) == (
+        0,
+        0,
+        0,
+    )
     assert dear["logsum_change"] < 0 < dear["logsum_change_std_error"]
+
+
+def test_import_a_region_and_export_its_days(ddcm, tmp_path):
+    write_model(tmp_path / "modèle")
+    command = ("task=import_region", "source=modèle", "mapping=modèle/mapping.yaml")
+    refused = ddcm(*command, "hydra.run.dir=modèle")
+    assert "might overwrite" in refused.stderr
+    assert (tmp_path / "modèle/persons.csv").read_text() == TABLES["persons"]
+    for suffix in ("csv", "parquet"):
+        done = ddcm(*command, f"format={suffix}", "hydra.run.dir=city")
+        assert done.returncode == 0, done.stderr
+    assert not list(tmp_path.glob("city/*.csv"))
+
+    done = ddcm(
+        "region=city", "export=omx,matsim,activitysim", "format=parquet", "hydra.run.dir=out"
+    )
+    assert done.returncode == 0, done.stderr
+    assert {"trips.omx", "plans.xml.gz"} < {file.name for file in (tmp_path / "out").iterdir()}
+    trips, final = (
+        pd.read_parquet(tmp_path / f"out/{n}.parquet") for n in ("trips", "final_trips")
+    )
+    assert list(trips.activity) == list(final.purpose)
+    assert (trips.activity == "work").sum() == 2
 
 
 def test_help_has_examples(ddcm):

@@ -11,7 +11,7 @@ from jaxtyping import Bool
 from ddcm_jax.day.clock import DAY_MINUTES, format_time
 from ddcm_jax.day.types import Region, identifier_key, name_key
 from ddcm_jax.errors import InputError, suggestion
-from ddcm_jax.io.cells import parse_number, parse_time
+from ddcm_jax.io.cells import parse_clock_setting, parse_number
 from ddcm_jax.io.files import frame_table
 from ddcm_jax.io.network import Skims, make_rules, travel_steps_of
 from ddcm_jax.io.table import tidy
@@ -32,8 +32,6 @@ class _Edit:
         raise InputError(f"{self.place}{key}: {cause}")
 
     def parsed(self, key: str, parse: Callable[[str], float], value: object) -> float:
-        if parse is parse_time and str(value).isdigit():
-            self.fail(key, f"{value} is not a time such as 17:30; in YAML, put times in quotes")
         try:
             return parse(str(value))
         except ValueError as error:
@@ -51,7 +49,7 @@ class _Edit:
             if padded and not isinstance(name, str):
                 self.fail(key, f"some zones begin with 0, so put {name} in quotes")
             if kind == "period":
-                name = format_time(self.parsed(key, parse_time, name) % DAY_MINUTES)
+                name = format_time(self.parsed(key, parse_clock_setting, name) % DAY_MINUTES)
             if (own := match(tidy(name))) not in keys:
                 hint = f" They begin at {', '.join(known)}." if kind == "period" else ""
                 self.fail(key, f"unknown {kind} {str(name)!r}.{hint or suggestion(own, known)}")
@@ -135,7 +133,7 @@ def _with_hours(edit: _Edit, chosen: Bool[np.ndarray, "free"]) -> Region:
         edit.fail("opens", "give opens, closes or both")
     frame = pd.DataFrame({end: table.cells(end, "") for end in ends})
     for end in edit.settings.keys() & set(ends):
-        edit.parsed(end, parse_time, edit.settings[end])
+        edit.parsed(end, parse_clock_setting, edit.settings[end])
         frame.loc[chosen, end] = str(edit.settings[end])
     table = frame_table(
         f"{edit.place}hours", frame.assign(min_minutes=table.numbers("min_minutes"))

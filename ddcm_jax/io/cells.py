@@ -16,6 +16,13 @@ def parse_time(text: str) -> float:
     return 60 * hour + int(match[2] or 0) + float(match[3] or 0) / 60
 
 
+def parse_clock_setting(text: str) -> float:
+    """YAML reads an unquoted 17:30 as 1050."""
+    if text.isdigit():
+        raise ValueError(f"{text} is not a time such as 03:00; in YAML, put times in quotes")
+    return parse_time(text)
+
+
 def parse_number(text: str, decimal_mark: str | None = ".") -> float:
     """`decimal_mark` is None in a table that does not show which mark it uses."""
     if decimal_mark != "." and "." in text:

@@ -3,7 +3,8 @@
 import csv
 import re
 import warnings
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
 
@@ -29,6 +30,8 @@ TEXT_COLUMNS = frozenset(
         "segment",
         "period",
         "day",
+        "group",
+        "household_id",
         "depart",
         "parameter",
         "part",
@@ -43,12 +46,18 @@ TEXT_COLUMNS = frozenset(
 )
 
 
-def read_table(path: Path, required: Sequence[str]) -> Table:
-    """`required` columns tell a CSV file's header from a title above it."""
-    try:
+def read_table(path: Path, required: Sequence[str], text: Collection[str] = ()) -> Table:
+    """`required` columns tell a CSV file's header from a title above it. `text` ones stay text."""
+    with reading(path):
         if path.suffix.lower() == ".parquet":
             return frame_table(str(path), _read_parquet(path))
-        return _read_csv(path, required)
+        return _read_csv(path, required, TEXT_COLUMNS.union(text))
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    try:
+        yield
     except UnicodeDecodeError:
         raise InputError(f"{path}: it is not UTF-8 text; save it as 'CSV UTF-8'") from None
     except (OSError, csv.Error, pd.errors.ParserError, pa.ArrowException) as error:
@@ -70,21 +79,25 @@ def _read_parquet(path: Path) -> pd.DataFrame:
     return table.to_pandas(split_blocks=True, self_destruct=True)
 
 
-def _read_csv(path: Path, required: Sequence[str]) -> Table:
+def find_header(path: Path, required: Sequence[str]) -> tuple[int, str, list[str]]:
+    """The number of lines above it, the separator and the names."""
     with path.open(encoding="utf-8-sig") as file:
-        lines = list(islice(file, LINES_SEARCHED_FOR_HEADER))
         candidates = [
             (skipped, separator, [name_key(tidy(name)) for name in cells])
-            for skipped, line in enumerate(lines)
+            for skipped, line in enumerate(islice(file, LINES_SEARCHED_FOR_HEADER))
             for separator in ",;\t"
             for cells in csv.reader([line], delimiter=separator, skipinitialspace=True)
             if line.strip()
         ]
-        if not candidates:
-            raise InputError(f"{path}: it is empty; it needs the columns {', '.join(required)}")
-        skipped, separator, header = max(candidates, key=lambda c: len(set(required) & set(c[2])))
-        text = [i for i, name in enumerate(header) if name in TEXT_COLUMNS or separator != ","]
-        file.seek(0)
+    if not candidates:
+        raise InputError(f"{path}: it is empty; it needs the columns {', '.join(required)}")
+    return max(candidates, key=lambda c: len(set(required) & set(c[2])))
+
+
+def _read_csv(path: Path, required: Sequence[str], names: Collection[str]) -> Table:
+    skipped, separator, header = find_header(path, required)
+    text = [i for i, name in enumerate(header) if name in names or separator != ","]
+    with path.open(encoding="utf-8-sig") as file:
         for _ in range(skipped + 1):
             file.readline()
         # One spare column catches a row with too many cells, as an unquoted decimal comma makes.
@@ -115,14 +128,14 @@ def _read_csv(path: Path, required: Sequence[str]) -> Table:
     for column in text:  # only now, because the parser's own categories turn 007 into 7
         frame[column] = frame[column].astype("category")
     frame.columns = header
-    return Table(str(path), frame, "line", _decimal_mark(frame, separator))
+    return Table(str(path), frame, "line", decimal_mark(frame, separator))
 
 
 def _too_many_cells(path: Path, line: int, columns: int) -> InputError:
     return InputError(f"{path}, line {line}: it has more cells than the header's {columns}")
 
 
-def _decimal_mark(frame: pd.DataFrame, separator: str) -> str | None:
+def decimal_mark(frame: pd.DataFrame, separator: str) -> str | None:
     """The mark of some number in which it cannot be a thousands separator."""
     if separator == ",":
         return "."

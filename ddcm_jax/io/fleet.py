@@ -17,7 +17,7 @@ from ddcm_jax.io.folder import DATA, Columns, find_folder, read_tables, table_fi
 from ddcm_jax.io.table import Table
 
 DEFAULT = "five_region"
-BUNDLED = {DEFAULT: DATA / DEFAULT}
+BUNDLED = {name: DATA / name for name in (DEFAULT, "manhattan")}
 COLUMNS: Columns = {
     "fleet": (("zone", "cars"), ()),
     "demand": (("from_minute", "to_minute", "origin", "destination", "rate", "minutes"), ("fare",)),
@@ -32,6 +32,7 @@ MOST_CDF_CELLS = 250_000_000
 def load_fleet(
     source: str | PathLike[str] | Mapping[str, pd.DataFrame] = DEFAULT,
     *,
+    cars: int | None = None,
     patience: int = 5,
     objective: str = "matches",
     empty_cost: float = 0.0,
@@ -40,6 +41,7 @@ def load_fleet(
 
     Args:
         source: a bundled name, a folder, or data frames by table name.
+        cars: this many in all, spread over the zones as the table's are.
         patience: the most minutes that a rider waits for a pick-up.
         objective: a match earns 1 ("matches") or its "fare".
         empty_cost: what a minute of empty driving takes from that.
@@ -55,7 +57,7 @@ def load_fleet(
     else:
         folder = find_folder("fleet", source, BUNDLED, "demand")
         tables = read_tables(table_files(folder, COLUMNS), str(folder), COLUMNS)
-    zones, cars = _read_cars(tables["fleet"])
+    zones, listed = _read_cars(tables["fleet"])
     demand = tables["demand"]
     edges, period = _read_periods(demand)
     rate, minutes = demand.numbers("rate"), _read_minutes(demand)
@@ -76,7 +78,7 @@ def load_fleet(
         int(patience),
         int(minutes.max()),
         objective,
-        cars,
+        listed if cars is None else spread_cars(listed, cars),
         np.repeat(np.arange(len(rate), dtype=np.int32), np.diff(edges)),
         rate.astype(np.float32),
         minutes,
@@ -84,6 +86,12 @@ def load_fleet(
         np.array(empty_cost, np.float32),
         *_poisson_tables(demand, rate),
     )
+
+
+def spread_cars(shares: Float[np.ndarray, "zones"], cars: int) -> Int[np.ndarray, "zones"]:
+    check_whole("cars", cars, 1, MOST_CARS)
+    upto = np.round(cars * np.cumsum(shares) / shares.sum())
+    return np.diff(upto, prepend=0).astype(np.int32)
 
 
 def _whole(table: Table, column: str, most: int) -> Int[np.ndarray, "rows"]:

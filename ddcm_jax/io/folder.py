@@ -58,6 +58,24 @@ def table_files(folder: Path, tables: Iterable[str], settings: str = "") -> dict
     return found
 
 
+def matching_files(
+    folder: Path, patterns: Iterable[str], suffixes: Collection[str] = ()
+) -> list[Path]:
+    """Each pattern is a file's path from the folder, or has wildcards for files with `suffixes`."""
+    found = []
+    for pattern in patterns:
+        if (file := folder / Path(pattern).expanduser()).is_file():
+            found.append(file)
+        else:
+            files = (
+                Path(file.anchor).glob(pattern.removeprefix(file.anchor))
+                if Path(pattern).is_absolute()
+                else folder.glob(pattern)
+            )
+            found += sorted(f for f in files if not suffixes or f.suffix.lower() in suffixes)
+    return list(dict.fromkeys(found))
+
+
 def read_tables(
     sources: dict[str, Any], owner: str, columns: Columns, optional: Collection[str] = ()
 ) -> dict[str, Table]:

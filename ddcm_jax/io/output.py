@@ -1,7 +1,8 @@
 """Write a run's files all together, or not at all."""
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from itertools import chain
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, TypeAlias
@@ -10,8 +11,9 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
 
-# Text, bytes or a table in pieces. None removes a file that an earlier run may have left.
-Content: TypeAlias = str | bytes | Iterable[pd.DataFrame] | None
+# Text, bytes, a table in pieces, or a function that writes to a path. None removes a file that an
+# earlier run may have left.
+Content: TypeAlias = str | bytes | Iterable[pd.DataFrame] | Callable[[Path], None] | None
 
 
 def metrics_json(metrics: Mapping[str, Any], **inputs: str | None) -> str:
@@ -28,8 +30,10 @@ def publish(folder: Path, files: Mapping[str, Content]) -> None:
                 staged[name].write_text(content, encoding="utf-8")
             elif isinstance(content, bytes):
                 staged[name].write_bytes(content)
+            elif callable(content):
+                content(staged[name])
             elif content is not None:
-                _write_csv(staged[name], content)
+                (_write_parquet if name.endswith(".parquet") else _write_csv)(staged[name], content)
         for name in reversed(staged):
             (folder / name).unlink(missing_ok=True)
         for name, file in staged.items():
@@ -43,3 +47,13 @@ def _write_csv(path: Path, pieces: Iterable[pd.DataFrame]) -> None:
         for number, piece in enumerate(pieces):
             table = pa.Table.from_pandas(piece, preserve_index=False)
             pyarrow.csv.write_csv(table, file, pyarrow.csv.WriteOptions(include_header=number == 0))
+
+
+def _write_parquet(path: Path, pieces: Iterable[pd.DataFrame]) -> None:
+    from pyarrow.parquet import ParquetWriter  # only those who ask for it pay for the import
+
+    tables = (pa.Table.from_pandas(piece, preserve_index=False) for piece in pieces)
+    first = next(tables)
+    with ParquetWriter(path, first.schema) as file:
+        for table in chain([first], tables):
+            file.write_table(table)

@@ -99,7 +99,9 @@ def _assemble(
     persons, segments = read_persons(tables["persons"], identifiers, zones, vehicles, agenda)
     skims = read_skims(tables["skims"], clock, zones, modes)
     kept = {"activities": tables["activities"]}
-    kept["persons"] = tables["persons"].only(lambda name: name == "person" or name[:5] == "diary")
+    kept["persons"] = tables["persons"].only(
+        lambda name: name in ("person", "household_id") or name[:5] == "diary"
+    )
     region = Region(
         zones=tuple(zones),
         modes=tuple(modes),

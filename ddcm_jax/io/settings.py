@@ -8,7 +8,7 @@ import yaml
 
 from ddcm_jax.day.clock import DAY_MINUTES
 from ddcm_jax.errors import InputError, suggestion
-from ddcm_jax.io.cells import parse_number, parse_time
+from ddcm_jax.io.cells import parse_clock_setting, parse_number
 
 
 def _step_minutes(text: str) -> int:
@@ -19,9 +19,7 @@ def _step_minutes(text: str) -> int:
 
 
 def _day_start(text: str) -> int:
-    if text.isdigit():
-        raise ValueError(f"{text} is not a time such as 03:00; in YAML, put times in quotes")
-    minutes = parse_time(text)
+    minutes = parse_clock_setting(text)
     if minutes >= DAY_MINUTES or minutes % 1:
         raise ValueError(f"{text} is not a whole minute from 00:00 to 23:59")
     return int(minutes)
@@ -74,12 +72,16 @@ def resolve_settings(overrides: Mapping[str, object], file: Path | None = None) 
     return defaults | stored | _checked(overrides, "")
 
 
-def _read_settings(file: Path) -> dict[str, object]:
+def read_yaml(file: Path) -> Any:
     try:
         # The base loader builds nothing but text, so 17:30 does not become the number 1050.
-        stored = yaml.load(file.read_bytes(), yaml.BaseLoader) or {}
+        return yaml.load(file.read_bytes(), yaml.BaseLoader) or {}
     except (OSError, yaml.YAMLError) as error:
         raise InputError(f"{file}: cannot be read: {' '.join(str(error).split())}") from None
+
+
+def _read_settings(file: Path) -> dict[str, object]:
+    stored = read_yaml(file)
     nested = (stored.pop("model", None) or {}) if isinstance(stored, dict) else None
     if not isinstance(nested, dict):
         raise InputError(f"{file}: expected settings under 'model:', such as 'step_minutes: 15'")

@@ -21,7 +21,9 @@ def _fleet(config: Config) -> Fleet:
         [*DAY_SETTINGS, *(f"model.{name}" for name in DAY_MODEL)],
         "it is for the day model, and this run is of a fleet, which fleet= names",
     )
-    return load_fleet(config.fleet or DEFAULT, **config.model_settings(FLEET_MODEL))
+    return load_fleet(
+        config.fleet or DEFAULT, cars=config.cars, **config.model_settings(FLEET_MODEL)
+    )
 
 
 def _evaluation(config: Config) -> dict[str, Any]:

@@ -18,6 +18,7 @@ def run(config: Config) -> tuple[dict[str, Content], str]:
         raise InputError("checkpoint: task=learn starts afresh; other tasks read a checkpoint")
     if isinstance(config.learner, FleetLearner):
         return dispatch.learn(config)
+    config.refuse(["cars"], "it is for a fleet's learner, such as ppo_zone")
     settings = asdict(config.learner)
     result = train(
         configured_region(config),

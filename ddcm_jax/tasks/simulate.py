@@ -8,6 +8,7 @@ from ddcm_jax.api import Simulation, expect, simulate
 from ddcm_jax.config import Config
 from ddcm_jax.day.exact.draws import Trips
 from ddcm_jax.errors import InputError
+from ddcm_jax.exporting import check_exports, export_files
 from ddcm_jax.io.checkpoint import load_checkpoint
 from ddcm_jax.io.output import Content, metrics_json
 from ddcm_jax.io.results import trip_table
@@ -22,6 +23,7 @@ def run(config: Config) -> tuple[dict[str, Content], str]:
         raise InputError("expected: expectations come from the exact model, not from a checkpoint")
     checkpoint = None if config.checkpoint is None else load_checkpoint(config.checkpoint)
     region = configured_region(config)
+    check_exports(region, config.export)
     result = simulate(
         region,
         days=1 if config.days is None else config.days,
@@ -37,6 +39,7 @@ def run(config: Config) -> tuple[dict[str, Content], str]:
         "trips.csv": _trip_pieces(result),
         "expected_flows.csv": [exact.flows] if exact else None,
         "expected_time_use.csv": [exact.time_use] if exact else None,
+        **export_files(result, config.export),
         "report.html": simulation_page(region_name(config), result),
         "metrics.json": metrics_json(result.metrics, region=config.region),
     }

@@ -20,6 +20,9 @@ template: |
                     welfare, elasticities.csv, metrics.json and report.html.
     task=dispatch   Play a fleet's days. Writes day_results.csv, zone_results.csv, metrics.json
                     and report.html.
+    task=import_region   Make a region's folder from OMX skims and ActivitySim's tables.
+    task=import_fleet    Make a fleet's folder from trip records.
+    task=make_fleet      Make a fleet's folder from a region's expected ride-hail trips.
     task=summarize  Gather a sweep's runs into tables and a chart, with intervals over seeds.
 
   Settings
@@ -31,6 +34,8 @@ template: |
     checkpoint=PATH            simulate with learned values: a checkpoint, or its run's folder
     parameters=FILE            another parameter table
     +set.SEGMENT.NAME=VALUE    one row of the parameter table; the segment "all" is everyone
+    export=[omx,matsim,activitysim]   also write the days for those tools
+    format=parquet             write tables as Parquet, not CSV
     batch_size=N               persons solved at a time (chosen to fit memory)
     hydra.run.dir=FOLDER       where to write; a sweep makes a folder in it for each job
 
@@ -61,11 +66,20 @@ template: |
     elasticities=false         skip those
 
   Fleets
-    fleet=NAME_OR_FOLDER       five_region (default), or a folder of tables
+    fleet=NAME_OR_FOLDER       five_region (default), manhattan, or a folder of tables
+    cars=N                     another size of fleet
     policy=NAME                greedy (default), random, lookahead or fluid; or give checkpoint=PATH
     days=N                     days to evaluate on (1000)
     model.patience=5  model.objective=matches (or fare)  model.empty_cost=0
     evaluate.upper_bound=false  evaluate.baselines=false      skip those
+
+  Importing (hydra.run.dir becomes the new region or fleet)
+    source=PATH                a model's folder; or a file, folder or pattern of trip records
+    mapping=NAME_OR_FILE       mtc (default) for a region; trips (default) or tlc for records
+    demand.start=07:00  demand.end=10:00  demand.period_minutes=60  demand.scale=1
+    demand.groups=FILE         a table of zone and group
+    weekdays=[mon,tue]         the days of the records to use (all)
+    mode=NAME                  whose trips make_fleet takes (ride_hail)
 
   Summarizing
     sweep=FOLDER               the runs to gather
@@ -86,6 +100,8 @@ template: |
     ddcm task=compare scenario=faster_bus parameters=runs/fit/parameters.csv
     ddcm -m task=compare scenario=cordon_toll edit.toll.shift=2,5,10
     ddcm task=compare edit.late.change=hours edit.late.activity=shop edit.late.closes=24:00
+    ddcm task=import_region source=my_model/data hydra.run.dir=my_city
+    ddcm task=import_fleet source=yellow.parquet mapping=tlc hydra.run.dir=my_fleet
     ddcm task=dispatch policy=fluid
     ddcm task=learn learner=ppo_zone train.seconds=60
 

@@ -1,0 +1,8 @@
+# Trip records with plain column names. Start your own with "extends: trips".
+columns:
+  pickup_time: pickup_time
+  dropoff_time: dropoff_time
+  pickup_zone: pickup_zone
+  dropoff_zone: dropoff_zone
+  fare: fare
+longest_minutes: 180

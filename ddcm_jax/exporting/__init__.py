@@ -1,0 +1,31 @@
+"""Simulated days in the files that other tools read."""
+
+from collections.abc import Sequence
+from os import PathLike
+from pathlib import Path
+
+from ddcm_jax.api import Simulation
+from ddcm_jax.day.types import Region
+from ddcm_jax.errors import InputError, suggestion
+from ddcm_jax.exporting import activitysim, matsim, omx
+from ddcm_jax.io.output import Content, publish
+
+EXPORTS = {"omx": omx.files, "matsim": matsim.files, "activitysim": activitysim.files}
+
+
+def check_exports(region: Region, kinds: Sequence[str]) -> None:
+    for kind in kinds:
+        if kind not in EXPORTS:
+            raise InputError(f"export: unknown kind {kind!r}.{suggestion(str(kind), EXPORTS)}")
+    if "matsim" in kinds:
+        matsim.check(region)
+
+
+def export_files(result: Simulation, kinds: Sequence[str]) -> dict[str, Content]:
+    check_exports(result.region, kinds)
+    return {name: content for kind in kinds for name, content in EXPORTS[kind](result).items()}
+
+
+def export(result: Simulation, folder: str | PathLike[str], *kinds: str) -> None:
+    """Write "omx", "matsim" or "activitysim" files into a folder."""
+    publish(Path(folder).expanduser(), export_files(result, kinds))

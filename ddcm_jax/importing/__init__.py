@@ -1,0 +1,1 @@
+"""Regions and fleets from the files that modellers have."""

@@ -1,0 +1,114 @@
+"""Each export, read back as its own ecosystem reads it."""
+
+import matsim
+import numpy as np
+import openmatrix
+import pandas as pd
+import pytest
+
+import ddcm_jax as ddcm
+from tests.reference import Reference
+from tests.regions import awkward_tables
+from tests.surveys import COARSE, EXACT
+from tests.test_simulation import days_of
+
+NASTY = 'p"<&>é'
+
+
+def placed_tables():
+    tables = awkward_tables(2)
+    tables["zones"] = tables["zones"].assign(x=[1.5, 674032.25, -3], y=[4, 6580821.5, 6])
+    for name in ("persons", "agenda"):
+        tables[name]["person"] = tables[name].person.replace("p3", NASTY)
+    tables["persons"]["household_id"] = [f"0{row // 2}" for row in range(24)]
+    return tables
+
+
+@pytest.fixture(scope="module")
+def result():
+    return ddcm.simulate(ddcm.load_region(placed_tables(), **EXACT), days=3)
+
+
+def test_omx_holds_the_weighted_trips_of_a_mean_day(result, tmp_path):
+    ddcm.export(result, tmp_path, "omx")
+    weight, reference = (
+        placed_tables()["persons"].set_index("person").weight,
+        Reference(placed_tables(), **COARSE),
+    )
+    with openmatrix.open_file(tmp_path / "trips.omx") as file:
+        assert (file.shape(), len(file)) == ((3, 3), 15)
+        row = {zone.decode(): at for zone, at in file.mapping("zone").items()}
+        left = {name: np.array(file[name]) for name in file.list_matrices()}
+    for trip in result.trips.astype(object).itertuples():
+        step = list(result.trips.depart.cat.categories).index(trip.depart)
+        period = min(reference.periods, key=lambda period: reference.age(period, step))
+        cell = (row[trip.origin], row[trip.destination])
+        left[f"{trip.mode}__{period.replace(':', '')}"][cell] -= weight[trip.person] / 3
+    np.testing.assert_allclose(list(left.values()), 0, atol=1e-12)
+
+
+def test_matsim_plans_are_the_days(result, tmp_path):
+    ddcm.export(result, tmp_path, "matsim")
+    zones, days = placed_tables()["zones"].set_index("zone"), iter(days_of(result).items())
+    for person, plan in matsim.plan_reader(tmp_path / "plans.xml.gz"):
+        (name, day), trips = next(days)
+        assert (person.get("id"), plan.get("selected")) == (name, "no" if day else "yes")
+        assert [part.tag for part in plan] == ["activity", *["leg", "activity"] * len(trips)]
+        assert plan[0].get("type") == plan[-1].get("type") == "home"
+        for trip, before, leg, after in zip(
+            trips, plan[:-1:2], plan[1::2], plan[2::2], strict=True
+        ):
+            assert before.get("end_time") == leg.get("dep_time") == trip["depart"] + ":00"
+            assert (leg.get("mode"), after.get("type")) == (trip["mode"], trip["activity"])
+            assert [float(after.get(axis)) for axis in "xy"] == list(
+                zones.loc[trip["destination"], [*"xy"]]
+            )
+            assert pd.Timedelta(leg.get("trav_time")).seconds == round(60 * trip["minutes"])
+    assert next(days, None) is None
+    assert (NASTY, 0) in days_of(result)
+
+
+def test_activitysim_tours_and_trips_agree(result, tmp_path):
+    ddcm.export(result, tmp_path, "activitysim")
+    tours, trips = (
+        pd.read_csv(
+            tmp_path / f"final_{name}s.csv",
+            index_col=f"{name}_id",
+            dtype={"household_id": str},
+            keep_default_na=False,
+        )
+        for name in ("tour", "trip")
+    )
+    assert list(trips.trip_mode) == list(result.trips["mode"])
+    assert list(trips.depart) == [int(time[:2]) for time in result.trips.depart]
+    assert set(trips.query("person_id == @NASTY").household_id) == {"01"}
+    assert len(tours) == (trips.purpose == "home").sum()
+    for tour, own in trips.assign(listed=result.trips.on_agenda.to_numpy()).groupby("tour_id"):
+        out, back, tour = own[own.outbound], own[~own.outbound], tours.loc[tour]
+        for half in (out, back):
+            assert list(half.trip_num) == list(range(1, len(half) + 1))
+            assert set(half.trip_count) == {len(half)}
+        assert (tour.tour_type, tour.destination) == (
+            out.purpose.iloc[-1],
+            out.destination.iloc[-1],
+        )
+        assert (tour.start, tour.end) == (out.depart.iloc[0], back.depart.iloc[-1])
+        assert tour.stop_frequency == f"{len(out) - 1}out_{len(back) - 1}in"
+        assert (tour.tour_category == "mandatory") == own.listed.any()
+
+
+def test_days_without_trips_export_too(result, tmp_path):
+    nothing = type(result.trip_codes)._make(column[:0] for column in result.trip_codes)
+    idle = ddcm.Simulation(result.region, 3, result.persons, {}, nothing)
+    ddcm.export(idle, tmp_path, "omx", "matsim", "activitysim")
+    assert pd.read_csv(tmp_path / "final_tours.csv").empty
+
+
+def test_an_export_that_cannot_be_made_writes_nothing(result, tmp_path):
+    unplaced = ddcm.Simulation(
+        ddcm.load_region(awkward_tables(2)), 3, result.persons, {}, result.trip_codes
+    )
+    for kind, message in {"matsim": "need numbers for x and y", "matsin": "Did you mean"}.items():
+        with pytest.raises(ddcm.InputError, match=message):
+            ddcm.export(unplaced, tmp_path, "omx", kind)
+    assert not list(tmp_path.iterdir())
