@@ -94,7 +94,7 @@ class Matrices(ExitStack):
         whole = [name for name, rows in found.items() if rows.min() >= 0]
         if not whole:
             name = max(found, key=lambda own: (found[own] >= 0).sum())
-            zone = self.zones[found[name].argmin()]
+            zone = self.zones[int(found[name].argmin())]
             raise InputError(f"{path}: its lookup {name!r} lacks the land use's zone {zone!r}")
         if any((found[name] != found[whole[0]]).any() for name in whole):
             self.lookup.fail(f"say which of {', '.join(whole)} holds the zones of {path}")
