@@ -93,7 +93,7 @@ def test_a_checkpoint_repeats_its_evaluation_and_serves_other_demand(name, tmp_p
         ddcm.dispatch(ddcm.load_fleet(fleet_tables(0)), checkpoint)
 
 
-@pytest.mark.parametrize("name", ["ppo_zone", "ppo_atomic"])
+@pytest.mark.parametrize("name", SETTINGS)
 def test_stored_checkpoints_still_dispatch_as_they_did(name):
     checkpoint = ddcm.load_checkpoint(ROOT / "tests" / "stored" / f"v1_{name}.npz")
     result = ddcm.dispatch(ddcm.load_fleet(one_way_tables(), patience=1), checkpoint, days=128)

@@ -27,8 +27,8 @@ EVERYONE = "all"
 
 def identifier_key(identifier: str) -> str:
     """What is compared of a zone or a person. Spreadsheets and data frames save 12 as 12.0."""
-    whole = identifier.removesuffix(".0")
-    return whole if whole.lstrip("-").isdigit() else identifier
+    is_whole = identifier.endswith(".0") and identifier[:-2].lstrip("-").isdigit()
+    return identifier[:-2] if is_whole else identifier
 
 
 def name_key(name: str) -> str:

@@ -20,6 +20,8 @@ from ddcm_jax.io.cells import parse_flag, parse_number, parse_time
 
 
 def tidy(cell: object) -> str:
+    if type(cell) is str and cell.isascii():  # nearly all, and there may be millions
+        return cell.strip()
     if isinstance(cell, timedelta):
         minutes, seconds = divmod(int(cell.total_seconds()), 60)
         return f"{format_time(minutes)}:{seconds:02d}"
