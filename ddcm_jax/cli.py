@@ -20,12 +20,11 @@ from yaml import YAMLError
 
 from ddcm_jax.config import Config
 from ddcm_jax.errors import InputError, suggestion
-from ddcm_jax.io.output import publish
 from ddcm_jax.learners import LEARNERS, learner_settings
 from ddcm_jax.learners.base import Learner
 from ddcm_jax.overrides import explain, for_hydra
 from ddcm_jax.tasks import compare, dispatch, estimate, imports, learn, simulate, summarize
-from ddcm_jax.tasks.saving import earlier_run, in_format
+from ddcm_jax.tasks.saving import RunFolder
 
 TASKS = {
     "simulate": simulate.run,
@@ -67,13 +66,13 @@ def run_job(composed: DictConfig) -> None:
     for names, tasks in READERS.items():
         if config.task not in tasks:
             config.refuse(names.split(), f"it is for task={' or '.join(tasks)}")
-    earlier = earlier_run(config, folder := Path(job.runtime.output_dir))
+    folder = RunFolder(Path(job.runtime.output_dir), config)
     files, summary = TASKS[config.task](config)
     record = {
         ".hydra/config.yaml": OmegaConf.to_yaml(typed),
         ".hydra/overrides.yaml": OmegaConf.to_yaml(job.overrides.task),
     }
-    publish(folder, record | in_format(config, earlier, files))
+    folder.save(files, record)
     print(f"{summary}\nResults are in {job.runtime.output_dir}")
 
 

@@ -205,7 +205,7 @@ def test_import_a_region_and_export_its_days(ddcm, tmp_path):
     write_model(tmp_path / "modèle")
     command = ("task=import_region", "source=modèle", "mapping=modèle/mapping.yaml")
     refused = ddcm(*command, "hydra.run.dir=modèle")
-    assert "might overwrite" in refused.stderr
+    assert "might be overwritten" in refused.stderr
     assert (tmp_path / "modèle/persons.csv").read_text() == TABLES["persons"]
     for suffix in ("csv", "parquet"):
         done = ddcm(*command, f"format={suffix}", "hydra.run.dir=city")

@@ -122,7 +122,10 @@ def test_standard_errors_follow_the_delta_method(base):
     np.testing.assert_allclose(found, np.linalg.norm(root.T @ slopes, axis=0), rtol=1e-3, atol=1e-6)
     assert "95% interval" in compare_page("toll", [], result, None)
     for wrong, message in [
-        (covariance.rename(index={"cost": "cots"}), "row 1, column 'parameter': unknown parameter"),
+        (
+            covariance.rename({"cost": "cots"}).rename(columns={"cost": "cots"}),
+            "row 1, column 'parameter': unknown parameter",
+        ),
         (covariance.assign(cost=[0.0025, 0, 0]), "differs from its column"),
         (-covariance, "negative variance"),
     ]:
@@ -235,3 +238,6 @@ def test_a_second_folder_keeps_its_own_differences_under_other_parameters(tmp_pa
     found = _scenario(config, configured_region(config))[0].parameters
     wanted = dict.fromkeys(found.names, 0.5) | {"bus.constant": 1.5, "bike.minutes": -0.25}
     assert dict(zip(found.names, found.base, strict=True)) == pytest.approx(wanted)
+    given.to_csv(tmp_path / "other" / "parameters.csv", index=False)
+    copied, changes = _scenario(config, configured_region(config))
+    assert (set(copied.parameters.base), changes) == ({0.5}, [])

@@ -13,7 +13,7 @@ from ddcm_jax.estimation.screening import Screening
 from ddcm_jax.io.diaries import read_survey
 from ddcm_jax.io.estimates import search_space
 from tests.reference import minutes_of
-from tests.regions import clock, write_tables
+from tests.regions import SF25, clock, write_tables
 from tests.surveys import diary
 
 GOOD = "08:00 a b car work 1; 12:00 b b car shop 0; 13:00 b a car home 0"
@@ -106,6 +106,11 @@ def test_surveyed_days_without_rows_are_days_at_home():
     del tables["agenda"]
     visits = screen(tables).visits()
     assert sorted(visits.end[visits.arrive == 0]) == [22, 96, 96]
+
+
+def test_a_table_that_covers_few_of_the_surveyed_is_refused(sf25):
+    with pytest.raises(ddcm.InputError, match=r"no trips for 1,\d+ of the 1,\d+ surveyed"):
+        read_survey(sf25, pd.read_csv(SF25 / "diaries.csv")[:300])
 
 
 def test_a_file_as_people_save_it_gives_the_same_days(tmp_path):

@@ -108,12 +108,31 @@ def test_other_forms_of_time_need_the_mapping_to_say_so(load):
         assert_same_demand(load(table, suffix, setting), load(records()))
 
 
+@pytest.mark.parametrize(
+    ("hours", "settings", "requests"),
+    [
+        (6, {"start": "22:00", "end": "04:00"}, 36),
+        (24 * 9, {"start": "22:00", "end": "04:00", "weekdays": "fri"}, 36),
+        (24 * 3 + 5, {"start": None, "end": None}, 144),
+        (24 * 3 + 5, {"start": "03:00", "end": "03:00"}, 144),
+    ],
+)
+def test_a_steady_stream_keeps_its_rate_over_midnights_and_partial_dates(
+    load, hours, settings, requests
+):
+    times = pd.date_range("2027-01-01 22:00", periods=6 * hours, freq="10min")
+    table = pd.DataFrame({PICKUP: times, DROPOFF: times + pd.Timedelta(minutes=5)})
+    found = load(table.assign(PULocationID=1, DOLocationID=2, fare_amount="$7.50"), **settings)
+    assert found.metrics["requests_per_day"] == pytest.approx(requests)
+    assert found.tables["demand"].fare.max() == 7.5
+
+
 def test_groups_weekdays_and_hours_past_midnight(load):
     groups = pd.DataFrame({"zone": [1.0, 2.0], "group": ["Söder", "Söder"]})
     found = load(
         records(),
         groups=groups,
-        weekdays=["Tuesday"],
+        weekdays=["Monday"],
         start="23:00",
         end="8:00",
         period_minutes=540,

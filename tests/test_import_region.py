@@ -173,6 +173,11 @@ def test_a_wrong_unit_and_unreachable_zones_show_in_the_summary(model, clean):
             "!!python/name:os.system x",
             "periods: it must hold",
         ),
+        ("mapping.yaml", "tram: null", "trams: null", "modes.trams: .*Did you mean 'tram'"),
+        ("mapping.yaml", "periods:", "files: {survey_trips: t.csv}\nperiods:", "has no file t.csv"),
+        ("mapping.yaml", "periods:", "columns: {x: XC}\nperiods:", "no column XC"),
+        ("mapping.yaml", "roles: {", "roles: {full_time: {column: job}, ", "no column job"),
+        ("survey_trips.csv", "WALK_LOC", "WALK_LRF", "'WALK_LRF' is not listed.*bus, car, other"),
         ("land_use.csv", "TAZ", "ZONE", "no column TAZ or zone_id. Set columns.zone"),
         (
             "land_use.csv",

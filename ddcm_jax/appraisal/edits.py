@@ -7,6 +7,7 @@ from typing import Any, NoReturn
 import numpy as np
 import pandas as pd
 from jaxtyping import Bool
+from pandas.api.types import is_list_like
 
 from ddcm_jax.day.clock import DAY_MINUTES, format_time
 from ddcm_jax.day.types import Region, identifier_key, name_key
@@ -44,7 +45,7 @@ class _Edit:
         given, match = self.settings[key], identifier_key if kind == "zone" else name_key
         keys, chosen = [match(name) for name in known], np.zeros(len(known), bool)
         padded = kind == "zone" and any(len(own) > 1 and own[0] == "0" for own in keys)
-        names: Any = given if np.ndim(given) else [given]
+        names: Any = given if is_list_like(given) else [given]
         for name in names:
             if padded and not isinstance(name, str):
                 self.fail(key, f"some zones begin with 0, so put {name} in quotes")

@@ -90,12 +90,13 @@ def estimate(
         warnings.insert(0, f"The search did not converge in {spent} iterations.")
     screening, fit = likelihood.screening, fit_table(likelihood, values)
     used, counted = int(screening.used.sum()), len(values) - inference.flat_directions
-    moved, moves = screening.moves()
+    (moved, moves), visits = screening.moves(), likelihood.diaries.visits
     metrics = {
         "log_likelihood": inference.log_likelihood,
         "converged": bool(converged),
         "diaries_used": used,
         "diaries_skipped": len(screening.used) - used,
+        "diaries_at_home": int((visits.end - visits.arrive == region.clock.steps).sum()),
         **moves,
         "free_parameters": len(values),
         "unidentified_parameters": int((~inference.identified).sum()),

@@ -71,7 +71,7 @@ def _climb_within(
     options = {"maxcor": 100, "maxiter": iterations, "gtol": SLOPE_TOLERANCE, "ftol": 1e-14}
     bounds = np.column_stack(ends)
     found = minimize(loss, 0 * start, jac=True, method="L-BFGS-B", bounds=bounds, options=options)
-    return values(found.x), found.nit
+    return values(found.x), found.get("nit", 0)
 
 
 def climb(

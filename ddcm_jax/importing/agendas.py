@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Float, Int
 
-from ddcm_jax.day.clock import DAY_MINUTES, format_time
+from ddcm_jax.day.clock import DAY_MINUTES, Clock, format_time
 from ddcm_jax.day.types import name_key
 from ddcm_jax.importing.inputs import LandUse, People
 from ddcm_jax.importing.mapping import Setting
@@ -52,6 +52,7 @@ def template_agendas(
     skims: ImportedSkims,
     home: Int[np.ndarray, "persons"],
     without: Bool[np.ndarray, "persons"],
+    clock: Clock,
     seed: int,
 ) -> tuple[list[pd.DataFrame], list[str]]:
     """Parts of the `agenda` table for the persons `without` one, and a line on each role."""
@@ -73,6 +74,10 @@ def template_agendas(
             window = {
                 key: format_time(item[key].time()) for key in ("earliest_start", "latest_start")
             }
+            if clock.since_start(item["earliest_start"].time()) > clock.deadline(
+                item["latest_start"].time()
+            ):
+                item["latest_start"].fail("it is before earliest_start")
             who = {
                 "person": identifiers[rows[placed]],
                 "zone": np.take(land_use.zones, zone[placed]),

@@ -18,9 +18,16 @@ from ddcm_jax.io.table import Table
 NO_ZONE = ("", "-1", "0")
 
 
+def input_files(folder: Path, patterns: Setting, *suffixes: str) -> list[Path]:
+    for pattern in patterns.texts() if patterns.own else []:
+        if not matching_files(folder, [pattern], suffixes):
+            patterns.fail(f"{folder} has no file {pattern}")
+    return matching_files(folder, patterns.texts(), suffixes)
+
+
 def read_input(folder: Path, pattern: Setting, identifiers: Iterable[str]) -> Table | None:
     """The table that a setting of `files` names, if there is one. `identifiers` stay text."""
-    files = matching_files(folder, pattern.texts(), (".csv", ".parquet"))
+    files = input_files(folder, pattern, ".csv", ".parquet")
     if len(files) > 1:
         pattern.fail(f"it matches both {files[0]} and {files[1]}; name one")
     names = [name_key(name) for name in identifiers]
@@ -47,7 +54,7 @@ class LandUse:
         wanted = [*columns["zone"].texts(), *columns["subzone"].texts()]
         self.table = table = required_input(folder, mapping["files"]["land_use"], wanted)
         self.zone_column = column_in(table, columns["zone"])
-        subzone = columns["subzone"].among(table.frame.columns)
+        subzone = columns["subzone"].optional_column(table.source, table.frame.columns)
         self.rows = table.identifiers(subzone or self.zone_column)
         own = (
             [identifier_key(cell) for cell in table.cells(self.zone_column)]
@@ -73,7 +80,10 @@ class LandUse:
         return np.bincount(self.zone_of_row, total)
 
     def coordinates(self) -> dict[str, Float[np.ndarray, "zones"]]:
-        found = {axis: self.columns[axis].among(self.table.frame.columns) for axis in "xy"}
+        found = {
+            axis: self.columns[axis].optional_column(self.table.source, self.table.frame.columns)
+            for axis in "xy"
+        }
         sums = {
             axis: np.bincount(self.zone_of_row, self.table.numbers(column, signed=True))
             for axis, column in found.items()
@@ -135,6 +145,8 @@ class People:
 
     def given_zones(self, setting: Setting, land_use: LandUse) -> Int[np.ndarray, "persons"]:
         zone = np.full(len(self.ids), -1)
+        if self.sampled is None or not setting.among(self.sampled.frame.columns):
+            setting.optional_column(self.persons[0].source, self.persons[0].frame.columns)
         for table in (self.persons[0], self.sampled):
             if table is not None and (column := setting.among(table.frame.columns)):
                 rows = self.rows_in(table, column_in(table, self.columns["person"]))
@@ -154,7 +166,10 @@ def persons_table(people: People, land_use: LandUse, mapping: Setting) -> pd.Dat
         frame["segment"] = pd.Categorical.from_codes((rank - 1).clip(0), list(starts))
     if columns["weight"]:
         frame["weight"] = people.numbers(columns["weight"], signed=False)
-    used = (mode["vehicle"].text() for _, mode in mapping["modes"].items() if mode["vehicle"])
+    used = [mode["vehicle"].text() for _, mode in mapping["modes"].items() if mode["vehicle"]]
+    for vehicle, rule in mapping["vehicles"].items():
+        if rule.own and vehicle not in used:
+            rule.fail(f"no mode uses this vehicle.{suggestion(vehicle, used)}")
     for vehicle in dict.fromkeys(used):
         rule, owns = (
             mapping["vehicles"][vehicle].only("column", "from_age"),

@@ -25,6 +25,7 @@ class Setting:
     source: str
     path: str
     value: Any
+    own: Any = None  # the part that the user wrote, which must not be ignored
 
     def __bool__(self) -> bool:
         return self.value is not None
@@ -32,8 +33,10 @@ class Setting:
     def __getitem__(self, key: str) -> "Setting":
         if self and not isinstance(self.value, dict):
             self.fail("it must hold names, each with a colon and its value")
-        value = (self.value or {}).get(key)
-        return Setting(self.source, f"{self.path}.{key}".lstrip("."), _or_none(value))
+        value, own = (self.value or {}).get(key), (self.own or {}).get(key)
+        return Setting(
+            self.source, f"{self.path}.{key}".lstrip("."), _or_none(value), _or_none(own)
+        )
 
     def __str__(self) -> str:
         return f"{self.path} in {self.source}"
@@ -94,6 +97,9 @@ class Setting:
         found = set(columns)
         return next((name for name in map(name_key, self.texts()) if name in found), None)
 
+    def optional_column(self, source: str, columns: Iterable[str]) -> str | None:
+        return self.column_of(source, columns) if self.own else self.among(columns)
+
     def column_of(self, source: str, columns: Iterable[str]) -> str:
         if (name := self.among(columns := list(columns))) is None:
             raise InputError(
@@ -107,10 +113,16 @@ def _or_none(value: Any) -> Any:
     return None if value in NOTHING else value
 
 
-def _merged(base: Any, own: Any) -> Any:
-    if not (isinstance(base, dict) and isinstance(own, dict)):
-        return own
-    return base | {k: v if k in WHOLE else _merged(base.get(k), v) for k, v in own.items()}
+def _merged(base: Any, own: Setting) -> Any:
+    if not (isinstance(base, dict) and isinstance(own.value, dict)):
+        return own.value
+    spelling = {name_key(key): key for key in base}
+    for key in own.value:
+        if key not in base and (name_key(key) in spelling or not own[key]):
+            own[key].fail(f"the extended mapping has no such entry.{suggestion(key, base)}")
+    return base | {
+        k: own[k].value if k in WHOLE else _merged(base.get(k), own[k]) for k in own.value
+    }
 
 
 def load_mapping(source: str | PathLike[str]) -> Setting:
@@ -119,10 +131,11 @@ def load_mapping(source: str | PathLike[str]) -> Setting:
     file = BUNDLED.get(name) or Path(source).expanduser()
     if not file.is_file():
         raise InputError(f"mapping: {name!r} is neither a file nor one of {', '.join(BUNDLED)}")
-    own = Setting(f"the mapping {name}", "", read_yaml(file))
+    content = read_yaml(file)
+    own = Setting(f"the mapping {name}", "", content, None if name in BUNDLED else content)
     if not (parent := own["extends"]):
         return own
     if parent.text() not in BUNDLED:
         parent.fail(f"unknown mapping {parent.text()!r}.{suggestion(parent.text(), BUNDLED)}")
-    merged = _merged(load_mapping(parent.text()).value, own.value)
-    return Setting(own.source, "", merged | {"extends": None})
+    merged = _merged(load_mapping(parent.text()).value | {"extends": None}, own)
+    return Setting(own.source, "", merged | {"extends": None}, own.own)

@@ -21,6 +21,7 @@ from ddcm_jax.io.table import Table, tidy
 
 TIMES, ZONES = ("pickup_time", "dropoff_time"), ("pickup_zone", "dropoff_zone")
 BATCH_BYTES, BATCH_ROWS = 2**25, 2**19
+NULLS = ("NULL", "null", "NaN", "\\N")  # but NA may be a zone
 RAGGED = "with too many or too few cells"
 MOST_UNREADABLE = 0.01  # of a batch. More means another format, not a few bad records.
 
@@ -43,7 +44,7 @@ class RecordReader:
         self.time_zone = mapping["time_zone"].text("")
         if self.time_zone and self.time_zone not in available_timezones():
             mapping["time_zone"].fail(f"{self.time_zone!r} is no zone such as America/New_York")
-        self.unknown = {"", *map(identifier_key, mapping["unknown_zones"].texts())}
+        self.unknown = {"", *NULLS, *map(identifier_key, mapping["unknown_zones"].texts())}
         self.zones: dict[str, int] = {}
         self.dropped: Counter[str] = Counter()
 
@@ -64,7 +65,7 @@ class RecordReader:
     def _chosen(self, path: Path, header: list[str]) -> dict[str, int]:
         """The position of each column that is read."""
         names = {key: self.columns[key].column_of(str(path), header) for key in (*TIMES, *ZONES)}
-        if fare := self.columns["fare"].among(header):
+        if fare := self.columns["fare"].optional_column(str(path), header):
             names["fare"] = fare
         return {key: header.index(name) for key, name in names.items()}
 
@@ -139,6 +140,9 @@ class RecordReader:
         return np.array(known, np.int32)[codes]
 
     def _usable(self, path: Path, frame: pd.DataFrame, separator: str) -> Records:
+        if "fare" in frame and frame.fare.dtype.kind == "O":
+            fare = frame.fare.astype("string").str.strip(" $€£")
+            frame = frame.assign(fare=fare.mask(fare.isin([*NULLS, "NA", "N/A"]), ""))
         mark = (
             "."
             if separator == ","

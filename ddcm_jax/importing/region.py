@@ -11,13 +11,12 @@ from ddcm_jax.day.types import name_key
 from ddcm_jax.errors import InputError, check_seed
 from ddcm_jax.importing.agendas import AGENDA_COLUMNS, template_agendas
 from ddcm_jax.importing.imported import Imported
-from ddcm_jax.importing.inputs import LandUse, People, persons_table
+from ddcm_jax.importing.inputs import LandUse, People, input_files, persons_table
 from ddcm_jax.importing.mapping import Setting, load_mapping
 from ddcm_jax.importing.omx import Matrices
 from ddcm_jax.importing.skims import ImportedSkims, import_skims
 from ddcm_jax.importing.starter import starter_parameters
 from ddcm_jax.importing.survey import import_survey
-from ddcm_jax.io.folder import matching_files
 from ddcm_jax.io.region import COLUMNS
 from ddcm_jax.io.settings import resolve_settings
 
@@ -37,6 +36,8 @@ def _checked(mapping: Setting) -> Setting:
 def _activities(mapping: Setting) -> pd.DataFrame:
     rows = []
     for name, own in mapping["activities"].items():
+        if name_key(name) == "home":
+            own.fail("home is built in; remove it")
         own.only("opens", "closes", "min_minutes", "size")
         hours = [format_time(own[end].time()) if own[end] else "" for end in ("opens", "closes")]
         rows.append((name, *hours, own["min_minutes"].positive(15)))
@@ -60,14 +61,14 @@ def import_region(
     persons, defaults = persons_table(people, land_use, settings), resolve_settings({})
     clock = Clock(defaults["step_minutes"], defaults["day_start"], 0)
     survey = import_survey(folder, settings, people, land_use, clock)
-    if not (files := matching_files(folder, settings["files"]["skims"].texts())):
+    if not (files := input_files(folder, settings["files"]["skims"])):
         settings["files"]["skims"].fail(f"{folder} has no such file")
     with Matrices(files, land_use.zones, settings) as matrices:
         skims = import_skims(matrices, settings)
 
     without = np.ones(len(persons), bool) if survey is None else ~survey.surveyed
     home = persons.home_zone.cat.codes.to_numpy()
-    agendas, roles = template_agendas(settings, people, land_use, skims, home, without, seed)
+    agendas, roles = template_agendas(settings, people, land_use, skims, home, without, clock, seed)
     agendas = [part for part in (*agendas, *([survey.agenda] if survey else [])) if len(part)]
     modes = [(name, own["vehicle"].text("")) for name, own in settings["modes"].items()]
     tables = {

@@ -1,5 +1,6 @@
 """Diaries, and the agendas that they imply, from a survey's tours and trips."""
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,6 +18,7 @@ from ddcm_jax.io.table import Table
 TOUR_COLUMNS = ("tour_id", "start", "end")
 TRIP_COLUMNS = ("person_id", "tour_id", "outbound", "purpose", "depart", "trip_mode")
 IDENTIFIERS = ("person_id", "tour_id", "parent_tour_id", "origin", "destination")
+OTHER = "other"  # for what the region lacks. Estimation skips such diaries.
 # An agenda is looser than the day that was seen, or that day would be no choice.
 TRIP_MINUTES, WINDOW_MINUTES, SHARE_OF_STAY = 15, 60, 0.7
 
@@ -27,10 +29,24 @@ class ImportedSurvey(NamedTuple):
     surveyed: Bool[np.ndarray, "persons"]
 
 
-def _renamed(table: Table, column: str, names: Setting) -> np.ndarray:
-    ours = {theirs: name for name, listed in names.items() for theirs in listed.texts()}
+def _renamed(table: Table, column: str, names: Setting, known: Iterable[str]) -> np.ndarray:
+    """The user's own lists count over those that they inherit."""
+    lists, keys = (
+        sorted(names.items(), key=lambda item: bool(item[1].own)),
+        {*map(name_key, known), OTHER},
+    )
+    ours = {
+        name_key(theirs): name
+        for name, listed in lists
+        if name_key(name) in keys
+        for theirs in listed.texts()
+    }
     found = table.lookup(column, list(ours), "", strict=False)
-    table.forbid(found < 0, column, f"'{{}}' is not listed under {names}")
+    table.forbid(
+        found < 0,
+        column,
+        f"'{{}}' is not listed under {names}, for one of {', '.join(sorted(keys))}",
+    )
     return np.array(list(ours.values()), object)[found]
 
 
@@ -85,12 +101,13 @@ def _ordered_trips(
 def import_survey(
     folder: Path, mapping: Setting, people: People, land_use: LandUse, clock: Clock
 ) -> ImportedSurvey | None:
-    trips = read_input(folder, mapping["files"]["survey_trips"], IDENTIFIERS)
-    if trips is None or len(trips) == 0:
+    if (trips := read_input(folder, mapping["files"]["survey_trips"], IDENTIFIERS)) is None:
         return None
     survey = mapping["survey"].only(
         "period_minutes", "period_zero", "agenda", "activities", "modes"
     )
+    if len(trips) == 0:
+        trips.fail("it has no rows")
     trips.require([*TRIP_COLUMNS, "origin", "destination"])
     frame = _ordered_trips(folder, mapping, trips, people, clock)
     person, row = frame.person.to_numpy(), frame.row.to_numpy()
@@ -105,9 +122,10 @@ def import_survey(
     times = np.array(
         [format_time(clock.day_start + minute) for minute in range(DAY_MINUTES)], object
     )
+    purposes = ["home", *dict(mapping["activities"].items()), *survey["agenda"].texts()]
     zones, activity = (
         np.array(land_use.zones, object),
-        _renamed(trips, "purpose", survey["activities"])[row],
+        _renamed(trips, "purpose", survey["activities"], purposes)[row],
     )
     listed = (
         pd.Series(activity)
@@ -120,7 +138,9 @@ def import_survey(
             "person": np.array(people.ids, object)[person],
             "depart": times[depart.astype(int)],
             **{end: zones[land_use.zone_in(trips, end)[row]] for end in ("origin", "destination")},
-            "mode": _renamed(trips, "trip_mode", survey["modes"])[row],
+            "mode": _renamed(trips, "trip_mode", survey["modes"], dict(mapping["modes"].items()))[
+                row
+            ],
             "activity": activity,
             "on_agenda": listed.astype(np.int8),
         }

@@ -16,6 +16,7 @@ from ddcm_jax.io.table import Table
 REQUIRED = ("person", "depart", "origin", "destination", "mode", "activity", "on_agenda")
 COLUMNS = {"diaries": (REQUIRED, ("day",))}
 MOST_DIARY_DAYS = 1_000
+MOST_ABSENT = 10
 
 
 class Survey(NamedTuple):
@@ -78,6 +79,14 @@ def read_survey(region: Region, source: Any = None) -> Survey:
     diaries = diaries[person >= 0].reset_index(drop=True)
     if len(diaries) == 0:
         raise InputError(f"{persons.source}: nobody has diary_days above 0")
+
+    due = (row_of >= 0) & (region.persons.agenda.length[row_of] > 0)
+    if (absent := due & (reported == 0)).sum() > max(due.sum() / 2, MOST_ABSENT):
+        table.fail(
+            f"it has no trips for {absent.sum():,} of the {due.sum():,} surveyed persons with an "
+            f"agenda, such as {everyone[absent.argmax()]!r}. Set diary_days to 0 for those whom it "
+            "does not cover, or they would count as staying at home"
+        )
 
     minute = region.clock.since_start(table.times("depart"))
     row = np.lexsort((minute, diary))[np.count_nonzero(diary < 0) :]

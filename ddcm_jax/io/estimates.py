@@ -68,6 +68,7 @@ def read_covariance(
     table = read_tables({"covariance": source}, "", columns)["covariance"]
     if len(table) == 0:
         table.fail("it has no rows")
+    table.require(map(name_key, table.cells("parameter")[:1]))
     known, labels = region.on_host.parameter_rows, table.names("parameter")
     rows = table.lookup("parameter", [label(*row) for row in known], "parameter")
     table.require(keys := [name_key(own) for own in labels])

@@ -32,7 +32,6 @@ TEXT_COLUMNS = frozenset(
         "day",
         "group",
         "household_id",
-        "depart",
         "parameter",
         "part",
         "applies_to",

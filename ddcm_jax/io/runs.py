@@ -24,7 +24,7 @@ class Sweep(NamedTuple):
     unfinished: list[str]
 
 
-def _read(file: Path, parse: Any, kind: type) -> Any:
+def read_record(file: Path, parse: Any, kind: type) -> Any:
     try:
         content = parse(file.read_bytes())
     except (ValueError, yaml.YAMLError) as error:
@@ -35,11 +35,11 @@ def _read(file: Path, parse: Any, kind: type) -> Any:
 
 
 def _run(name: str, folder: Path) -> Run:
-    settings = dict(dotted(_read(folder / CONFIG, yaml.safe_load, dict)))
+    settings = dict(dotted(read_record(folder / CONFIG, yaml.safe_load, dict)))
     settings["learner"] = settings.pop("learner.name", None)
-    overrides = _read(folder / OVERRIDES, yaml.safe_load, list)
+    overrides = read_record(folder / OVERRIDES, yaml.safe_load, list)
     typed = dotted({str(override).lstrip("+").partition("=")[0]: None for override in overrides})
-    metrics = _read(folder / METRICS, json.loads, dict)
+    metrics = read_record(folder / METRICS, json.loads, dict)
     return Run(name, settings, [key for key, _ in typed], metrics)
 
 

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from pathlib import Path
+from textwrap import shorten
 from typing import Any
 
 import pandas as pd
@@ -12,7 +13,7 @@ from ddcm_jax.appraisal.elasticities import elasticities
 from ddcm_jax.config import Config
 from ddcm_jax.day.types import Region
 from ddcm_jax.errors import InputError
-from ddcm_jax.io.estimates import Cells
+from ddcm_jax.io.estimates import Cells, label
 from ddcm_jax.io.files import frame_table
 from ddcm_jax.io.folder import find_folder
 from ddcm_jax.io.output import Content, metrics_json
@@ -63,6 +64,9 @@ def _scenario(config: Config, base: Region) -> tuple[Region, list[str]]:
             edits = example_edits(config.scenario, base)
         else:
             scenario = _second_region(config, base)
+            ours, theirs = _values(base), _values(scenario)
+            other = [label(*row) for row in ours | theirs if ours.get(row) != theirs.get(row)]
+            changes += [f"Its parameters differ in {shorten(', '.join(other), 200)}."] * bool(other)
     for name, settings in config.edit.items():
         if not isinstance(settings, dict):
             raise InputError(f"edit.{name}: name the edit first, as in edit.mine.{name}={settings}")
@@ -74,18 +78,21 @@ def _scenario(config: Config, base: Region) -> tuple[Region, list[str]]:
     return scenario, changes
 
 
+def _values(region: Region) -> dict[tuple[str, str], float]:
+    rows = region.on_host.parameter_rows
+    return dict(zip(rows, Cells(region, rows).read(region.parameters), strict=True))
+
+
 def _second_region(config: Config, base: Region) -> Region:
     """With the base's parameters, plus whatever the two folders' own tables differ by."""
-
-    def values(region: Region) -> dict[tuple[str, str], float]:
-        rows = region.on_host.parameter_rows
-        return dict(zip(rows, Cells(region, rows).read(region.parameters), strict=True))
-
     as_stored = replace(config, parameters=None, set={})
     scenario = configured_region(replace(as_stored, region=str(config.scenario)))
     if as_stored == config:
         return scenario
-    stored, own, given = values(configured_region(as_stored)), values(scenario), values(base)
+    stored, own, given = map(_values, (configured_region(as_stored), scenario, base))
+    if config.parameters is not None:  # the scenario may hold a copy of these already
+        loaded = _values(configured_region(replace(config, set={})))
+        stored |= {row: value for row, value in loaded.items() if own.get(row) == value}
     rows = {row: value for row, value in own.items() if row not in stored}
     for row, value in given.items():
         if row in own or row not in stored:
@@ -102,8 +109,8 @@ def _summary(title: str, changes: list[str], result: Comparison) -> str:
     metrics = result.metrics
     lines = [f"{title}: {metrics['persons']:,} persons", *(f"  {change}" for change in changes)]
     lines += [
-        f"  {label}: {with_error(metrics, key)}"
-        for key, label in FIGURES.items()
+        f"  {name}: {with_error(metrics, key)}"
+        for key, name in FIGURES.items()
         if metrics[key] is not None
     ]
     if metrics["money_change"] is None and metrics["logsum_change"] is not None:

@@ -38,8 +38,9 @@ def _summary(config: Config, result: Estimate) -> str:
     lines = [
         f"Estimated {metrics['free_parameters']} parameters of {config.region}: log-likelihood "
         f"{metrics['log_likelihood']:,.2f} after {metrics['iterations']} iterations",
-        f"  {metrics['diaries_used']:,} diaries used, {metrics['diaries_moved']:,} of them with "
-        f"departures moved, by at most {metrics['largest_move_minutes']:g} minutes",
+        f"  {metrics['diaries_used']:,} diaries used: {metrics['diaries_at_home']:,} without "
+        f"trips, and {metrics['diaries_moved']:,} with departures moved by up to "
+        f"{metrics['largest_move_minutes']:g} minutes",
         f"  {metrics['diaries_skipped']:,} skipped"
         + (", as skipped_diaries.csv lists" if len(reasons) else ""),
         *(f"  {count:>7,}  {reason}" for reason, count in reasons.items()),

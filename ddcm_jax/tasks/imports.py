@@ -24,10 +24,10 @@ def _source(config: Config, what: str) -> str:
 
 
 def _outputs(title: str, result: Imported) -> tuple[dict[str, Content], str]:
-    files: dict[str, Content] = {"diaries.csv": None, "diaries.parquet": None}
-    for name, table in result.tables.items():
-        files |= {f"{name}.csv": None, f"{name}.parquet": None}
-        files[name + (".parquet" if len(table) > MOST_CSV_ROWS else ".csv")] = [table]
+    files: dict[str, Content] = {
+        name + (".parquet" if len(table) > MOST_CSV_ROWS else ".csv"): [table]
+        for name, table in result.tables.items()
+    }
     files |= {"summary.txt": result.summary + "\n", "metrics.json": metrics_json(result.metrics)}
     return files, f"{title}\n{indent(result.summary, '  ')}"
 

@@ -1,52 +1,63 @@
-"""Where a job's files go, in which format, and what they may replace."""
+"""Put a job's files in its folder. Only an earlier run's unedited files are ever replaced."""
 
+import json
 from collections.abc import Mapping
 from pathlib import Path
 
 from ddcm_jax.config import Config
 from ddcm_jax.errors import InputError, suggestion
-from ddcm_jax.exporting import activitysim, matsim, omx
-from ddcm_jax.io.output import Content
-from ddcm_jax.io.runs import CONFIG
-from ddcm_jax.io.settings import read_yaml
+from ddcm_jax.io.output import Content, publish
+from ddcm_jax.io.runs import METRICS, read_record
 
 FORMATS = ("csv", "parquet")
-# Their files are named like inputs, so they would overwrite a user's own.
-WRITE_INPUTS = ("estimate", "import_region", "import_fleet", "make_fleet")
-EXPORTED = {
-    "omx": [omx.FILE_NAME],
-    "matsim": [matsim.FILE_NAME],
-    "activitysim": activitysim.FILE_NAMES,
-}
+MANIFEST = ".hydra/files.json"
+# Their folders become inputs, where any other table would be read too.
+NEED_OWN_FOLDER = ("estimate", "import_region", "import_fleet", "make_fleet")
+SLACK_SECONDS = 2  # the coarsest clock of a file system
 
 
-def earlier_run(config: Config, folder: Path) -> dict:
-    """The settings of any run that is in the folder. It checks that this one may go there."""
-    if config.format not in FORMATS:
-        raise InputError(
-            f"format: unknown format {config.format!r}.{suggestion(config.format, FORMATS)}"
-        )
-    earlier = read_yaml(folder / CONFIG) if (folder / CONFIG).is_file() else {}
-    earlier = earlier if isinstance(earlier, dict) else {}
-    taken = [file for file in folder.glob("*") if not file.name.startswith(".")]
-    if config.task in WRITE_INPUTS and taken and earlier.get("task") != config.task:
-        raise InputError(
-            f"hydra.run.dir: {folder} holds other files, such as {taken[0].name}, and "
-            f"task={config.task} might overwrite them. Name a new folder"
-        )
-    return earlier
+class RunFolder:
+    def __init__(self, path: Path, config: Config) -> None:
+        self.path, self.config = path, config
+        if config.format not in FORMATS:
+            hint = suggestion(config.format, FORMATS)
+            raise InputError(f"format: unknown format {config.format!r}.{hint}")
+        if path.is_file():
+            raise InputError(f"hydra.run.dir: {path} is a file; name a folder")
+        if config.task in NEED_OWN_FOLDER:
+            task, written = self._earlier()
+            self._spare(
+                {file.name for file in path.glob("[!.]*")}
+                - (written if task == config.task else set())
+            )
 
+    def _earlier(self) -> tuple[str | None, set[str]]:
+        """The earlier run's task, and those of its files that are still as it wrote them."""
+        if not (manifest := self.path / MANIFEST).is_file():
+            return None, set()
+        record, then = read_record(manifest, json.loads, dict), manifest.stat().st_mtime
+        files = (file for file in self.path.glob("*") if file.name in record.get("files", []))
+        return record.get("task"), {
+            f.name for f in files if f.stat().st_mtime <= then + SLACK_SECONDS
+        }
 
-def in_format(config: Config, earlier: dict, files: Mapping[str, Content]) -> dict[str, Content]:
-    """With the tables' suffixes set, and with the earlier run's other versions marked to go."""
+    def _spare(self, names: set[str]) -> None:
+        for name in sorted(names)[:1]:
+            raise InputError(
+                f"hydra.run.dir: {self.path / name} is not from an earlier run of this task, or "
+                "has been edited since, and might be overwritten. Name a new folder"
+            )
 
-    def named(name: str, suffix: str) -> str:
-        return name.removesuffix("csv") + suffix if name.endswith(".csv") else name
-
-    exported = [name for kind in earlier.get("export", []) for name in EXPORTED.get(kind, [])]
-    own = [*exported, *files] if earlier.get("task") == config.task else []
-    stale: dict[str, Content] = dict.fromkeys(named(n, earlier.get("format", "csv")) for n in own)
-    absent = {named(name, config.format): None for name in files}
-    present = {named(n, config.format): part for n, part in files.items() if part is not None}
-    gone = {name: None for name in stale | absent if name not in present}
-    return gone | present
+    def save(self, files: Mapping[str, Content], settings: Mapping[str, str]) -> None:
+        """Tables take the run's format. What the same task wrote before, and not now, goes."""
+        suffix, (task, written) = self.config.format, self._earlier()
+        present: dict[str, Content] = {
+            name.removesuffix("csv") + suffix if name.endswith(".csv") else name: content
+            for name, content in files.items()
+            if content is not None
+        }
+        self._spare({name for name in present if (self.path / name).exists()} - written)
+        stale = dict.fromkeys(written - present.keys() if task == self.config.task else ())
+        manifest = json.dumps({"task": self.config.task, "files": list(present)})
+        last = {METRICS: present.pop(METRICS)} if METRICS in present else {}
+        publish(self.path, {**stale, **settings, **present, MANIFEST: manifest, **last})
