@@ -1,5 +1,6 @@
 import gc
 import os
+from tempfile import TemporaryDirectory
 
 import jax
 import pytest
@@ -13,7 +14,15 @@ gc.set_threshold(50_000)  # tracing makes many small objects
 if jax.__version_info__ < (0, 11):
     # A third less compilation. Later versions have no such flag, and the command's tests drop it.
     os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
-SLOWEST = ("test_training", "test_cli", "test_docs")
+SLOWEST = ("test_training", "test_cli", "test_docs", "test_solver", "test_estimation")
+
+
+def pytest_configure(config):
+    """The workers start after this, and so share one new cache of compiled kernels."""
+    if not hasattr(config, "workerinput"):
+        config.add_cleanup((folder := TemporaryDirectory()).cleanup)
+        os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", folder.name)
+        os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.2")
 
 
 def pytest_collection_modifyitems(items):

@@ -27,7 +27,8 @@ def ddcm(tmp_path, cache):
         if {"task=learn", "task=estimate", "task=compare"} & set(arguments):
             environment["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "1"
         else:
-            environment.pop("XLA_FLAGS", None)
+            for name in ("XLA_FLAGS", "JAX_COMPILATION_CACHE_DIR"):
+                environment.pop(name, None)
         command = [sys.executable, "-m", "ddcm_jax", *arguments]
         return subprocess.run(
             command, cwd=tmp_path, env=environment, capture_output=True, text=True

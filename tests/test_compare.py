@@ -16,6 +16,7 @@ from tests.regions import awkward_tables, write_tables
 from tests.surveys import COARSE
 from tests.test_reading import assert_same_region
 
+pytestmark = pytest.mark.usefixtures("quick_compilation")
 TOLL = {"change": "cost", "mode": ["drive", "carpool"], "shift": 2, "into": ["007"]}
 
 

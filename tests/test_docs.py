@@ -7,7 +7,6 @@ import pytest
 import ddcm_jax
 from tests.regions import ROOT
 
-pytestmark = pytest.mark.usefixtures("quick_compilation")
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 EXAMPLES = {
     page.name: blocks
