@@ -148,8 +148,8 @@ def test_the_evaluation_agrees_with_a_plain_recursion_and_with_sampling(seed):
         log_probs = logits - np.logaddexp.reduce(logits)
         return sum(
             np.exp(log_prob)
-            * np.add([utility - log_prob, trip], soft_return_and_trips(person, after))
-            for log_prob, (utility, after, trip) in zip(log_probs, options, strict=True)
+            * np.add([utility - log_prob, bool(mode)], soft_return_and_trips(person, after))
+            for log_prob, (utility, after, mode) in zip(log_probs, options, strict=True)
         )
 
     def learned(step, zone, name, listed, extra, vehicle, items):
