@@ -31,8 +31,8 @@ def _charts(result: Estimate) -> list[Markup]:
     if len(durations):
         charts.append(_paired("Mean minutes of a visit", durations))
     if len(moved := result.moved.minutes.to_numpy()):
-        title = "Minutes by which the moved departures went later"
-        charts.append(histogram(title, moved, np.ones(len(moved)), moved.min()))
+        title, moved = "Moved departures, by minutes later (+) or earlier (−)", np.append(moved, 0)
+        charts.append(histogram(title, moved, 1.0 * (moved != 0), moved.min()))
     return charts
 
 
