@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, ArrayLike, Float, Int
 
-from ddcm_jax.day.exact.arithmetic import Log, with_row
+from ddcm_jax.day.exact.arithmetic import Log, with_rows
 from ddcm_jax.day.exact.leave import PeriodTrips, for_each_period, period_trips
 from ddcm_jax.day.exact.sweep import (
     Batch,
@@ -42,7 +42,7 @@ def adjoint_sweep(
     blank = jax.tree.map(jnp.zeros_like, end_of_day(arithmetic, rules, batch.final))
 
     def keep(futures: Future, step: Array, future: Future, _: StepValues) -> Future:
-        return jax.tree.map(lambda kept, part: with_row(kept, step, part), futures, future)
+        return with_rows(futures, step, future)
 
     room = jax.tree.map(lambda part: lax.empty((rules.clock.steps, *part.shape), part.dtype), blank)
     _, futures = sweep(replace(arithmetic, counting=False), *model, trip, weights, keep, room)
@@ -67,7 +67,7 @@ def adjoint_sweep(
             by_trips, by_weights, future_adjoint = back((future_adjoint, values_adjoint))
             return (
                 jax.tree.map(jnp.add, trips_adjoint, by_trips),
-                jax.tree.map(lambda sums, x: with_row(sums, step, x), weights_adjoint, by_weights),
+                with_rows(weights_adjoint, step, by_weights),
                 future_adjoint,
             )
 

@@ -6,7 +6,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import ClassVar, TypeAlias
+from typing import ClassVar, TypeAlias, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -99,6 +99,7 @@ _counting_product.defjvp(lambda inputs, tangents: (inputs[0] * inputs[1], tangen
 
 
 Arithmetic: TypeAlias = Linear | Log
+Tree = TypeVar("Tree")
 
 
 def counting(arithmetic: Arithmetic) -> Arithmetic:
@@ -124,6 +125,10 @@ def quotient(top: Array, bottom: Array) -> Array:
 def with_row(rows: Array, index: ArrayLike, row: Array) -> Array:
     """`rows.at[index].set(row)` for an index known to be in range, which compiles to less."""
     return jax.lax.dynamic_update_index_in_dim(rows, row, index, 0, allow_negative_indices=False)
+
+
+def with_rows(rows: Tree, index: ArrayLike, row: Tree) -> Tree:
+    return jax.tree.map(lambda part, own: with_row(part, index, own), rows, row)
 
 
 def stay_or_leave(

@@ -15,7 +15,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float, Int
 
-from ddcm_jax.day.exact.arithmetic import Linear, quotient, stay_or_leave, with_row
+from ddcm_jax.day.exact.arithmetic import Linear, quotient, stay_or_leave, with_row, with_rows
 from ddcm_jax.day.exact.free import FreeWeights
 from ddcm_jax.day.exact.leave import PeriodTrips, for_each_period, period_trips
 from ddcm_jax.day.exact.sweep import Batch, Seeds, StepValues, StepWeights, end_of_day
@@ -43,10 +43,6 @@ class _Past(NamedTuple):
 def _row(rows: Any, index: Array) -> Any:
     take = partial(lax.dynamic_index_in_dim, keepdims=False, allow_negative_indices=False)
     return jax.tree.map(lambda part: take(part, index), rows)
-
-
-def _with_rows(rows: Any, index: Array, row: Any) -> Any:
-    return jax.tree.map(lambda part, own: with_row(part, index, own), rows, row)
 
 
 def _padded(rows: Array, count: int) -> Array:
@@ -247,7 +243,7 @@ def forward_sweep(
         )
         return (
             jax.tree.map(jnp.add, trips_adjoint, PeriodTrips(list(by_between), within)),
-            _with_rows(adjoint, step, by_weights),
+            with_rows(adjoint, step, by_weights),
             _Past(
                 list(map(one_nearer, past.under_way, sent)),
                 jnp.stack(

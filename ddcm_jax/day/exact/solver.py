@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from ddcm_jax.day.exact.arithmetic import Arithmetic, with_row
+from ddcm_jax.day.exact.arithmetic import Arithmetic, with_rows
 from ddcm_jax.day.exact.plan import Plan
 from ddcm_jax.day.exact.sweep import Batch, Future, StepValues, StepWeights, sweep
 from ddcm_jax.day.exact.weights import ItemArrival, ItemUtilities, Weights, arrive_for_item
@@ -118,9 +118,7 @@ def solve_chunk(
         row_zero = chunk.plan.row_of_step_zero[index]
 
         def keep(kept: StepValues, step: Array, _: Future, values: StepValues) -> StepValues:
-            return jax.tree.map(
-                lambda rows, row: with_row(rows, row_zero + step, row), kept, values
-            )
+            return with_rows(kept, row_zero + step, values)
 
         earliest, values = sweep(
             arithmetic,
