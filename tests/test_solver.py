@@ -40,9 +40,11 @@ def test_expectations_equal_the_plain_recursion(discount, seed):
 def test_another_start_of_day_with_no_duration_term():
     tables, model = awkward_tables(5, 60), {"step_minutes": 60, "day_start": "04:00"}
     found = ddcm.solve(ddcm.load_region(tables, duration_cap_minutes=0, **model))
-    assert_logsums_close(
-        found.logsum, Reference(tables, duration_cap_minutes=0, **model).solve()[0]
-    )
+    logsum, trips = Reference(tables, duration_cap_minutes=0, **model).solve()
+    assert_logsums_close(found.logsum, logsum)
+    exact = ddcm.expect(ddcm.load_region(tables, duration_cap_minutes=0, **model))
+    assert exact.flows.trips.sum() == pytest.approx(trips @ tables["persons"].weight)
+    assert exact.time_use.starts.sum() == pytest.approx(exact.flows.trips.sum())
 
 
 @pytest.mark.parametrize("discount", [1, 0.9])
@@ -52,8 +54,12 @@ def test_only_vehicles_and_no_free_activities(discount):
     tables["modes"]["vehicle"] = ["bike", "car", "car", "car", "bike"]
     tables["activities"] = tables["activities"][:0]
     tables["parameters"] = tables["parameters"].query("parameter.str.match('home|work|bus|cost')")
-    found = ddcm.solve(ddcm.load_region(tables, discount=discount, **COARSE))
-    assert_logsums_close(found.logsum, Reference(tables, discount=discount, **COARSE).solve()[0])
+    region = ddcm.load_region(tables, discount=discount, **COARSE)
+    logsum, trips = Reference(tables, discount=discount, **COARSE).solve()
+    assert_logsums_close(ddcm.solve(region).logsum, logsum)
+    if discount == 1:  # the forward pass has a branch of its own for this
+        flows = ddcm.expect(region).flows
+        assert flows.trips.sum() == pytest.approx(trips @ tables["persons"].weight)
 
 
 @pytest.mark.parametrize(("step_minutes", "scale"), [(5, 1), (10, 1), (30, 1), (15, 20), (15, 0)])
