@@ -6,9 +6,10 @@ from jaxtyping import Float
 
 from ddcm_jax.day.clock import DAY_MINUTES
 from ddcm_jax.day.dynamics import day_model
-from ddcm_jax.day.types import Region, name_key
+from ddcm_jax.day.types import name_key
 from ddcm_jax.io.cells import parse_time
-from ddcm_jax.io.region import BUNDLED, load_region
+from ddcm_jax.io.folder import DATA
+from ddcm_jax.io.region import load_region
 
 NOON = 720
 
@@ -21,8 +22,9 @@ def _appeal(tables: dict[str, pd.DataFrame]) -> dict[str, float]:
         "persons": tables["persons"].sort_values("person")[:: len(tables["persons"]) // 5000 + 1]
     }
     few["agenda"] = tables["agenda"][tables["agenda"].person.isin(few["persons"].person)]
+    # The few may lack some segment or agenda activity, whose rows would then be refused.
     rows = tables["parameters"].query("segment == '' and not parameter.str.contains('.rate.')")
-    region: Region = load_region(
+    region = load_region(
         tables | few | {"skims": skims[skims.period == period], "parameters": rows}
     )
     utilities, rules = day_model(region.take_persons(np.arange(1))).utilities, region.rules
@@ -41,9 +43,8 @@ def _appeal(tables: dict[str, pd.DataFrame]) -> dict[str, float]:
 
 def starter_parameters(tables: dict[str, pd.DataFrame]) -> pd.DataFrame:
     """Each mode and activity takes the values of its namesake there, or else of a stand-in."""
-    folder = BUNDLED["sf25"]
-    assert folder is not None
-    lender = {file.stem: pd.read_csv(file, keep_default_na=False) for file in folder.glob("*.csv")}
+    files = (DATA / "sf25").glob("*.csv")
+    lender = {file.stem: pd.read_csv(file, keep_default_na=False) for file in files}
     known = lender["parameters"].query("segment == ''")
     owner = known.parameter.str.split(".").str[0]
     free = list(tables["activities"].activity)
