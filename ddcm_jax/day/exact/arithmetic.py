@@ -6,6 +6,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import partial
 from typing import ClassVar, TypeAlias, TypeVar
 
 import jax
@@ -17,6 +18,7 @@ from jaxtyping import Array, ArrayLike, Float
 @dataclass(frozen=True)
 class Linear:
     dtype: str
+    lists: bool = False  # whether a sparse trip matrix is listed, which suits a processor only
     zero: ClassVar[float] = 0.0
 
     @property
@@ -120,6 +122,11 @@ def quotient(top: Array, bottom: Array) -> Array:
     bottom = jnp.where(usable := bottom > 0, bottom, 1)
     frozen = jax.lax.stop_gradient(bottom)
     return jnp.where(usable, top / frozen * (2 - bottom / frozen), 0)
+
+
+def row_of(rows: Tree, index: ArrayLike) -> Tree:
+    take = partial(jax.lax.dynamic_index_in_dim, keepdims=False, allow_negative_indices=False)
+    return jax.tree.map(lambda part: take(part, index), rows)
 
 
 def with_row(rows: Array, index: ArrayLike, row: Array) -> Array:

@@ -15,7 +15,14 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float, Int
 
-from ddcm_jax.day.exact.arithmetic import Linear, quotient, stay_or_leave, with_row, with_rows
+from ddcm_jax.day.exact.arithmetic import (
+    Linear,
+    quotient,
+    row_of,
+    stay_or_leave,
+    with_row,
+    with_rows,
+)
 from ddcm_jax.day.exact.free import FreeWeights
 from ddcm_jax.day.exact.leave import PeriodTrips, for_each_period, period_trips
 from ddcm_jax.day.exact.sweep import Batch, Seeds, StepValues, StepWeights, end_of_day
@@ -38,11 +45,6 @@ class _Past(NamedTuple):
     oldest: Float[Array, "classes zones lanes"]  # of those
     past_cap: Float[Array, "free classes zones lanes"]
     home: Float[Array, "extra lanes"]
-
-
-def _row(rows: Any, index: Array) -> Any:
-    take = partial(lax.dynamic_index_in_dim, keepdims=False, allow_negative_indices=False)
-    return jax.tree.map(lambda part: take(part, index), rows)
 
 
 def _padded(rows: Array, count: int) -> Array:
@@ -90,7 +92,7 @@ def _home_values(
 
     def earlier(done: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
         (later, record), step = carry, batch.last_step - done
-        now = stay_or_leave(arithmetic, later, _row(stay, step), leave_home(step), 1)
+        now = stay_or_leave(arithmetic, later, row_of(stay, step), leave_home(step), 1)
         return now, with_row(record, step, later)
 
     count = batch.last_step - batch.first_step + 1
@@ -127,13 +129,13 @@ def _long_stays(
 
     def earlier(done: Array, carry: tuple[Array, ...]) -> tuple[Array, ...]:
         (value, leaving, began, record), step = carry, last - done
-        value = leaving + _row(weights.stay, step + 1)[0, :, None, :, None] * value
+        value = leaving + row_of(weights.stay, step + 1)[0, :, None, :, None] * value
         value = lax.optimization_barrier(value)
         record = with_row(record, step, _met(began, value))
-        return value, leave(step - 1), _row(started, step - 1 - longest), record
+        return value, leave(step - 1), row_of(started, step - 1 - longest), record
 
     none = jnp.zeros((weights.entry.shape[1], *started.shape[1:]), started.dtype)
-    start = (none, leave(last), _row(started, last - longest), adjoint.entry)
+    start = (none, leave(last), row_of(started, last - longest), adjoint.entry)
     entry = lax.fori_loop(jnp.int32(0), last - batch.first_step + 1 - longest, earlier, start)[3]
     later = np.triu(np.ones((len(entry),) * 2, entry.dtype))
     staying = jnp.tensordot(
@@ -185,7 +187,7 @@ def forward_sweep(
     end = end_of_day(arithmetic, rules, batch.final)
 
     def kept(step: Array) -> StepValues:
-        return _row(values, row_of_step_zero + step)
+        return row_of(values, row_of_step_zero + step)
 
     home_later = _home_values(
         arithmetic, batch, end.home, weights.home_stay, lambda step: kept(step).leave_home
@@ -204,16 +206,16 @@ def forward_sweep(
 
     def one_step(trips: Any, step: Array, carry: tuple[Any, ...]) -> tuple[Any, ...]:
         trips_adjoint, adjoint, past, present, room = carry
-        own, row = _row(weights, step), row_of_step_zero + step
+        own, row = row_of(weights, step), row_of_step_zero + step
 
         arrived = jnp.stack([rows[0] for rows in past.under_way])
         away = arrived + at_home * past.to_home_zone[0][:, None]
         started = with_row(past.started, step % len(past.started), away)
         terms, past_cap, by_free = _end_free_activities(own.free, past, started, present.leave)
-        leave = lax.optimization_barrier(sum(terms, _row(seeds.leave, row)))
+        leave = lax.optimization_barrier(sum(terms, row_of(seeds.leave, row)))
 
         arrive_home = sum(arrived[:, batch.home, lane])
-        at_rest = (_row(home_later, step), own.home_stay, kept(step).leave_home)
+        at_rest = (row_of(home_later, step), own.home_stay, kept(step).leave_home)
         _, back = jax.vjp(partial(stay_or_leave, arithmetic, discount=1), *at_rest)
         home, by_home_stay, leave_home = back(past.home)
         home += _padded((own.home_entry * arrive_home)[None], len(home))
@@ -250,7 +252,7 @@ def forward_sweep(
                     one_nearer(past.to_home_zone, trips.within[:, :, batch.home] * setting_off)
                 ),
                 started,
-                _row(started, (step + 2) % len(started)),
+                row_of(started, (step + 2) % len(started)),
                 past_cap,
                 home,
             ),
@@ -260,7 +262,7 @@ def forward_sweep(
 
     def through_period(period: Array, begin: Array, until: Array, carry: Any) -> tuple[Any, ...]:
         def transposed(trip: Array) -> PeriodTrips:
-            trips: Any = period_trips(arithmetic, rules, period, trip)
+            trips: Any = period_trips(Linear(arithmetic.dtype), rules, period, trip)
             return PeriodTrips([matrix.T for matrix in trips.between], trips.within)
 
         trips, to_trip = jax.vjp(transposed, trip[period])

@@ -2,6 +2,7 @@
 
 The matrix has a row for each origin and a column for each (travel steps, destination). It leaves
 out trips within a zone, because those alone differ between leaving home and leaving elsewhere.
+A mode fills one of a destination's columns, so where trips are long a processor lists them instead.
 """
 
 import math
@@ -12,12 +13,21 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, ArrayLike, Float, Int
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from ddcm_jax.day.exact.arithmetic import Arithmetic, Linear, Log, total
+from ddcm_jax.day.exact.arithmetic import Arithmetic, Linear, Log, row_of, total
 from ddcm_jax.day.types import Rules
 
 Carry = TypeVar("Carry")
+BLOCK = 8  # destinations whose arrivals stay in the fastest cache while every origin reads them
+LISTING_COST = 3  # of a listed trip, in entries of the matrix
+
+
+class TripList(NamedTuple):
+    """The matrix without its zeros: each trip's weight, and its column."""
+
+    weight: Float[Array, "blocks zones block"]
+    column: Int[Array, "blocks zones block"]
 
 
 class LogMatrix(NamedTuple):
@@ -30,7 +40,7 @@ class LogMatrix(NamedTuple):
 
 
 class PeriodTrips(NamedTuple):
-    between: list[Float[Array, "zones lags*zones"] | LogMatrix]  # by class
+    between: list[Float[Array, "zones lags*zones"] | LogMatrix | TripList]  # by class
     within: Float[Array, "lags classes zones"]
 
 
@@ -85,7 +95,7 @@ def period_trips(
     lag = jnp.arange(1, rules.longest_same_zone_trip + 1)[:, None, None]
     same_zone = jnp.where(steps[:, zone, zone] == lag, trip[:, zone, zone], arithmetic.zero)
     steps = jnp.where(zone[:, None] == zone, 0, steps)
-    between: list[Array | LogMatrix] = []
+    between: list[Array | LogMatrix | TripList] = []
     within = []
     for vehicle_class, lags in enumerate(rules.longest_trip):
         modes = rules.modes_of(vehicle_class)
@@ -93,15 +103,60 @@ def period_trips(
         within.append(total(arithmetic, terms or [jnp.full_like(same_zone[:, 0], arithmetic.zero)]))
         if isinstance(arithmetic, Log) and modes:
             between.append(_log_matrix(arithmetic, trip[modes, :], steps[modes, :], lags))
+        elif (
+            isinstance(arithmetic, Linear)
+            and arithmetic.lists
+            and 0 < LISTING_COST * len(modes) <= lags
+        ):
+            between.append(_trip_list([trip[m] for m in modes], [steps[m] for m in modes]))
         else:
             weights = [trip[mode] for mode in modes]
             between.append(trip_matrix(weights, [steps[m] for m in modes], lags, rules.zones))
     return PeriodTrips(between, jnp.stack(within, axis=1))
 
 
-def leave_for_other_zones(
-    arithmetic: Arithmetic, matrix: Array | LogMatrix, arrive: Float[Array, "lags zones lanes"]
+def _trip_list(
+    weights: list[Float[Array, "zones zones"]], steps: list[Int[Array, "zones zones"]]
+) -> TripList:
+    zones = len(steps[0])
+
+    def in_blocks(by_mode: list[Array]) -> Array:
+        padded = jnp.pad(jnp.stack(by_mode), ((0, 0), (0, 0), (0, -zones % BLOCK)))
+        by_destination = padded.reshape(len(by_mode), zones, -1, BLOCK).transpose(2, 0, 1, 3)
+        return by_destination.reshape(-1, zones, BLOCK)
+
+    real = [jnp.where(own > 0, weight, 0) for weight, own in zip(weights, steps, strict=True)]
+    destination = jnp.arange(zones, dtype=jnp.int32)
+    columns = [(own.astype(jnp.int32) - 1).clip(0) * zones + destination for own in steps]
+    return TripList(in_blocks(real), in_blocks(columns))
+
+
+def _list_product(
+    trips: TripList, arrive: Float[Array, "columns lanes"], needed: Bool[ArrayLike, ""]
 ) -> Float[Array, "zones lanes"]:
+    def add_block(index: Array, leave: Array) -> Array:
+        weight, column = row_of(trips, index)
+        for nth in range(BLOCK):  # spelled out, it fuses into one vectorised loop
+            onward = arrive.at[column[:, nth]].get(
+                mode="promise_in_bounds", wrap_negative_indices=False
+            )
+            leave += weight[:, nth, None] * onward
+        return leave
+
+    blocks, zones, _ = trips.weight.shape
+    nothing = jnp.zeros((zones, arrive.shape[1]), arrive.dtype)
+    return lax.fori_loop(jnp.int32(0), jnp.int32(blocks) * needed, add_block, nothing)
+
+
+def leave_for_other_zones(
+    arithmetic: Arithmetic,
+    matrix: Array | LogMatrix | TripList,
+    arrive: Float[Array, "lags zones lanes"],
+    needed: Bool[ArrayLike, ""] = True,
+) -> Float[Array, "zones lanes"]:
+    """Where no lane has the vehicle it is not `needed`, and the result may be 0."""
+    if isinstance(matrix, TripList):
+        return _list_product(matrix, arrive.reshape(-1, arrive.shape[-1]), needed)
     if isinstance(arithmetic, Linear):
         assert not isinstance(matrix, LogMatrix)
         return jnp.matmul(matrix, arrive.reshape(-1, arrive.shape[-1]), precision="highest")

@@ -63,8 +63,8 @@ def layer_windows(
 def sharing_order(
     persons: Persons,
 ) -> tuple[Int[np.ndarray, "persons"], Int[np.ndarray, "persons"]]:
-    """Rows sorted by segment, home and vehicles, and for each of them the number of its group."""
-    keys = np.stack([*persons.owns.T, persons.home, persons.segment])
+    """Rows sorted by segment, vehicles and home, and for each of them the number of its group."""
+    keys = np.stack([persons.home, *persons.owns.T, persons.segment])
     order = np.lexsort(keys)
     changes = (np.diff(keys[:, order], axis=1) != 0).any(axis=0)
     return order, np.concatenate([[0], np.cumsum(changes)])

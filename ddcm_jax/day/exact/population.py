@@ -55,7 +55,10 @@ def arithmetics(discount: float, precision: str) -> list[Arithmetic]:
     """From the fastest to the one that holds for any utilities."""
     dtypes = list(dict.fromkeys([precision, "float64"]))
     if discount == 1:
-        return [*map(Linear, dtypes), Log("float64")]
+        return [
+            *(Linear(dtype, jax.default_backend() == "cpu") for dtype in dtypes),
+            Log("float64"),
+        ]
     return [*map(Log, dtypes)]
 
 

@@ -58,6 +58,12 @@ class _Arrival(NamedTuple):
     visit: Int[Array, ""]
 
 
+def _fetch(chunk: Chunk, kept: Array, *index: Array) -> Array:
+    """`kept[index]`, in a branch that is always taken. Fused with it, a log would not vectorise."""
+    nothing = jnp.zeros(jnp.broadcast_shapes(*(part.shape for part in index)), kept.dtype)
+    return lax.cond(chunk.plan.batches > 0, lambda: kept[index], lambda: nothing)
+
+
 def _choose_activity(
     policy: _Policy,
     row_of_person: Int[Array, ""],
@@ -72,8 +78,9 @@ def _choose_activity(
 
     def leaving(item: Array, kept: Array, *place: Array) -> Float[Array, "steps+1"]:
         slot = chunk.plan.slot[row_of_person, item]
-        row, lane, covered = locate(chunk.plan, slot, step)
-        value = arithmetic.lower(kept[row, *place, lane]) + solution.offset.ravel()[slot]
+        row, lane, covered = locate(chunk.plan, slot, jnp.maximum(step, at.step))
+        value = arithmetic.lower(_fetch(chunk, kept, row, *place, lane))
+        value += solution.offset.ravel()[slot]
         return jnp.where(covered, value + scaling.remaining_charge, -jnp.inf)
 
     complete = (step == clock.steps) & (at.item == person.agenda.length)
@@ -116,7 +123,9 @@ def _choose_trip(
     travel = rules.travel_steps[period, :, at.zone]
     arrival = at.step + travel
     row, lane, covered = locate(chunk.plan, chunk.plan.slot[row_of_person, at.item], arrival)
-    arrive = values.arrive_away[row, jnp.asarray(rules.mode_class)[:, None], zone, lane]
+    arrive = _fetch(
+        chunk, values.arrive_away, row, jnp.asarray(rules.mode_class)[:, None], zone, lane
+    )
     or_home = arithmetic.plus(arrive, values.arrive_home[row[:, person.home], lane][:, None])
     arrive = jnp.where((zone == person.home) & ~at.from_home, or_home, arrive)
 

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from ddcm_jax.day.exact.arithmetic import Arithmetic, stay_or_leave, total, with_row
+from ddcm_jax.day.exact.arithmetic import Arithmetic, row_of, stay_or_leave, total, with_row
 from ddcm_jax.day.exact.free import (
     FreeValues,
     FreeWeights,
@@ -58,6 +58,7 @@ class StepWeights(NamedTuple):
 class Future(NamedTuple):
     """What a step needs of later ones. The arrivals are rings indexed by step."""
 
+    next_arrive: Float[Array, "classes zones lanes"]
     arrive: Float[Array, "lags classes zones lanes"]
     arrive_away_in_home_zone: Float[Array, "lags classes lanes"]
     free: FreeValues
@@ -85,6 +86,7 @@ def end_of_day(arithmetic: Arithmetic, rules: Rules, final: Bool[Array, "lanes"]
     lags, lanes = max(rules.longest_trip), len(final)
     home = jnp.where(final, arithmetic.end, arithmetic.zero).astype(arithmetic.dtype)
     return Future(
+        jnp.full((rules.classes, rules.zones, lanes), arithmetic.zero, home.dtype),
         jnp.full((lags, rules.classes, rules.zones, lanes), arithmetic.zero, home.dtype),
         jnp.full((lags, rules.classes, lanes), arithmetic.zero, home.dtype),
         no_free_values(arithmetic, rules, lanes),
@@ -105,25 +107,29 @@ def backward_step(
     plus, times = arithmetic.plus, arithmetic.times
     lags, lane = len(future.arrive), jnp.arange(len(batch.home))
 
-    def ahead(ring: Array, lag: int) -> Array:
-        slot = lax.rem(step + 1 + lag, jnp.int32(lags))
-        row = lax.dynamic_index_in_dim(ring, slot, keepdims=False, allow_negative_indices=False)
-        return times(weights.travel[lag], row)
+    slots = lax.rem(step + 1 + jnp.arange(lags, dtype=jnp.int32), jnp.int32(lags))
+    # The next step's arrivals join the ring only now, so that it is written before it is read.
+    ring = with_row(future.arrive, slots[0], future.next_arrive)
 
-    arrivals = [ahead(future.arrive, lag) for lag in range(lags)]
-    by_class = []
-    for vehicle_class, longest in enumerate(rules.longest_trip):
-        window = jnp.stack([row[vehicle_class] for row in arrivals[:longest]])
-        by_class.append(leave_for_other_zones(arithmetic, trips.between[vehicle_class], window))
-    elsewhere = jnp.stack(by_class)
-    nearby = [times(trip[:, :, None], arrivals[lag]) for lag, trip in enumerate(trips.within)]
-    leave = total(arithmetic, [elsewhere, *nearby])
-    nearby = [
-        times(trip, ahead(future.arrive_away_in_home_zone, lag))
-        for lag, trip in enumerate(trips.within[:, :, batch.home])
-    ]
-    from_home = total(arithmetic, [elsewhere[:, batch.home, lane], *nearby])
-    leave_home = total(arithmetic, list(jnp.where(batch.owns, from_home, arithmetic.zero)))
+    def ahead(ring: Array, count: int) -> list[Array]:
+        return [times(weights.travel[lag], row_of(ring, slots[lag])) for lag in range(count)]
+
+    by_class, from_home = [], []
+    arrivals, in_home_zone = (
+        ahead(ring, lags),
+        ahead(future.arrive_away_in_home_zone, len(trips.within)),
+    )
+    for own, (matrix, longest) in enumerate(zip(trips.between, rules.longest_trip, strict=True)):
+        window, within = [row[own] for row in arrivals[:longest]], trips.within[:longest, own]
+        needed = batch.owns[own].any()
+        elsewhere = leave_for_other_zones(arithmetic, matrix, jnp.stack(window), needed)
+        by_class.append(total(arithmetic, [elsewhere, *map(times, within[:, :, None], window)]))
+        nearby = map(times, within[:, batch.home], (row[own] for row in in_home_zone))
+        from_home.append(total(arithmetic, [elsewhere[batch.home, lane], *nearby]))
+    leave = jnp.stack(by_class)
+    leave_home = total(
+        arithmetic, list(jnp.where(batch.owns, jnp.stack(from_home), arithmetic.zero))
+    )
 
     arrive_home = times(weights.home_entry, arithmetic.discounted(future.home[0], discount))
     home = stay_or_leave(arithmetic, future.home, weights.home_stay, leave_home, discount)
@@ -135,7 +141,8 @@ def backward_step(
     away = lax.optimization_barrier(away)  # or each of its users works it out again
     arrive = jnp.where(zone == batch.home, plus(away, arrive_home), away)
     earlier = Future(
-        with_row(future.arrive, step % lags, arrive),
+        arrive,
+        ring,
         with_row(future.arrive_away_in_home_zone, step % lags, away[:, batch.home, lane]),
         free,
         home,
