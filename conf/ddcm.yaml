@@ -3,9 +3,10 @@
 defaults:
   - schema
   - learner: neural
+  - _self_
+  - experiment: null
   - override hydra/help: ddcm
   - override hydra/job_logging: none
-  - _self_
 
 hydra:
   job:

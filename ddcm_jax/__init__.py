@@ -41,6 +41,7 @@ from ddcm_jax.importing.imported import Imported
 from ddcm_jax.importing.region import import_region
 from ddcm_jax.io.checkpoint import load_checkpoint, save_checkpoint
 from ddcm_jax.io.fleet import load_fleet
+from ddcm_jax.io.journal import resumable
 from ddcm_jax.io.parameters import set_parameters
 from ddcm_jax.io.region import load_region
 from ddcm_jax.learn.actor_critic import ActorCritic, Categorical
@@ -113,6 +114,7 @@ __all__ = [
     "logit_policy",
     "make_fleet",
     "next_minute",
+    "resumable",
     "run_episode",
     "safe_model",
     "save_checkpoint",

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-import jax
 import numpy as np
 import pandas as pd
 from tqdm import tqdm
@@ -20,6 +19,7 @@ from ddcm_jax.dispatch_checkpoint import DispatcherCheckpoint
 from ddcm_jax.errors import InputError, check_seed, check_whole
 from ddcm_jax.io.results import flow_table, person_table, time_use_table, trip_table
 from ddcm_jax.progress import progress_bar
+from ddcm_jax.running.devices import device_name
 
 MOST_PERSON_DAYS = 100_000_000
 
@@ -107,7 +107,7 @@ def simulate(
         "discount": region.discount,
         "precision": region.precision,
         "persons_redone_in_float64": outcome.widened,
-        "device": jax.local_devices()[0].device_kind,
+        "device": device_name(),
     }
     return Simulation(region, days, person_table(region, outcome, trips_per_day), metrics, trips)
 

@@ -11,6 +11,8 @@ from ddcm_jax.importing.demand import DemandSettings
 
 DAY_MODEL = ("step_minutes", "day_start", "duration_cap_minutes", "discount", "precision")
 FLEET_MODEL = ("patience", "objective", "empty_cost")
+# These change no result.
+HOW_TO_RUN = ("overwrite", "profile", "profile_seconds", "gpus", "hosts")
 
 
 @dataclass
@@ -51,6 +53,16 @@ class EstimateConfig:
 
 
 @dataclass
+class Hosts:
+    """With `detect`, JAX takes what is not given from Slurm, MPI or a TPU's environment."""
+
+    detect: bool = False
+    coordinator: str | None = None
+    count: int | None = None
+    index: int | None = None
+
+
+@dataclass
 class Config:
     task: str = "simulate"
     region: str = "sf25"
@@ -59,6 +71,7 @@ class Config:
     policy: str | None = None
     days: int | None = None
     seed: int = 0
+    seeds: list[int] = field(default_factory=list)
     expected: bool = False
     batch_size: int | None = None
     parameters: str | None = None
@@ -85,6 +98,11 @@ class Config:
     sweep: str | None = None
     metric: str | None = None
     baseline: str | None = None
+    overwrite: bool = False
+    profile: bool = False
+    profile_seconds: float | None = None
+    gpus: int | None = None
+    hosts: Hosts = field(default_factory=Hosts)
 
     def model_settings(self, names: tuple[str, ...]) -> dict[str, Any]:
         given = {name: getattr(self.model, name) for name in names}

@@ -1,25 +1,28 @@
 """Train a fleet's dispatcher, and measure it against the baselines."""
 
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, overload
 
 import jax
 import numpy as np
 import pandas as pd
-from jaxtyping import Array, PRNGKeyArray
+from jaxtyping import Array, PRNGKeyArray, UInt32
 
 from ddcm_jax.dispatch_checkpoint import DispatcherCheckpoint, describe_fleet
 from ddcm_jax.dispatching import DAYS, POLICIES, Dispatch, check_evaluation, dispatch, is_solvable
-from ddcm_jax.errors import InputError
+from ddcm_jax.errors import InputError, check_seeds
 from ddcm_jax.fleet.types import Fleet
-from ddcm_jax.learn.budget import follow, scan_rounds
+from ddcm_jax.learn.budget import Mark, Watch, by_seed, each_seed, follow, scan_rounds, seed_rows
 from ddcm_jax.learn.ppo import PPOState
 from ddcm_jax.learners import learner_settings
 from ddcm_jax.learners.fleet import FleetLearner
 from ddcm_jax.progress import training_bar
-from ddcm_jax.sampling import seed_key, seed_words
+from ddcm_jax.running.journal import Notes
+from ddcm_jax.running.mesh import on_all_devices, put_whole, whole
+from ddcm_jax.running.packing import with_structure
 
 TRAINING_STREAM = 2**32 - 1  # in place of a day's number, so that no evaluation shares its days
 COMPARED = [
@@ -43,20 +46,36 @@ class DispatcherTraining:
     policies: pd.DataFrame
 
 
+def _keys(key: PRNGKeyArray) -> PRNGKeyArray:
+    """For the days, and for the first weights."""
+    return jax.random.split(jax.random.fold_in(key, np.uint32(TRAINING_STREAM)))
+
+
 @jax.jit
-def _start(fleet: Fleet, key: PRNGKeyArray, algorithm: Any) -> PPOState:
-    return algorithm.init(*algorithm.agent.untrained(key, fleet))
+def _start(fleet: Fleet, seeds: UInt32[Array, "*seeds 2"], algorithm: Any) -> PPOState:
+    def start(key: PRNGKeyArray) -> PPOState:
+        return algorithm.init(*algorithm.agent.untrained(_keys(key)[1], fleet))
+
+    return whole(each_seed(start, seeds))
 
 
 @partial(jax.jit, donate_argnums=3)
 def _train(
-    fleet: Fleet, key: PRNGKeyArray, algorithm: Any, state: PPOState, first: Array, count: Array
+    fleet: Fleet,
+    seeds: UInt32[Array, "*seeds 2"],
+    algorithm: Any,
+    state: PPOState,
+    first: Array,
+    count: Array,
 ) -> tuple[PPOState, Array]:
     def one_round(state: PPOState, number: Array) -> tuple[PPOState, Any]:
-        state, days = algorithm.step(jax.random.fold_in(key, number), state, fleet)
-        return state, [part.mean() for part in (days.matches, days.requests, days.reward)]
+        def learn(key: PRNGKeyArray, state: PPOState) -> tuple[PPOState, Any]:
+            state, days = algorithm.step(jax.random.fold_in(_keys(key)[0], number), state, fleet)
+            return state, [part.mean() for part in (days.matches, days.requests, days.reward)]
 
-    return scan_rounds(one_round, state, (3, 1), first, count)
+        return each_seed(learn, seeds, state)
+
+    return scan_rounds(one_round, state, (3, seeds.size // 2), first, count)
 
 
 def _check(figures: np.ndarray, rounds: int) -> None:
@@ -64,6 +83,14 @@ def _check(figures: np.ndarray, rounds: int) -> None:
         raise InputError(f"training diverged by iteration {rounds}. Lower learner.step_size")
 
 
+@overload
+def train_dispatcher(
+    fleet: Fleet, learner: str = ..., *, seed: int = ..., **options: Any
+) -> DispatcherTraining: ...
+@overload
+def train_dispatcher(
+    fleet: Fleet, learner: str = ..., *, seed: Sequence[int], **options: Any
+) -> list[DispatcherTraining]: ...
 def train_dispatcher(
     fleet: Fleet,
     learner: str = "ppo_zone",
@@ -72,35 +99,53 @@ def train_dispatcher(
     iterations: int | None = None,
     seconds: float | None = None,
     days: int = DAYS,
-    seed: int = 0,
+    seed: int | Sequence[int] = 0,
     upper_bound: bool = True,
     baselines: bool = True,
     batch_size: int | None = None,
     progress: bool = False,
     **settings: Any,
-) -> DispatcherTraining:
-    """Train until the first of the given budgets is spent, and then evaluate on fresh `days`."""
-    chosen = learner_settings(learner, settings, FleetLearner)
-    budget, algorithm = chosen.budget(episodes, iterations, seconds), chosen.algorithm(fleet)
-    check_evaluation(days, seed, batch_size)
-    started, resident = time.perf_counter(), jax.device_put(fleet)
-    keys = jax.random.split(jax.random.fold_in(seed_key(seed_words(seed)), TRAINING_STREAM))
-    scan, zero = partial(_train, resident, keys[0]), np.int32(0)
-    state, _ = jax.block_until_ready(
-        scan(algorithm, _start(resident, keys[1], algorithm), zero, zero)
-    )
-    compile_seconds = time.perf_counter() - started
-    with training_bar(budget, progress) as bar:
-        marks, weights = follow(scan, algorithm, state, budget, _check, lambda _: None, bar.update)
+) -> DispatcherTraining | list[DispatcherTraining]:
+    """Train until the first of the given budgets is spent, and then evaluate on fresh `days`.
 
-    checkpoint = DispatcherCheckpoint(learner, weights, describe_fleet(fleet))
-    evaluate = partial(
-        dispatch, fleet, days=days, seed=seed, batch_size=batch_size, progress=progress
-    )
-    evaluation = evaluate(checkpoint, upper_bound=upper_bound)
+    Several seeds give a list, and are trained side by side.
+    """
+    chosen, seeds = learner_settings(learner, settings, FleetLearner), check_seeds(seed)
+    budget = chosen.budget(episodes, iterations, seconds)
+    algorithm, words = chosen.algorithm(fleet, len(seeds)), seed_rows(seeds)
+    check_evaluation(days, seeds[0], batch_size)
+    notes = Notes(lambda: (with_structure((fleet, algorithm)), budget, words))
+    with on_all_devices(), training_bar(budget, progress) as bar:
+        started, resident, zero = time.perf_counter(), put_whole(fleet), np.int32(0)
+        scan = partial(_train, resident, words)
+        state, _ = jax.block_until_ready(
+            scan(algorithm, _start(resident, words, algorithm), zero, zero)
+        )
+        compile_seconds = time.perf_counter() - started
+        watch = Watch(_check, lambda _: None, bar.update, notes)
+        learned = by_seed(*follow(scan, algorithm, state, budget, watch), len(seeds))
+
     names = [name for name in POLICIES if baselines and (name != "fluid" or is_solvable(fleet, 0))]
-    compared = [evaluation, *(evaluate(name, upper_bound=False) for name in names)]
+    trainings = []
+    for own, (marks, weights) in zip(seeds, learned, strict=True):
+        checkpoint = DispatcherCheckpoint(learner, weights, describe_fleet(fleet))
+        evaluate = partial(
+            dispatch, fleet, days=days, seed=own, batch_size=batch_size, progress=progress
+        )
+        compared = [evaluate(checkpoint, upper_bound=upper_bound)]
+        compared += [evaluate(name, upper_bound=False) for name in names]
+        trainings.append(_training(chosen, checkpoint, marks, compared, compile_seconds))
+    return trainings if np.ndim(seed) else trainings[0]
 
+
+def _training(
+    chosen: FleetLearner,
+    checkpoint: DispatcherCheckpoint,
+    marks: list[Mark],
+    compared: list[Dispatch],
+    compile_seconds: float,
+) -> DispatcherTraining:
+    evaluation = compared[0]
     rounds = np.array([mark.rounds for mark in marks])
     matches, requests, reward = np.hstack([mark.figures for mark in marks])
     curves = {
@@ -112,7 +157,7 @@ def train_dispatcher(
     }
     learned = marks[-1].rounds * chosen.batch_days
     metrics = {
-        "learner": learner,
+        "learner": chosen.name,
         **evaluation.metrics,
         "episodes": learned,
         "iterations": marks[-1].rounds,

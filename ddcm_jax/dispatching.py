@@ -3,13 +3,14 @@
 import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import cache
+from threading import Event
 from typing import Any
 
 import jax
 import numpy as np
 import pandas as pd
 
-from ddcm_jax.day.exact.layout import device_limits
 from ddcm_jax.dispatch_checkpoint import DispatcherCheckpoint
 from ddcm_jax.errors import InputError, check_seed, check_whole, suggestion
 from ddcm_jax.fleet.baselines import Fluid, Greedy, Lookahead, Random
@@ -17,7 +18,11 @@ from ddcm_jax.fleet.days import Dispatcher, Profile, Totals, measure_days
 from ddcm_jax.fleet.programs import arc_count, fluid_plan, lookahead_routes, time_expanded
 from ddcm_jax.fleet.types import Fleet
 from ddcm_jax.progress import progress_bar
-from ddcm_jax.sampling import seed_key, seed_words
+from ddcm_jax.running.dealing import Kernel, deal, devices_for
+from ddcm_jax.running.devices import device_count, device_limits, device_name, own_devices
+from ddcm_jax.running.journal import Notes, work_seconds
+from ddcm_jax.running.packing import with_structure
+from ddcm_jax.sampling import seed_words
 
 POLICIES = ("random", "greedy", "lookahead", "fluid")
 DAYS, MOST_DAYS = 1_000, 10_000_000
@@ -78,7 +83,7 @@ def dispatch(
         "days_per_second": days / timing["seconds"],
         **timing,
         "plan_seconds": plan_seconds,
-        "device": jax.local_devices()[0].device_kind,
+        "device": device_name(),
     }
     minute, zone = np.indices(profile.lost.shape).reshape(2, -1)
     by_zone = {"minute": minute, "zone": pd.Categorical.from_codes(zone, fleet.zones)}
@@ -140,26 +145,34 @@ def _dispatcher(fleet: Fleet, policy: Any) -> tuple[str, Dispatcher]:
 def _play(
     fleet: Fleet, dispatcher: Dispatcher, days: int, seed: int, size: int | None, advance: Any
 ) -> tuple[Totals, Profile, dict[str, float]]:
-    device = device_limits()
-    fits = max(device.lanes * PAIRS_PER_LANE // len(fleet.zones) ** 2, 1)
-    width = size or min(2 * device.lanes, fits, -(-days // device.threads))
+    limits = device_limits()
+    fits = max(limits.lanes * PAIRS_PER_LANE // len(fleet.zones) ** 2, 1)
+    width = size or min(2 * limits.lanes, fits, -(-days // (limits.threads * device_count())))
     width = size or 1 << (width - 1).bit_length()
-    shared = jax.device_put((seed_key(seed_words(seed)), fleet, dispatcher))
+    shared, firsts = jax.device_get((seed_words(seed), fleet, dispatcher)), range(0, days, width)
+    resident = cache(lambda device: jax.device_put(shared))
+    parts, sums = [], np.zeros((2, fleet.horizon, len(fleet.zones)))
 
     def numbers(first: int) -> tuple[np.ndarray, np.ndarray]:
         own = np.arange(first, first + width, dtype=np.int32)
         return own, own < days
 
     def play(first: int) -> tuple[Totals, Profile]:
-        return jax.device_get(compiled(*shared, *numbers(first)))
+        return jax.device_get(measure(*resident(own_devices()[0]), *numbers(first)))
 
-    started = time.perf_counter()
-    compiled = measure_days.lower(*shared, *numbers(0)).compile()
-    ready, parts, sums = time.perf_counter(), [], np.zeros((2, fleet.horizon, len(fleet.zones)))
-    with ThreadPoolExecutor(device.threads) as workers:
-        for totals, profile in workers.map(play, range(0, days, width)):
-            parts.append(totals)
-            sums += profile
-            advance(width)
-    timing = {"seconds": time.perf_counter() - ready, "compile_seconds": ready - started}
-    return jax.tree.map(lambda *own: np.concatenate(own)[:days], *parts), Profile(*sums), timing
+    def use(_: int, result: Any) -> None:
+        parts.append(result[0])
+        sums[:] += result[1]
+        advance(width)
+
+    started = work_seconds()
+    with ThreadPoolExecutor() as compilers:
+        measure = Kernel(compilers, devices_for(len(firsts)), measure_days, *shared, *numbers(0))
+    ready = work_seconds()
+    # A user's dispatcher is code, which has no digest.
+    known = type(dispatcher).__module__.startswith("ddcm_jax.")
+    notes = Notes((lambda: (with_structure(shared), days, width)) if known else None)
+    deal(firsts, play, use, threads=limits.threads, notes=notes, abandoned=Event())
+    timing = {"seconds": work_seconds() - ready, "compile_seconds": ready - started}
+    totals = Totals._make(np.concatenate(column)[:days] for column in zip(*parts, strict=True))
+    return totals, Profile(*sums), timing

@@ -3,6 +3,9 @@
 from collections.abc import Iterable
 from difflib import get_close_matches
 from numbers import Integral
+from typing import Any
+
+MOST_SEEDS = 256
 
 
 class InputError(ValueError):
@@ -16,6 +19,16 @@ def check_whole(name: str, value: object, least: int, most: int) -> None:
 
 def check_seed(seed: object) -> None:
     check_whole("seed", seed, 0, 2**64 - 1)
+
+
+def check_seeds(seed: Any) -> list[int]:
+    """From one seed or several."""
+    seeds = list(seed) if isinstance(seed, Iterable) and not isinstance(seed, str) else [seed]
+    for own in seeds:
+        check_seed(own)
+    if not 0 < len(set(seeds)) == len(seeds) <= MOST_SEEDS:
+        raise InputError(f"seeds: give from 1 to {MOST_SEEDS} seeds, each of them once")
+    return [*map(int, seeds)]
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:

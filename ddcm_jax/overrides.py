@@ -27,8 +27,8 @@ SWEEPABLE_PATHS = (
     "mapping",
     "demand.groups",
 )
-LISTS = ("export", "weekdays")  # whose brackets may be left out
-OTHER_TEXT = ("hydra.run.dir", "hydra.sweep.dir", "sweep", "baseline")
+LISTS = ("export", "weekdays", "seeds")  # whose brackets may be left out
+OTHER_TEXT = ("hydra.run.dir", "hydra.sweep.dir", "sweep", "baseline", "hosts.coordinator")
 
 
 def _escaped(name: str) -> str:
@@ -45,6 +45,7 @@ def _quoted(path: str) -> str:
 def for_hydra(arguments: list[str]) -> list[str]:
     """Quote paths and escape names, since Hydra's grammar rejects accents, commas and brackets."""
     sweep = not {"-m", "--multirun", "hydra.mode=MULTIRUN"}.isdisjoint(arguments)
+    sweep |= any(given.startswith("experiment=") for given in arguments)
     lacks_sweep_folder = sweep and not any("hydra.sweep.dir=" in given for given in arguments)
 
     def rewrite(argument: str) -> str:
@@ -91,6 +92,10 @@ def explain(error: BaseException) -> str:
             group, _, name = cause.missing_cfg_file.partition("/")
             if group == "learner":
                 return f"learner: unknown learner {name!r}.{suggestion(name, LEARNERS)}"
+            if group == "experiment":
+                return f"experiment: unknown sweep {name!r}.{suggestion(name, cause.options or [])}"
+            if name.removeprefix("launcher/").startswith(("joblib", "submitit")):
+                return 'hydra/launcher: its plugin is missing; pip install "ddcm-jax[launchers]"'
         if isinstance(cause, ValidationError):
             return f"{cause.full_key}: {str(cause).splitlines()[0]}"
         if isinstance(cause, OverrideParseException):

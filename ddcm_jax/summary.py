@@ -22,7 +22,7 @@ class Summary:
     groups: pd.DataFrame
     baseline: str | None
     differences: pd.DataFrame | None
-    unfinished: list[str]
+    unfinished: dict[str, str]
 
 
 def _text(value: Any) -> str:

@@ -1,7 +1,9 @@
 """Learn a region's values, and measure them against the exact model."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from typing import Any, overload
 
 import jax
 import numpy as np
@@ -11,10 +13,11 @@ from ddcm_jax.checkpoint import Checkpoint, describe_region, person_digests
 from ddcm_jax.day.learned.days import Values
 from ddcm_jax.day.learned.training import Run, train_each, train_shared
 from ddcm_jax.day.types import Region
-from ddcm_jax.errors import InputError, check_seed, check_whole
+from ddcm_jax.errors import InputError, check_seeds, check_whole
 from ddcm_jax.learners import learner_settings
 from ddcm_jax.learners.day import DayLearner, Fqi, Shared, environment_for
 from ddcm_jax.progress import training_bar
+from ddcm_jax.running.devices import device_name
 from ddcm_jax.scoring import Evaluation, Yardstick
 
 MOST_PERSONAL_WEIGHTS = 500_000_000
@@ -32,6 +35,12 @@ class Training:
     evaluation: Evaluation | None
 
 
+@overload
+def train(region: Region, learner: str = ..., *, seed: int = ..., **options: Any) -> Training: ...
+@overload
+def train(
+    region: Region, learner: str = ..., *, seed: Sequence[int], **options: Any
+) -> list[Training]: ...
 def train(
     region: Region,
     learner: str = "neural",
@@ -40,20 +49,21 @@ def train(
     iterations: int | None = None,
     seconds: float | None = None,
     evaluated_persons: int = 64,
-    seed: int = 0,
+    seed: int | Sequence[int] = 0,
     batch_size: int | None = None,
     progress: bool = False,
     **settings: Any,
-) -> Training:
+) -> Training | list[Training]:
     """Train `td`, `td_post`, `fqi`, `neural` or `ppo_day`, until the first given budget is spent.
 
     The `evaluated_persons` with the lowest identifier hashes are then compared with the exact
     model. A network holds them out of its training, and keeps at least half of the persons for it.
+    Several seeds give a list, and their networks are trained side by side.
     """
     chosen = learner_settings(learner, settings, DayLearner)
     budget, count = chosen.budget(episodes, iterations, seconds), len(region.persons.home)
     check_whole("evaluate.persons", evaluated_persons, 0, 2**31)
-    check_seed(seed)
+    seeds = check_seeds(seed)
     if batch_size is not None:
         check_whole("batch_size", batch_size, 1, 2**31)
     if count == 0:
@@ -67,23 +77,36 @@ def train(
         if isinstance(chosen, Shared):
             held_out = min(evaluated_persons, count // 2)
             watched, others = np.sort(by_hash[:held_out]), region.take_persons(by_hash[held_out:])
-            run = train_shared(
-                others, algorithm, chosen.batch_persons, budget, seed, remedy, bar.update
+            runs = train_shared(
+                others, algorithm, chosen.batch_persons, budget, seeds, remedy, bar.update
             )
-            checkpoint = Checkpoint(learner, value_fn, run.weights, made_for)
+            checkpoints = [Checkpoint(learner, value_fn, run.weights, made_for) for run in runs]
         else:
             _check_size(region, chosen, value_fn)
             watched = np.sort(by_hash[:evaluated_persons])
-            run = train_each(
-                region, algorithm, budget, seed, watched, remedy, batch_size, bar.update
-            )
-            watched = watched[np.isin(watched, run.trained)]
-            weights = jax.tree.map(lambda part: _spread(part, run.trained, count), run.weights)
+            # The persons already fill the lanes that a vmap over seeds would.
+            rest = (watched, remedy, batch_size, lambda rounds: bar.update(rounds / len(seeds)))
+            runs = [train_each(region, algorithm, budget, own, *rest) for own in seeds]
+            watched = watched[np.isin(watched, runs[0].trained)]
             persons = (region.person_ids, person_digests(region))
-            checkpoint = Checkpoint(learner, value_fn, weights, made_for, *persons)
+            weights = (jax.tree.map(partial(_spread, r.trained, count), r.weights) for r in runs)
+            checkpoints = [Checkpoint(learner, value_fn, w, made_for, *persons) for w in weights]
 
-    personal, curves = checkpoint.persons is not None, _curves(run, chosen)
     yardstick = Yardstick.of(region.take_persons(watched), progress) if len(watched) else None
+    trainings = [*map(partial(_measured, chosen, yardstick, count), seeds, runs, checkpoints)]
+    return trainings if np.ndim(seed) else trainings[0]
+
+
+def _measured(
+    chosen: DayLearner,
+    yardstick: Yardstick | None,
+    count: int,
+    seed: int,
+    run: Run,
+    checkpoint: Checkpoint,
+) -> Training:
+    personal, curves = checkpoint.persons is not None, _curves(run, chosen)
+    value_fn = checkpoint.value_fn
     evaluation = None
     if yardstick:
         evaluation = yardstick.evaluate(checkpoint, seed)
@@ -95,7 +118,7 @@ def train(
     learned = run.marks[-1].rounds * chosen.round_episodes
     late = curves[curves.iterations > 0.8 * run.marks[-1].rounds]
     metrics = {
-        "learner": learner,
+        "learner": chosen.name,
         **(evaluation.metrics if evaluation else dict.fromkeys(Evaluation.KEYS)),
         "episodes_to_score_90": _episodes_to_reach(curves),
         "td_error_variance": float(late.td_error_variance.mean()),
@@ -107,7 +130,7 @@ def train(
         "train_seconds": run.seconds,
         "compile_seconds": run.compile_seconds,
         "episodes_per_second": learned * (len(run.trained) if personal else 1) / run.seconds,
-        "device": jax.local_devices()[0].device_kind,
+        "device": device_name(),
     }
     return Training(checkpoint, curves, metrics, evaluation)
 
@@ -127,7 +150,7 @@ def _check_size(region: Region, learner: DayLearner, value_fn: Any) -> None:
         )
 
 
-def _spread(weights: np.ndarray, rows: np.ndarray, count: int) -> np.ndarray:
+def _spread(rows: np.ndarray, count: int, weights: np.ndarray) -> np.ndarray:
     """Those with no feasible day keep weights of 0."""
     everyone = np.zeros((count, *weights.shape[1:]), weights.dtype)
     everyone[rows] = weights

@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Iterable, Mapping
 from importlib.metadata import version
 
-from ddcm_jax.day.exact.layout import device_limits
+from ddcm_jax.running.devices import device_limits
 
 SECONDS = 5  # to spend on a measurement, if one call takes less
 

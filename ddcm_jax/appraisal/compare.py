@@ -1,11 +1,9 @@
 """Set a scenario against its base: exact changes in trips and in everybody's logsum."""
 
-import time
 from dataclasses import dataclass
 from os import PathLike
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Float
@@ -19,6 +17,8 @@ from ddcm_jax.day.types import Region, identifier_key, name_key
 from ddcm_jax.errors import InputError
 from ddcm_jax.io.estimates import Cells, read_covariance
 from ddcm_jax.progress import progress_bar
+from ddcm_jax.running.devices import device_name
+from ddcm_jax.running.journal import work_seconds
 
 STEP = 1e-4  # standard errors
 LEAST_CHANGE = 1e-9  # of a logsum, that is not rounding
@@ -121,7 +121,7 @@ def compare(
 ) -> Comparison:
     """In float64, over the persons who have a feasible day in both."""
     check_run(base, batch_size)
-    started, weight = time.perf_counter(), base.persons.weight.astype(float)
+    started, weight = work_seconds(), base.persons.weight.astype(float)
     regions = [
         region.replace(precision="float64") for region in (base, _same_persons(base, scenario))
     ]
@@ -178,8 +178,8 @@ def compare(
         },
         "persons": len(persons),
         **{status: int(statuses[status]) for status in STATUSES[:3]},
-        "seconds": time.perf_counter() - started - compile_seconds,
+        "seconds": work_seconds() - started - compile_seconds,
         "compile_seconds": compile_seconds,
-        "device": jax.local_devices()[0].device_kind,
+        "device": device_name(),
     }
     return Comparison(persons, trips, welfare, metrics)

@@ -1,12 +1,10 @@
 """Estimate a region's parameters from its diaries, and get tables back."""
 
 import math
-import time
 from dataclasses import dataclass
 from os import PathLike
 from typing import Any
 
-import jax
 import numpy as np
 import pandas as pd
 
@@ -18,6 +16,8 @@ from ddcm_jax.estimation.likelihood import MAX_MOVE_MINUTES, Likelihood
 from ddcm_jax.estimation.search import climb, guess_information
 from ddcm_jax.io.estimates import covariance_table
 from ddcm_jax.progress import progress_bar
+from ddcm_jax.running.devices import device_name
+from ddcm_jax.running.journal import work_seconds
 
 ITERATIONS = 500
 CONVERGED_WITHIN = 0.02  # standard errors of the maximum
@@ -51,7 +51,7 @@ def estimate(
 ) -> Estimate:
     """Full-information maximum likelihood, in float64, on `diaries` or else the region's own."""
     check_whole("estimate.iterations", iterations, 0, 10**6)
-    started = time.perf_counter()
+    started = work_seconds()
     with progress_bar(None, progress, desc="estimating", unit=" gradients") as bar:
         likelihood = Likelihood(
             region.replace(precision="float64"),
@@ -104,9 +104,9 @@ def estimate(
         "bic": math.log(used) * counted - 2 * inference.log_likelihood,
         "iterations": spent,
         "gradients": likelihood.evaluations,
-        "seconds": time.perf_counter() - started - likelihood.compile_seconds,
+        "seconds": work_seconds() - started - likelihood.compile_seconds,
         "compile_seconds": likelihood.compile_seconds,
-        "device": jax.local_devices()[0].device_kind,
+        "device": device_name(),
     }
     return Estimate(
         region,

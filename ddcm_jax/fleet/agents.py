@@ -24,6 +24,7 @@ from ddcm_jax.fleet.margins import Margin, Worth, action_worths
 from ddcm_jax.fleet.network import Forecast, Logits, Network
 from ddcm_jax.fleet.types import Actions, Fleet, FleetState
 from ddcm_jax.learn.ppo import Batch, Judged
+from ddcm_jax.running.mesh import sharded
 
 
 class Networked(Dispatcher):
@@ -159,7 +160,7 @@ class MarginAgent(PyTreeNode):
             return minute.before, minute.note[0], *old.review(minute)
 
         totals, (states, logits, margins, situations) = play_days(
-            jax.random.split(key, self.days), params, old, record
+            sharded(jax.random.split(key, self.days)), params, old, record
         )
         # In matches, so that one set of settings suits any fares.
         worths = jax.tree.map(lambda x: x / params.mean_reward, action_worths(params, margins))

@@ -8,11 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 from flax.struct import PyTreeNode, field
 from jax import lax
-from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, UInt32
 
 from ddcm_jax.fleet.arrays import each_day, fold_in, total
 from ddcm_jax.fleet.dynamics import apply_actions, first_minute, next_minute
 from ddcm_jax.fleet.types import Actions, Fleet, FleetState, Outcome
+from ddcm_jax.sampling import seed_key
 
 
 class Dispatcher(PyTreeNode):
@@ -100,7 +101,7 @@ class Profile(NamedTuple):
 
 @jax.jit
 def measure_days(
-    key: PRNGKeyArray,
+    seed: UInt32[Array, "2"],
     fleet: Fleet,
     dispatcher: Dispatcher,
     days: Int[Array, "days"],
@@ -110,5 +111,5 @@ def measure_days(
         parts = (total(minute.after.waiting, 1), minute.after.resting[0])
         return Profile(*(jnp.sum(part, -1, jnp.float32, where=counted) for part in parts))
 
-    keys = jax.vmap(jax.random.fold_in, (None, 0))(key, days)
+    keys = jax.vmap(jax.random.fold_in, (None, 0))(seed_key(seed), days)
     return play_days(keys, fleet, dispatcher, record)

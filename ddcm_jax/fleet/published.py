@@ -4,6 +4,7 @@ Two fully connected networks read the whole state before every action. The criti
 Monte-Carlo returns, and an action's advantage is c + V(next) − V(s).
 """
 
+from functools import partial
 from typing import Any
 
 import flax.linen as nn
@@ -20,6 +21,7 @@ from ddcm_jax.fleet.days import Dispatcher, play_days
 from ddcm_jax.fleet.dynamics import apply_actions, atomic_action
 from ddcm_jax.fleet.types import Actions, Fleet, FleetState
 from ddcm_jax.learn.ppo import Batch, Judged
+from ddcm_jax.running.mesh import sharded, whole
 from ddcm_jax.sampling import draw_index
 
 EMBEDDING, LAYERS, EMBEDDING_L2 = 6, (399, 44, 5), 0.005
@@ -120,11 +122,12 @@ class PublishedAgent(PyTreeNode):
     ) -> Batch:
         fleet, zones = params, len(params.zones)
         totals, (states, logs, rewards) = play_days(
-            jax.random.split(key, self.days),
+            sharded(jax.random.split(key, self.days)),
             fleet,
             PublishedDispatcher(weights, self.cars),
             lambda minute: (minute.before, minute.note, minute.outcome.reward),
         )
+        states, logs, rewards = whole((states, logs, rewards))  # a row may be of any day
         # A day's worth of requests is the unit, so that the critic's targets are from 0 to 1.
         unit = fleet.daily_requests * fleet.mean_reward
         to_come = lax.cumsum(rewards, reverse=True)
@@ -159,9 +162,9 @@ class PublishedAgent(PyTreeNode):
 
         return Batch(
             (ends[-1] + self.every - 1) // self.every,
-            jax.vmap(log_prob, (None, 0)),
-            lambda critic: jax.vmap(lambda row: judge(critic, row)),
-            jax.vmap(lambda critic, row: value_error(critic, row * self.every), (None, 0)),
+            lambda weights, rows: jax.vmap(partial(log_prob, weights))(sharded(rows)),
+            lambda critic: lambda rows: jax.vmap(partial(judge, critic))(sharded(rows)),
+            lambda critic, rows: jax.vmap(partial(value_error, critic))(sharded(rows) * self.every),
             totals,
         )
 

@@ -19,6 +19,7 @@ from ddcm_jax.day.learned.network import NeuralValue
 from ddcm_jax.dispatch_checkpoint import DISPATCHERS, DispatcherCheckpoint
 from ddcm_jax.errors import InputError
 from ddcm_jax.io.output import publish
+from ddcm_jax.io.provenance import note_input
 
 FORMAT, VERSION = "ddcm-jax checkpoint", 1
 FILE_NAME = "checkpoint.npz"
@@ -64,6 +65,7 @@ def load_checkpoint(path: str | PathLike[str]) -> Checkpoint | DispatcherCheckpo
     file = file / FILE_NAME if file.is_dir() else file
     if not file.is_file():
         raise InputError(f"{file}: there is no such checkpoint")
+    note_input(file)
     try:
         with file.open("rb") as stream, np.lib.npyio.NpzFile(stream, allow_pickle=False) as archive:
             return _read(str(file), archive)

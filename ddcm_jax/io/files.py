@@ -13,6 +13,7 @@ import pyarrow as pa
 
 from ddcm_jax.day.types import name_key
 from ddcm_jax.errors import InputError
+from ddcm_jax.io.provenance import note_input
 from ddcm_jax.io.table import Table, tidy
 
 LINES_SEARCHED_FOR_HEADER = 50
@@ -56,6 +57,7 @@ def read_table(path: Path, required: Sequence[str], text: Collection[str] = ()) 
 @contextmanager
 def reading(path: Path) -> Iterator[None]:
     try:
+        note_input(path)
         yield
     except UnicodeDecodeError:
         raise InputError(f"{path}: it is not UTF-8 text; save it as 'CSV UTF-8'") from None

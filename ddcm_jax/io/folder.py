@@ -9,6 +9,7 @@ import pandas as pd
 
 from ddcm_jax.errors import InputError, suggestion
 from ddcm_jax.io.files import frame_table, read_table
+from ddcm_jax.io.provenance import note_input
 from ddcm_jax.io.table import Table, misspelling_of
 
 DATA = Path(__file__).parents[1] / "data"
@@ -36,6 +37,7 @@ def find_folder(
 
 def table_files(folder: Path, tables: Iterable[str], settings: str = "") -> dict[str, Any]:
     """The file of each table that has one, and the YAML file named `settings`."""
+    note_input(folder)
     files = sorted(folder.glob("*"))
     found = {}
     for name in filter(None, (*tables, settings)):
@@ -73,6 +75,9 @@ def matching_files(
                 else folder.glob(pattern)
             )
             found += sorted(f for f in files if not suffixes or f.suffix.lower() in suffixes)
+    for file in found:
+        note_input(file.parent)
+        note_input(file)
     return list(dict.fromkeys(found))
 
 

@@ -14,6 +14,7 @@ import pyarrow.csv
 # Text, bytes, a table in pieces, or a function that writes to a path. None removes a file that an
 # earlier run may have left.
 Content: TypeAlias = str | bytes | Iterable[pd.DataFrame] | Callable[[Path], None] | None
+STAGING = ".incomplete-"
 
 
 def metrics_json(metrics: Mapping[str, Any], **inputs: str | None) -> str:
@@ -21,9 +22,12 @@ def metrics_json(metrics: Mapping[str, Any], **inputs: str | None) -> str:
 
 
 def publish(folder: Path, files: Mapping[str, Content]) -> None:
-    """Move the files into place once all are written. The last one marks the run as complete."""
+    """Move the files into place once all are written. The last one marks the run as complete.
+
+    Hidden records go first, so that a kill leaves no file that they do not account for.
+    """
     folder.mkdir(parents=True, exist_ok=True)
-    with TemporaryDirectory(prefix=".incomplete-", dir=folder) as staging:
+    with TemporaryDirectory(prefix=STAGING, dir=folder) as staging:
         staged = {name: Path(staging, str(number)) for number, name in enumerate(files)}
         for name, content in files.items():
             if isinstance(content, str):
@@ -35,11 +39,12 @@ def publish(folder: Path, files: Mapping[str, Content]) -> None:
             elif content is not None:
                 (_write_parquet if name.endswith(".parquet") else _write_csv)(staged[name], content)
         for name in reversed(staged):
-            (folder / name).unlink(missing_ok=True)
-        for name, file in staged.items():
+            if files[name] is None or (len(files) > 1 and not name.startswith(".")):
+                (folder / name).unlink(missing_ok=True)
+        for name in sorted(staged, key=lambda name: not name.startswith(".")):
             if files[name] is not None:
-                (folder / name).parent.mkdir(exist_ok=True)
-                file.replace(folder / name)
+                (folder / name).parent.mkdir(parents=True, exist_ok=True)
+                staged[name].replace(folder / name)
 
 
 def _write_csv(path: Path, pieces: Iterable[pd.DataFrame]) -> None:

@@ -1,6 +1,7 @@
 """Read the runs that a sweep has left in a folder."""
 
 import json
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,6 +11,7 @@ from ddcm_jax.errors import InputError
 from ddcm_jax.overrides import dotted
 
 METRICS, CONFIG, OVERRIDES = "metrics.json", ".hydra/config.yaml", ".hydra/overrides.yaml"
+PROVENANCE, ERROR = ".hydra/provenance.json", "error.txt"
 
 
 class Run(NamedTuple):
@@ -21,7 +23,7 @@ class Run(NamedTuple):
 
 class Sweep(NamedTuple):
     runs: list[Run]
-    unfinished: list[str]
+    unfinished: dict[str, str]  # with the cause
 
 
 def read_record(file: Path, parse: Any, kind: type) -> Any:
@@ -34,31 +36,66 @@ def read_record(file: Path, parse: Any, kind: type) -> Any:
     return content
 
 
-def _run(name: str, folder: Path) -> Run:
-    settings = dict(dotted(read_record(folder / CONFIG, yaml.safe_load, dict)))
+def parse_settings(text: str) -> dict[str, Any]:
+    return dict(dotted(yaml.safe_load(text)))
+
+
+def read_settings(file: Path) -> dict[str, Any]:
+    return dict(dotted(read_record(file, yaml.safe_load, dict)))
+
+
+def seed_folder(seed: int) -> str:
+    return f"seed_{seed}"
+
+
+def _runs(name: str, folder: Path) -> list[Run]:
+    """One, or one for each of its `seeds`."""
+    settings = read_settings(folder / CONFIG)
     settings["learner"] = settings.pop("learner.name", None)
     overrides = read_record(folder / OVERRIDES, yaml.safe_load, list)
     typed = dotted({str(override).lstrip("+").partition("=")[0]: None for override in overrides})
-    metrics = read_record(folder / METRICS, json.loads, dict)
-    return Run(name, settings, [key for key, _ in typed], metrics)
+    names, seeds = [key for key, _ in typed], settings.pop("seeds", None) or []
+    parts = {seed_folder(seed): settings | {"seed": seed} for seed in seeds} or {"": settings}
+    return [
+        Run(
+            Path(name, part).as_posix(),
+            own,
+            names,
+            read_record(folder / part / METRICS, json.loads, dict),
+        )
+        for part, own in parts.items()
+    ]
+
+
+def _in_order(runs: Iterable[Path]) -> list[Path]:
+    return sorted(runs, key=lambda run: [part.zfill(12) for part in run.parts])
+
+
+def unfinished_jobs(folder: Path) -> dict[str, str]:
+    """The jobs of the sweeps in a folder that have no results, and why."""
+    jobs = (job for file in folder.rglob("multirun.yaml") for job in file.parent.glob("[0-9]*"))
+
+    def cause(error: Path) -> str:
+        text = error.read_text("utf-8", "replace") if error.is_file() else ""
+        return text.partition("\n")[0] or "it was stopped, or is still running"
+
+    return {
+        job.relative_to(folder).as_posix(): cause(job / ERROR)
+        for job in _in_order(jobs)
+        if job.is_dir() and not (job / METRICS).is_file()
+    }
 
 
 def read_sweep(folder: Path) -> Sweep:
     """Every run at any depth, so several sweeps in one folder are gathered together."""
     if not folder.is_dir():
         raise InputError(f"sweep: {str(folder)!r} is not a folder")
-
-    def name(run: Path) -> str:
-        return run.relative_to(folder).as_posix()
-
-    def in_order(runs: Any) -> list[Path]:
-        return sorted(runs, key=lambda run: [part.zfill(12) for part in run.parts])
-
-    finished = in_order(f.parent for f in folder.rglob(METRICS) if (f.parent / CONFIG).is_file())
+    finished = _in_order(f.parent for f in folder.rglob(METRICS) if (f.parent / CONFIG).is_file())
+    unfinished = unfinished_jobs(folder)
     if not finished:
+        first = "".join(f". Job {job}: {why}" for job, why in [*unfinished.items()][:1])
         raise InputError(
-            f"sweep: {str(folder)!r} holds no finished run, which would have a {METRICS}"
+            f"sweep: {str(folder)!r} holds no finished run, which would have a {METRICS}{first}"
         )
-    jobs = (job for file in folder.rglob("multirun.yaml") for job in file.parent.glob("[0-9]*"))
-    unfinished = in_order(job for job in jobs if job.is_dir() and job not in finished)
-    return Sweep([_run(name(run), run) for run in finished], [*map(name, unfinished)])
+    runs = (_runs(run.relative_to(folder).as_posix(), run) for run in finished)
+    return Sweep([run for own in runs for run in own], unfinished)

@@ -9,6 +9,7 @@ import yaml
 from ddcm_jax.day.clock import DAY_MINUTES
 from ddcm_jax.errors import InputError, suggestion
 from ddcm_jax.io.cells import parse_clock_setting, parse_number
+from ddcm_jax.io.provenance import note_input
 
 
 def _step_minutes(text: str) -> int:
@@ -74,6 +75,7 @@ def resolve_settings(overrides: Mapping[str, object], file: Path | None = None) 
 
 def read_yaml(file: Path) -> Any:
     try:
+        note_input(file)
         # The base loader builds nothing but text, so 17:30 does not become the number 1050.
         return yaml.load(file.read_bytes(), yaml.BaseLoader) or {}
     except (OSError, yaml.YAMLError) as error:

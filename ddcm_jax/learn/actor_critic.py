@@ -12,6 +12,7 @@ from ddcm_jax.environment import Choice, Environment, ValueFn
 from ddcm_jax.learn.ppo import Batch, Judged
 from ddcm_jax.learn.returns import td_errors, traced_errors
 from ddcm_jax.learn.rollout import Episode, Progress, run_episode
+from ddcm_jax.running.mesh import sharded
 from ddcm_jax.sampling import draw_index
 
 
@@ -69,7 +70,7 @@ class ActorCritic(PyTreeNode):
                 found = jax.vmap(jax.vmap(function(weights, params, instance)))(own)
                 return jnp.where(drawn.active[row], found, 0)
 
-            return jax.vmap(of_row, (None, 0))
+            return lambda weights, rows: jax.vmap(of_row, (None, 0))(weights, sharded(rows))
 
         def log_prob(*of: Any) -> Callable[[Any], Array]:
             policy = self.policy(*of)

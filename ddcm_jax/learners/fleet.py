@@ -31,8 +31,8 @@ class FleetLearner(Learner):
     def agent(self, fleet: Fleet) -> Any:
         raise NotImplementedError
 
-    def algorithm(self, fleet: Fleet) -> PPO:
-        per_day = fleet.horizon * self.numbers_per_minute(fleet)
+    def algorithm(self, fleet: Fleet, seeds: int = 1) -> PPO:
+        per_day = seeds * fleet.horizon * self.numbers_per_minute(fleet)
         if self.batch_days * per_day > MOST_BATCH_NUMBERS:
             raise InputError(
                 f"learner.batch_days: {self.batch_days:,} days of this fleet are past the limit of "

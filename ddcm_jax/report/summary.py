@@ -48,10 +48,8 @@ def summary_page(name: str, summary: Summary) -> str:
         headers = (*settings, "metric", "difference", "ratio", "ratio of standard deviations")
         tables.append(TextTable(f"Against {summary.baseline}", "Paired by seed.", headers, rows))
     if summary.unfinished:
-        rows = [(run,) for run in summary.unfinished]
-        tables.append(
-            TextTable("Runs without results", "They failed or have not finished.", ("run",), rows)
-        )
+        rows = list(summary.unfinished.items())
+        tables.append(TextTable("Runs without results", "", ("run", "cause"), rows))
     figures = {"runs": f"{len(summary.runs):,}", "without results": f"{len(summary.unfinished):,}"}
     note = "Means over seeds, with 95% confidence intervals."
     charts = [summary_chart(summary, metric) for metric in metrics]

@@ -28,7 +28,7 @@ def _fleet(config: Config) -> Fleet:
 
 def _evaluation(config: Config) -> dict[str, Any]:
     days = DAYS if config.days is None else config.days
-    shared = {"days": days, "seed": config.seed, "batch_size": config.batch_size}
+    shared = {"days": days, "batch_size": config.batch_size}
     return shared | {"upper_bound": config.evaluate.upper_bound, "progress": True}
 
 
@@ -37,15 +37,25 @@ def run(config: Config) -> tuple[dict[str, Content], str]:
     if config.checkpoint is not None:
         config.refuse(["policy"], "give either it or a checkpoint")
         policy = load_checkpoint(config.checkpoint)
-    return _outputs(config, dispatch(_fleet(config), policy, **_evaluation(config)))
+    return _outputs(
+        config, dispatch(_fleet(config), policy, seed=config.seed, **_evaluation(config))
+    )
 
 
-def learn(config: Config) -> tuple[dict[str, Content], str]:
+def learn(config: Config, seeds: list[int]) -> list[tuple[dict[str, Content], str]]:
     config.refuse(["policy"], "task=dispatch takes a policy, and task=learn a learner")
     settings = asdict(config.learner) | asdict(config.train) | _evaluation(config)
-    training = train_dispatcher(
-        _fleet(config), settings.pop("name"), baselines=config.evaluate.baselines, **settings
+    trainings = train_dispatcher(
+        _fleet(config),
+        settings.pop("name"),
+        seed=seeds,
+        baselines=config.evaluate.baselines,
+        **settings,
     )
+    return [_learned(config, training) for training in trainings]
+
+
+def _learned(config: Config, training: DispatcherTraining) -> tuple[dict[str, Content], str]:
     files, summary = _outputs(config, training.evaluation, training)
     metrics = training.metrics
     lines = [

@@ -6,6 +6,7 @@ from ddcm_jax.config import Config
 from ddcm_jax.errors import InputError
 from ddcm_jax.io.checkpoint import FILE_NAME, checkpoint_bytes
 from ddcm_jax.io.output import Content, metrics_json
+from ddcm_jax.io.runs import seed_folder
 from ddcm_jax.learners.fleet import FleetLearner
 from ddcm_jax.report.learning import learning_page
 from ddcm_jax.tasks import dispatch
@@ -16,20 +17,39 @@ from ddcm_jax.training import Training, train
 def run(config: Config) -> tuple[dict[str, Content], str]:
     if config.checkpoint is not None:
         raise InputError("checkpoint: task=learn starts afresh; other tasks read a checkpoint")
-    if isinstance(config.learner, FleetLearner):
-        return dispatch.learn(config)
+    if config.seeds:
+        config.refuse(["seed"], "give either it or seeds")
+    learn = dispatch.learn if isinstance(config.learner, FleetLearner) else _learn_days
+    outputs = learn(config, config.seeds or [config.seed])
+    if not config.seeds:
+        return outputs[0]
+    by_seed = dict(zip(config.seeds, outputs, strict=True))
+    files = {
+        f"{seed_folder(seed)}/{name}": content
+        for seed, (own, _) in by_seed.items()
+        for name, content in own.items()
+    }
+    summary = "\n".join(f"Seed {seed}: {text}" for seed, (_, text) in by_seed.items())
+    return files | {"metrics.json": metrics_json({"seeds": config.seeds})}, summary
+
+
+def _learn_days(config: Config, seeds: list[int]) -> list[tuple[dict[str, Content], str]]:
     config.refuse(["cars"], "it is for a fleet's learner, such as ppo_zone")
     settings = asdict(config.learner)
-    result = train(
+    results = train(
         configured_region(config),
         settings.pop("name"),
         **asdict(config.train),
         evaluated_persons=config.evaluate.persons,
-        seed=config.seed,
+        seed=seeds,
         batch_size=config.batch_size,
         progress=True,
         **settings,
     )
+    return [_outputs(config, result) for result in results]
+
+
+def _outputs(config: Config, result: Training) -> tuple[dict[str, Content], str]:
     evaluation = result.evaluation
     files: dict[str, Content] = {
         FILE_NAME: checkpoint_bytes(result.checkpoint),

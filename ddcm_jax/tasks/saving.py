@@ -3,17 +3,35 @@
 import json
 from collections.abc import Mapping
 from pathlib import Path
+from typing import NamedTuple
 
 from ddcm_jax.config import Config
 from ddcm_jax.errors import InputError, suggestion
 from ddcm_jax.io.output import Content, publish
-from ddcm_jax.io.runs import METRICS, read_record
+from ddcm_jax.io.runs import ERROR, METRICS, read_record
 
 FORMATS = ("csv", "parquet")
 MANIFEST = ".hydra/files.json"
 # Their folders become inputs, where any other table would be read too.
 NEED_OWN_FOLDER = ("estimate", "import_region", "import_fleet", "make_fleet")
 SLACK_SECONDS = 2  # the coarsest clock of a file system
+
+
+class Earlier(NamedTuple):
+    task: str | None
+    files: list[str]  # the last marks it as complete
+    unedited: set[str]
+
+
+def earlier_run(folder: Path) -> Earlier:
+    if not (manifest := folder / MANIFEST).is_file():
+        return Earlier(None, [], set())
+    record, then = read_record(manifest, json.loads, dict), manifest.stat().st_mtime
+    listed = [str(name) for name in record.get("files", [])]
+    inside = (name for name in listed if not Path(name).anchor and ".." not in Path(name).parts)
+    there = (name for name in inside if (folder / name).is_file())
+    unedited = {name for name in there if (folder / name).stat().st_mtime <= then + SLACK_SECONDS}
+    return Earlier(record.get("task"), listed, unedited)
 
 
 class RunFolder:
@@ -25,32 +43,20 @@ class RunFolder:
         if path.is_file():
             raise InputError(f"hydra.run.dir: {path} is a file; name a folder")
         if config.task in NEED_OWN_FOLDER:
-            task, written = self._earlier()
-            self._spare(
-                {file.name for file in path.glob("[!.]*")}
-                - (written if task == config.task else set())
-            )
-
-    def _earlier(self) -> tuple[str | None, set[str]]:
-        """The earlier run's task, and those of its files that are still as it wrote them."""
-        if not (manifest := self.path / MANIFEST).is_file():
-            return None, set()
-        record, then = read_record(manifest, json.loads, dict), manifest.stat().st_mtime
-        files = (file for file in self.path.glob("*") if file.name in record.get("files", []))
-        return record.get("task"), {
-            f.name for f in files if f.stat().st_mtime <= then + SLACK_SECONDS
-        }
+            task, _, written = earlier_run(path)
+            own = {name.partition("/")[0] for name in written if task == config.task}
+            self._spare({file.name for file in path.glob("[!.]*")} - own - {ERROR})
 
     def _spare(self, names: set[str]) -> None:
         for name in sorted(names)[:1]:
             raise InputError(
                 f"hydra.run.dir: {self.path / name} is not from an earlier run of this task, or "
-                "has been edited since, and might be overwritten. Name a new folder"
+                "has been edited since, and might be overwritten. Move it, or name a new folder"
             )
 
-    def save(self, files: Mapping[str, Content], settings: Mapping[str, str]) -> None:
+    def save(self, files: Mapping[str, Content], records: Mapping[str, str]) -> None:
         """Tables take the run's format. What the same task wrote before, and not now, goes."""
-        suffix, (task, written) = self.config.format, self._earlier()
+        suffix, (task, _, written) = self.config.format, earlier_run(self.path)
         present: dict[str, Content] = {
             name.removesuffix("csv") + suffix if name.endswith(".csv") else name: content
             for name, content in files.items()
@@ -58,6 +64,6 @@ class RunFolder:
         }
         self._spare({name for name in present if (self.path / name).exists()} - written)
         stale = dict.fromkeys(written - present.keys() if task == self.config.task else ())
-        manifest = json.dumps({"task": self.config.task, "files": list(present)})
         last = {METRICS: present.pop(METRICS)} if METRICS in present else {}
-        publish(self.path, {**stale, **settings, **present, MANIFEST: manifest, **last})
+        manifest = json.dumps({"task": self.config.task, "files": [*present, *last]})
+        publish(self.path, {**stale, **records, **present, MANIFEST: manifest, **last})

@@ -26,6 +26,6 @@ def run(config: Config) -> tuple[dict[str, Content], str]:
     lines = [
         f"{summary.metric} in {len(summary.runs):,} runs, with 95% intervals over seeds",
         shown.to_string(index=False, float_format="{:.4g}".format, na_rep=""),
-        *(f"Run {name} has no results: it failed or has not finished" for name in sweep.unfinished),
+        *(f"Run {name} has no results: {cause}" for name, cause in sweep.unfinished.items()),
     ]
     return files, "\n".join(lines)

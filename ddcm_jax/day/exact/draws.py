@@ -1,20 +1,21 @@
 """Draw days from each solved chunk, and collect their trips."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jaxtyping import Bool, Int
+from jaxtyping import Int
 
 from ddcm_jax.day.exact.arithmetic import Arithmetic
-from ddcm_jax.day.exact.layout import device_limits
 from ddcm_jax.day.exact.sampler import Days, Jobs, sample_days
 from ddcm_jax.day.exact.solver import Solution
-from ddcm_jax.day.exact.work import Compile, Inputs, Work
+from ddcm_jax.day.exact.work import Compile, Inputs, Solved, Work
 from ddcm_jax.day.types import HOME, Region
+from ddcm_jax.running.devices import device_limits
 from ddcm_jax.sampling import seed_words
 
+CALLS_PER_CHUNK = 128  # of the sampler, so that many days are shared out and saved as they go
 _sample_days = jax.jit(sample_days, static_argnums=0)
 
 
@@ -49,7 +50,8 @@ class Sampling(Work):
         super().__init__(advance)
         self.days, self.agenda_purpose = days, region.rules.agenda_purpose
         self.seed = seed_words(seed)
-        self.jobs = device_limits().jobs
+        self.jobs, self.given = device_limits().jobs, (days, seed)
+        self.most_persons = max(CALLS_PER_CHUNK * self.jobs // days, 1)
         self.parts: list[Trips] = []
 
     def compile(self, compile: Compile, arithmetic: Arithmetic, shapes: Inputs) -> None:
@@ -64,23 +66,21 @@ class Sampling(Work):
         jobs = Jobs._make(np.asarray(part, np.int32) for part in (count, person, day))
         return inputs.chunk, inputs.utilities, inputs.weights.scaling, solution, self.seed, jobs
 
-    def use(
-        self,
-        rows: Int[np.ndarray, "chunk"],
-        inputs: Inputs,
-        solution: Solution,
-        trusted: Bool[np.ndarray, "chunk"],
-    ) -> None:
-        persons = np.flatnonzero(trusted)
+    def run(self, rows: Int[np.ndarray, "chunk"], inputs: Inputs) -> Solved:
+        solution, logsum, trusted = self.solved(rows, inputs)
+        persons, parts = np.flatnonzero(trusted), []
         wanted = len(persons) * self.days
         for done in range(0, wanted, self.jobs):
-            if self.abandoned:
-                return
+            if self.abandoned.is_set():
+                break
             nth, day = np.divmod(done + np.arange(self.jobs), self.days)
             person, count = persons.take(nth, mode="clip"), min(self.jobs, wanted - done)
             days = self.sample(*self._arguments(inputs, solution, count, person, day))
-            self.parts.append(self._trips(jax.device_get(days), rows[person], day))
-            self.advance((done + count) // self.days - done // self.days)
+            parts.append(self._trips(jax.device_get(days), rows[person], day))
+        return Solved(solution.values, logsum, trusted, parts)
+
+    def add(self, rows: Int[np.ndarray, "trusted"], found: Any) -> None:
+        self.parts += map(Trips._make, found)
 
     def _trips(self, days: Days, person: np.ndarray, day: np.ndarray) -> Trips:
         record = days.record[:, : max(days.visits.max(), 1)]

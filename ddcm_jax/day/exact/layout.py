@@ -1,6 +1,5 @@
 """Cut a population into chunks that fit the device's memory and share one compilation."""
 
-import os
 from typing import NamedTuple
 
 import jax
@@ -11,24 +10,7 @@ from ddcm_jax.day.exact.arithmetic import Arithmetic, Linear
 from ddcm_jax.day.exact.free import no_free_values
 from ddcm_jax.day.exact.plan import Plan, layer_windows, plan_layers, sharing_order
 from ddcm_jax.day.types import Persons, Rules
-
-
-class Device(NamedTuple):
-    memory: int  # bytes for all the solutions in progress
-    threads: int
-    lanes: int
-    persons: int  # in a chunk
-    jobs: int  # days in one call of the sampler
-
-
-def device_limits() -> Device:
-    device = jax.local_devices()[0]
-    if device.platform == "cpu":
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-        return Device(2**30, min(cores or 1, 16), lanes=64, persons=2048, jobs=2048)
-    memory = (device.memory_stats() or {}).get("bytes_limit", 2**33) // 3
-    # A second thread plans the next chunk while the device works.
-    return Device(memory, 2, lanes=4096, persons=2**16, jobs=2**17)
+from ddcm_jax.running.devices import device_count, device_limits
 
 
 class Layout(NamedTuple):
@@ -37,7 +19,7 @@ class Layout(NamedTuple):
     batches: int
     rows: int
     lanes: int
-    threads: int
+    threads: int  # for each device
 
 
 def _power_of_two_above(count: float) -> int:
@@ -75,8 +57,8 @@ def lay_out(
     lanes = min(lanes, max(_power_of_two_above(largest), 8))
     # A large region keeps every core busy in its matrix products, and needs the memory for lanes.
     threads = int(np.clip(device.memory // (2 * lanes * lane_bytes), 1, device.threads))
-    if len(np.unique(persons.segment)) < threads:
-        largest = min(largest, max(-(-len(length) // threads), 4 * lanes))
+    if len(np.unique(persons.segment)) < (workers := threads * device_count()):
+        largest = min(largest, max(-(-len(length) // workers), 4 * lanes))
 
     order, group = sharing_order(persons)
     first, last = layer_windows(persons, steps)

@@ -127,7 +127,7 @@ class _WithDiaries(Work):
 
     def __init__(self, diaries: Diaries) -> None:
         super().__init__(lambda _: None)
-        self.diaries = diaries
+        self.diaries = self.given = diaries
         self.most_persons = max(MOST_VISITS // int(np.diff(diaries.first_visit).max()), 1)
 
     def no_visits(self, shapes: Inputs) -> Visits:
@@ -154,7 +154,7 @@ class Observing(_WithDiaries):
 
     def __init__(self, diaries: Diaries, changes: Parameters) -> None:
         super().__init__(diaries)
-        self.changes = changes
+        self.changes, self.given = changes, (diaries, changes)
         self.utility = np.zeros(len(diaries.visits.person))
         self.features = np.zeros((len(diaries.days), len(changes.base)))
 
@@ -167,8 +167,11 @@ class Observing(_WithDiaries):
         visits, taken = self.visits_of(rows, self.spare)
         found = self.observe(inputs.region, inputs.segment, visits, self.changes)
         utility, features = jax.device_get(found)
-        self.utility[taken], self.features[rows] = utility[: len(taken)], features.T[: len(rows)]
-        return Solved(inputs.room, np.zeros(len(rows)), np.ones(len(rows), bool))
+        found = (taken, utility[: len(taken)], features.T[: len(rows)])
+        return Solved(inputs.room, np.zeros(len(rows)), np.ones(len(rows), bool), found)
+
+    def add(self, rows: Int[np.ndarray, "trusted"], found: Any) -> None:
+        taken, self.utility[taken], self.features[rows] = found
 
 
 class Scoring(_WithDiaries):
@@ -209,8 +212,9 @@ class Scoring(_WithDiaries):
         if overflowed(check):
             return Solved(solution.values, logsum, np.zeros_like(trusted))
         own = np.asarray(observed, float)[: len(rows)] - days * logsum.astype(float)
-        self.log_likelihood[rows[trusted]] = own[trusted]
-        return Solved(solution.values, logsum, trusted, gradient)
+        return Solved(solution.values, logsum, trusted, (own[trusted], *jax.tree.leaves(gradient)))
 
-    def add(self, totals: Parameters) -> None:
-        self.gradient = jax.tree.map(np.add, self.gradient, totals)
+    def add(self, rows: Int[np.ndarray, "trusted"], found: Any) -> None:
+        self.log_likelihood[rows] = found[0]
+        for total, part in zip(jax.tree.leaves(self.gradient), found[1:], strict=True):
+            total += part

@@ -4,8 +4,8 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from functools import lru_cache, partial
-from typing import Any
+from functools import cache, lru_cache, partial
+from typing import Any, cast
 
 import jax
 import numpy as np
@@ -16,11 +16,15 @@ from ddcm_jax.day.exact.layout import lay_out
 from ddcm_jax.day.exact.plan import Plan
 from ddcm_jax.day.exact.solver import Chunk, empty_values
 from ddcm_jax.day.exact.weights import ItemUtilities, SegmentUtilities, Weights, segment_weights
-from ddcm_jax.day.exact.work import Inputs, Kernel, Work
+from ddcm_jax.day.exact.work import Inputs, Work
+from ddcm_jax.day.identity import region_identity
 from ddcm_jax.day.reach import earliest_arrivals, explain
-from ddcm_jax.day.types import Region
+from ddcm_jax.day.types import Persons, Region
 from ddcm_jax.day.utility import utilities_of
 from ddcm_jax.errors import InputError
+from ddcm_jax.running.dealing import Kernel, deal, devices_for
+from ddcm_jax.running.devices import own_devices
+from ddcm_jax.running.journal import Notes, work_seconds
 
 REACH_COLUMNS = 32
 RULED_OUT = "every day that the rules allow has a utility of minus infinity"
@@ -63,7 +67,7 @@ def arithmetics(discount: float, precision: str) -> list[Arithmetic]:
 
 
 def solve_population(region: Region, work: Work, batch_size: int | None) -> Outcome:
-    started = time.perf_counter()
+    started = work_seconds()
     pending = np.arange(len(region.persons.home))
     outcome = Outcome(np.full(len(pending), -np.inf))
     ladder = arithmetics(region.discount, region.precision)
@@ -85,7 +89,7 @@ def solve_population(region: Region, work: Work, batch_size: int | None) -> Outc
             )
         outcome.reasons[row] = RULED_OUT
     outcome.logsum[list(outcome.reasons)] = -np.inf
-    outcome.seconds = time.perf_counter() - started - outcome.compile_seconds
+    outcome.seconds = work_seconds() - started - outcome.compile_seconds
     return outcome
 
 
@@ -101,27 +105,22 @@ def _solve_in(
     limits = (batch_size, work.derivatives, work.most_persons)
     layout = lay_out(arithmetic, region.rules, everyone.take(pending), *limits)
     shared = region.replace(host=None, persons=everyone.take([0]))
-    shared = jax.device_put(
-        shared.replace(discount=np.dtype(arithmetic.dtype).type(region.discount))
-    )
+    shared = shared.replace(discount=np.dtype(arithmetic.dtype).type(region.discount))
+    resident = cache(lambda device: jax.device_put(shared))
 
-    def padded(rows: np.ndarray, plan: Plan) -> tuple[Region, Plan]:
+    def padded(rows: np.ndarray, plan: Plan) -> tuple[Persons, Plan]:
         persons = everyone.take(rows.take(np.arange(layout.persons), mode="clip"))
-        persons, plan = jax.device_put((persons, plan.padded(layout.persons, layout.batches)))
-        return shared.replace(persons=persons), plan
+        return persons, plan.padded(layout.persons, layout.batches)
 
     def chunk_of(part: Region, items: ItemUtilities, plan: Plan) -> Chunk:
         return Chunk(part.rules, part.discount, part.persons.replace(columns={}), items, plan)
 
-    part, plan = padded(pending[layout.chunks[0][0]], layout.chunks[0][1])
-    started = time.perf_counter()
+    chunks = [(pending[rows], plan) for rows, plan in layout.chunks]
+    started, devices = time.perf_counter(), devices_for(len(chunks))
     with ThreadPoolExecutor() as compilers:
-
-        def compile(kernel: Any, *arguments: Any) -> Kernel:
-            lowered = kernel.lower(*arguments)
-            return Kernel(compilers.submit(lowered.compile), lowered.out_info)
-
-        zero: Any = np.int32(0)
+        compile, zero = partial(Kernel, compilers, devices), cast(Any, np.int32(0))
+        persons, plan = padded(*chunks[0])
+        part = shared.replace(persons=persons)
         segment = compile(_segment, arithmetic, shared, zero)
         items = compile(_items, arithmetic.dtype, part)
         room = compile(_room, arithmetic, shared.rules, layout.rows, layout.lanes)
@@ -132,36 +131,35 @@ def _solve_in(
     outcome.compile_seconds += time.perf_counter() - started
     work.advance(0)
 
-    segment_inputs = lru_cache(layout.threads)(lambda index: segment(shared, index))
-    thread = threading.local()
+    @lru_cache(layout.threads * len(devices))
+    def segment_inputs(device: Any, index: int) -> tuple[SegmentUtilities, Weights]:
+        return segment(resident(device), index)
 
-    def run(chunk: tuple[np.ndarray, Plan]) -> tuple[np.ndarray, Any]:
-        rows = pending[chunk[0]]
-        with jax.enable_x64(arithmetic.dtype == "float64"):
-            part, plan = padded(rows, chunk[1])
-            inputs = Inputs(
-                chunk_of(part, items(part), plan),
-                getattr(thread, "room", None) or room(shared.rules),
-                part,
-                everyone.segment[rows[0]],
-                *segment_inputs(everyone.segment[rows[0]]),
-            )
-            thread.room, outcome.logsum[rows], trusted, totals = work.run(rows, inputs)
-        return rows[~trusted], totals
+    thread, untrusted = threading.local(), []
 
-    workers = ThreadPoolExecutor(layout.threads)
-    try:
-        untrusted = []
-        for rows, totals in workers.map(run, layout.chunks):
-            untrusted.append(rows)
-            if totals is not None:
-                work.add(totals)
-        return np.sort(np.concatenate(untrusted))
-    except BaseException:
-        work.abandoned = True
-        raise
-    finally:
-        workers.shutdown(cancel_futures=True)
+    def run(chunk: tuple[np.ndarray, Plan]) -> tuple[Any, ...]:
+        device, index = own_devices()[0], everyone.segment[chunk[0][0]]
+        persons, plan = jax.device_put(padded(*chunk))
+        part = resident(device).replace(persons=persons)
+        own_room = getattr(thread, "room", None) or room(part.rules)
+        given = (chunk_of(part, items(part), plan), own_room, part, index)
+        thread.room, *result = work.run(chunk[0], Inputs(*given, *segment_inputs(device, index)))
+        return tuple(result)
+
+    def use(chunk: tuple[np.ndarray, Plan], result: Any) -> None:
+        rows, (logsum, trusted, found) = chunk[0], result
+        outcome.logsum[rows] = logsum
+        untrusted.append(rows[~trusted])
+        work.advance(int(trusted.sum()))
+        if found is not None:
+            work.add(rows[trusted], found)
+
+    def identity() -> Any:
+        cut = [rows for rows, _ in chunks]
+        return region_identity(region), type(work).__name__, work.given, repr(arithmetic), cut
+
+    deal(chunks, run, use, threads=layout.threads, notes=Notes(identity), abandoned=work.abandoned)
+    return np.sort(np.concatenate(untrusted))
 
 
 def explain_infeasible(region: Region, rows: Int[np.ndarray, "doubtful"], outcome: Outcome) -> None:

@@ -89,14 +89,17 @@ class Responding(Work):
         if not trusted.any():
             return Solved(solution.values, logsum, trusted)
         given = partial(self._arguments, inputs, solution.values, self.weight[rows] * trusted)
-        found = [jax.device_get(self.respond(*given(p))) for p in self.pulls if not self.abandoned]
+        found = [
+            jax.device_get(self.respond(*given(p)))
+            for p in self.pulls
+            if not self.abandoned.is_set()
+        ]
         if overflowed(found):
             return Solved(solution.values, logsum, np.zeros_like(trusted))
-        self.advance(int(trusted.sum()))
         return Solved(solution.values, logsum, trusted, found)
 
-    def add(self, totals: Any) -> None:
-        for pull, (counts, slope) in zip(self.pulls, totals, strict=True):
+    def add(self, rows: Int[np.ndarray, "trusted"], found: Any) -> None:
+        for pull, (counts, slope) in zip(self.pulls, found, strict=True):
             self.trips += counts[0] / len(self.pulls)
             self.slopes += np.multiply.outer(pull, slope)
 

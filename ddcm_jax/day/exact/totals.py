@@ -9,6 +9,7 @@ from jaxtyping import Float, Int
 
 from ddcm_jax.day.exact.arithmetic import Arithmetic, counting
 from ddcm_jax.day.exact.expectation import logsum_gradient, solve_with_trips
+from ddcm_jax.day.exact.weights import ItemUtilities, SegmentUtilities
 from ddcm_jax.day.exact.work import Compile, Inputs, Solved, Work
 from ddcm_jax.day.types import Region
 
@@ -34,6 +35,7 @@ class Expecting(Work):
     ) -> None:
         super().__init__(advance)
         self.region, self.each_person = region, each_person
+        self.given = each_person
         self.trips = np.full(len(region.persons.home), np.nan)
         self.flows = np.zeros(region.rules.travel_steps.shape)
         by_activity = (len(region.activities), region.clock.steps)
@@ -59,13 +61,15 @@ class Expecting(Work):
         items = jax.tree.map(lambda part: part[np.flatnonzero(trusted)], items)
         if overflowed((shared, items)):
             return Solved(solution.values, logsum, np.zeros_like(trusted))
-        if trips:
-            self.trips[rows[trusted]] = trips[0][trusted]
-        self.advance(int(trusted.sum()))
-        return Solved(solution.values, logsum, trusted, (rows[trusted], shared, items))
+        own_trips = trips[0][trusted] if trips else np.nan
+        return Solved(solution.values, logsum, trusted, (own_trips, shared, items))
 
-    def add(self, totals: Any) -> None:
-        rows, shared, items = totals
+    def add(self, rows: Int[np.ndarray, "trusted"], found: Any) -> None:
+        self.trips[rows], shared, items = (
+            found[0],
+            SegmentUtilities(*found[1]),
+            ItemUtilities(*found[2]),
+        )
         self.flows += shared.trip
         activity = self.region.persons.agenda.activity[rows].ravel()
         is_of = activity == np.arange(len(self.starts))[:, None]

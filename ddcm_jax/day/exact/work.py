@@ -1,8 +1,8 @@
 """What is done with each chunk of a population: the interface, and plain solving."""
 
 from collections.abc import Callable
-from concurrent.futures import Future
 from functools import partial
+from threading import Event
 from typing import Any, NamedTuple
 
 import jax
@@ -14,6 +14,7 @@ from ddcm_jax.day.exact.solver import Chunk, Solution, logsums, solve_chunk
 from ddcm_jax.day.exact.sweep import StepValues
 from ddcm_jax.day.exact.weights import SegmentUtilities, Weights
 from ddcm_jax.day.types import Region
+from ddcm_jax.running.dealing import Kernel
 
 
 @partial(jax.jit, static_argnums=0, donate_argnums=3)
@@ -22,16 +23,6 @@ def _solve(
 ) -> tuple[Solution, Float[Array, "persons"], Bool[Array, "persons"]]:
     solution = solve_chunk(arithmetic, chunk, weights, room)
     return solution, *logsums(arithmetic, chunk, weights, solution)
-
-
-class Kernel:
-    """A jitted function that compiles in the background while the next one is traced."""
-
-    def __init__(self, executable: Future, shapes: Any) -> None:
-        self.executable, self.shapes = executable, shapes
-
-    def __call__(self, *traced_arguments: Any) -> Any:
-        return self.executable.result()(*traced_arguments)
 
 
 Compile = Callable[..., Kernel]
@@ -49,22 +40,24 @@ class Inputs(NamedTuple):
 class Solved(NamedTuple):
     values: StepValues
     logsum: Float[np.ndarray, "persons"]
-    trusted: Bool[np.ndarray, "persons"]
-    totals: Any = None  # for `Work.add`
+    trusted: Bool[np.ndarray, "persons"]  # the others come again, or are infeasible
+    found: Any = None  # for `Work.add`
 
 
 class Work:
     """What to do with each chunk. This much solves it; subclasses go on to use the solution.
 
-    `compile` is called once for each arithmetic, and then `run` from several threads.
+    `compile` is called once for each arithmetic. `run` is then called from several threads, and
+    only `add` may record what it finds, since that may come from another host or an earlier run.
     """
 
     derivatives = 0  # their order
     most_persons = 2**31  # in a chunk
+    given: Any = ()  # all that its results depend on, besides the region
 
     def __init__(self, advance: Callable[[int], object]) -> None:
         self.advance = advance  # told how many more persons are finished
-        self.abandoned = False  # set on an error or Ctrl-C, so that long work can stop
+        self.abandoned = Event()  # set on an error or Ctrl-C, so that long work can stop
 
     def compile(self, compile: Compile, arithmetic: Arithmetic, shapes: Inputs) -> None:
         self.solve = compile(_solve, arithmetic, shapes.chunk, shapes.weights, shapes.room)
@@ -76,18 +69,7 @@ class Work:
 
     def run(self, rows: Int[np.ndarray, "chunk"], inputs: Inputs) -> Solved:
         solution, logsum, trusted = self.solved(rows, inputs)
-        self.use(rows, inputs, solution, trusted)
         return Solved(solution.values, logsum, trusted)
 
-    def add(self, totals: Any) -> None:
+    def add(self, rows: Int[np.ndarray, "trusted"], found: Any) -> None:
         """Called in the chunks' order, so that sums come out the same to the last bit."""
-
-    def use(
-        self,
-        rows: Int[np.ndarray, "chunk"],
-        inputs: Inputs,
-        solution: Solution,
-        trusted: Bool[np.ndarray, "chunk"],
-    ) -> None:
-        """Called with each solution. Those not `trusted` come again, or are infeasible."""
-        self.advance(int(trusted.sum()))

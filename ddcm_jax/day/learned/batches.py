@@ -1,10 +1,10 @@
-"""Run a kernel over a population, a chunk of persons at a time, on several threads."""
+"""Run a kernel over a population, a chunk of persons at a time."""
 
 import threading
 import time
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from typing import NamedTuple, TypeVar
+from functools import cache
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,12 +12,13 @@ import numpy as np
 from jaxtyping import Bool, Int
 
 from ddcm_jax.day.dynamics import DayModel, day_model
-from ddcm_jax.day.exact.layout import device_limits
+from ddcm_jax.day.identity import region_identity
 from ddcm_jax.day.learned.safe import SafeModel, safe_model
 from ddcm_jax.day.types import Region
 from ddcm_jax.errors import InputError
-
-Result = TypeVar("Result")
+from ddcm_jax.running.dealing import deal, devices_for
+from ddcm_jax.running.devices import device_count, device_limits, on_device, own_devices
+from ddcm_jax.running.journal import Notes, work_seconds
 
 
 class Chunk(NamedTuple):
@@ -57,39 +58,55 @@ class Batches:
     """`seconds` leaves out `compile_seconds`. A long kernel should stop once `abandoned` is set."""
 
     def __init__(self, region: Region, most: int, exact_mask: bool = False) -> None:
-        self.count, self.threads = len(region.persons.home), device_limits().threads
-        fair_share = -(-self.count // self.threads)
+        self.region, self.exact_mask, self.count = region, exact_mask, len(region.persons.home)
+        self.workers = device_limits().threads * device_count()
+        fair_share = -(-self.count // self.workers)
         self.size = min(most, 1 << (fair_share - 1).bit_length())
         self.firsts = range(0, self.count, self.size)
-        self.persons, self.exact_mask = region.persons, exact_mask
-        self.shared = jax.device_put(region.replace(host=None, persons=None))
+        shared = region.replace(host=None, persons=None)
+        self._resident = cache(lambda device: jax.device_put(shared))
         self.abandoned = threading.Event()
         self.seconds = self.compile_seconds = 0.0
 
+    def rows(self, first: int) -> Int[np.ndarray, "chunk"]:
+        return np.arange(first, min(first + self.size, self.count))
+
     def chunk(self, first: int) -> Chunk:
-        rows = np.arange(first, min(first + self.size, self.count))
-        persons = self.persons.take(rows.take(np.arange(self.size), mode="clip"))
-        model = prepare(self.shared.replace(persons=persons), self.exact_mask)
+        rows = self.rows(first)
+        persons = self.region.persons.take(rows.take(np.arange(self.size), mode="clip"))
+        model = prepare(self._resident(own_devices()[0]).replace(persons=persons), self.exact_mask)
         return Chunk(rows, model, np.asarray(model.feasible)[: len(rows)])
 
+    def notes(self, given: Any) -> Notes:
+        """`given` is all else that the work's results depend on."""
+        return Notes(lambda: (region_identity(self.region), self.size, self.exact_mask, given))
+
     def map(
-        self, run: Callable[[Chunk], Result], compile: Callable[[Chunk], object]
-    ) -> list[Result]:
-        """`run` on each chunk, in order, after `compile` on the first."""
-        started, x64 = time.perf_counter(), jax.config.read("jax_enable_x64")
-        compile(self.chunk(0))
+        self,
+        run: Callable[[Chunk], Any],
+        compile: Callable[[Chunk], object],
+        notes: Notes,
+        advance: Callable[[int], object] = lambda _: None,
+    ) -> list[Any]:
+        """What `run` gives for each chunk, as `deal` passes it on, after `compile` on the first."""
+        started, results = time.perf_counter(), []
+        for device in devices_for(len(self.firsts)):
+            with on_device(device):
+                compile(self.chunk(0))
         self.compile_seconds += time.perf_counter() - started
 
-        def in_thread(first: int) -> Result:
-            with jax.enable_x64(x64):  # which each thread holds for itself
-                return run(self.chunk(first))
+        def use(first: int, result: Any) -> None:
+            results.append(result)
+            advance(len(self.rows(first)))
 
-        started, workers = time.perf_counter(), ThreadPoolExecutor(self.threads)
-        try:
-            return list(workers.map(in_thread, self.firsts))
-        except BaseException:
-            self.abandoned.set()
-            raise
-        finally:
-            workers.shutdown(cancel_futures=True)
-            self.seconds += time.perf_counter() - started
+        started, threads = work_seconds(), device_limits().threads
+        deal(
+            self.firsts,
+            lambda first: run(self.chunk(first)),
+            use,
+            threads=threads,
+            notes=notes,
+            abandoned=self.abandoned,
+        )
+        self.seconds += work_seconds() - started
+        return results

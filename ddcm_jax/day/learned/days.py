@@ -12,7 +12,6 @@ from jaxtyping import Array, Float, Int, UInt32
 
 from ddcm_jax.day.dynamics import initial_state
 from ddcm_jax.day.exact.draws import Trips
-from ddcm_jax.day.exact.layout import device_limits
 from ddcm_jax.day.learned.batches import Batches, Chunk
 from ddcm_jax.day.learned.env import SafeDayEnv
 from ddcm_jax.day.learned.evaluate import PolicyMeans, evaluate_policy
@@ -22,6 +21,7 @@ from ddcm_jax.day.types import HOME, AnyArray, Region, Rules
 from ddcm_jax.environment import Value, ValueFn
 from ddcm_jax.errors import InputError
 from ddcm_jax.learn.rollout import logit_policy, run_episode
+from ddcm_jax.running.devices import device_limits
 from ddcm_jax.sampling import person_key, seed_words
 
 DAYS_AT_A_TIME = 16
@@ -34,6 +34,10 @@ class Values(NamedTuple):
     value_fn: ValueFn
     personal: bool
     weights: Any
+
+    @property
+    def identity(self) -> Any:
+        return repr(self.env), getattr(self.value_fn, "__name__", repr(self.value_fn)), self.weights
 
     def of_chunk(self, chunk: Chunk) -> Any:
         rows = chunk.rows.take(chunk.lanes, mode="clip")
@@ -117,17 +121,17 @@ def draw_days(
     batches: Batches, values: Values, days: int, seed: int, advance: Callable[[int], object]
 ) -> Days:
     """A day's random numbers depend on the seed, the person and the day."""
-    rules, block = batches.shared.rules, 1 if days < 4 else DAYS_AT_A_TIME
-    start_value, moments = np.full(batches.count, -np.inf), np.zeros((batches.count, 2))
+    rules, block = batches.region.rules, 1 if days < 4 else DAYS_AT_A_TIME
 
     def arguments(chunk: Chunk, first_day: int) -> tuple:
         numbers = first_day + np.arange(block, dtype=np.int32)
         own = (values.of_chunk(chunk), chunk.model, chunk.lanes)
         return *values[:3], *own, seed_words(seed), numbers
 
-    def run(chunk: Chunk) -> list[Trips]:
+    def run(chunk: Chunk) -> tuple[np.ndarray, np.ndarray, list[Trips]]:
         kept, parts = np.flatnonzero(chunk.feasible), []
         rows = chunk.rows[kept]
+        start_value, moments = np.full(len(chunk.rows), -np.inf), np.zeros((len(chunk.rows), 2))
         for first in range(0, days if len(kept) else 0, block):
             if batches.abandoned.is_set():
                 break
@@ -136,17 +140,22 @@ def draw_days(
             returns = drawn.soft_return[kept, : len(numbers)].astype(float)
             if not np.isfinite(returns).all():
                 raise InputError("the learned values are not finite, so they give no days")
-            start_value[rows] = drawn.start_value[kept]
-            spread = returns - start_value[rows, None]
-            moments[rows] += np.stack([spread, spread**2], -1).sum(axis=1) / days
+            start_value[kept] = drawn.start_value[kept]
+            spread = returns - start_value[kept, None]
+            moments[kept] += np.stack([spread, spread**2], -1).sum(axis=1) / days
             parts.append(_trips(rules, drawn.decisions[kept, : len(numbers)], rows, numbers))
-        advance(len(chunk.rows))
-        return parts
+        return start_value, moments, parts
 
-    parts = batches.map(run, lambda chunk: _draw.lower(*arguments(chunk, 0)).compile())
-    mean, square = moments.T
+    def compile(chunk: Chunk) -> None:
+        _draw.lower(*arguments(chunk, 0)).compile()
+
+    notes = batches.notes(("days", values.identity, days, seed))
+    start_values, moments, parts = zip(*batches.map(run, compile, notes, advance), strict=True)
+    start_value, (mean, square) = np.concatenate(start_values), np.concatenate(moments).T
     soft_return = np.column_stack([start_value + mean, np.maximum(square - mean**2, 0)])
-    return Days(start_value, soft_return, Trips.joined([part for own in parts for part in own]))
+    return Days(
+        start_value, soft_return, Trips.joined([Trips(*part) for own in parts for part in own])
+    )
 
 
 @partial(jax.jit, static_argnums=(0, 1, 2))
@@ -165,13 +174,13 @@ def policy_means(batches: Batches, values: Values, advance: Callable[[int], obje
         for row in chunk.lanes[: len(chunk.rows)]:
             if not batches.abandoned.is_set():
                 means.append(jax.device_get(_evaluate(*values[:3], weights, chunk.model, row)))
-                advance(1)
         return means
 
     def compile(chunk: Chunk) -> None:
         _evaluate.lower(*values[:3], values.of_chunk(chunk), chunk.model, np.int32(0)).compile()
 
-    means = [own for part in batches.map(run, compile) for own in part]
+    notes = batches.notes(("means", values.identity))
+    means = [own for part in batches.map(run, compile, notes, advance) for own in part]
     return PolicyMeans._make(np.array(column, float) for column in zip(*means, strict=True))
 
 

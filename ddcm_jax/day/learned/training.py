@@ -1,7 +1,7 @@
 """Drive a learner over a region's persons, each with their own weights or all with one set."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -10,15 +10,28 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray, UInt32
 
-from ddcm_jax.day.exact.layout import device_limits
+from ddcm_jax.day.identity import region_identity
 from ddcm_jax.day.learned.batches import Batches, Chunk, prepare
 from ddcm_jax.day.learned.days import persons_at_a_time
 from ddcm_jax.day.learned.safe import SafeModel
 from ddcm_jax.day.types import Region
 from ddcm_jax.errors import InputError
-from ddcm_jax.learn.budget import Budget, Mark, follow, scan_rounds
+from ddcm_jax.learn.budget import (
+    Budget,
+    Mark,
+    Watch,
+    by_seed,
+    each_seed,
+    follow,
+    scan_rounds,
+    seed_rows,
+)
 from ddcm_jax.learn.rollout import Progress
-from ddcm_jax.sampling import person_key, seed_key, seed_words
+from ddcm_jax.running.devices import device_limits
+from ddcm_jax.running.journal import Notes
+from ddcm_jax.running.mesh import on_all_devices, put_whole, sharded, whole
+from ddcm_jax.running.packing import with_structure
+from ddcm_jax.sampling import person_key, seed_words
 
 TRAINING_STREAM = -1  # in place of a day's number, so that no simulated day shares its key
 # No TD error is this many times the span of a day's utilities unless the weights are running away.
@@ -68,14 +81,20 @@ def _train_each(
 
 
 @partial(jax.jit, static_argnums=3)
-def _start_shared(algorithm: Any, model: SafeModel, key: PRNGKeyArray, batch: int) -> Any:
-    return algorithm.init(algorithm.value.init(key, model), model, jnp.zeros(batch, jnp.int32))
+def _start_shared(
+    algorithm: Any, model: SafeModel, seeds: UInt32[Array, "*seeds 2"], batch: int
+) -> Any:
+    def start(key: PRNGKeyArray) -> Any:
+        weights = algorithm.value.init(jax.random.split(key)[1], model)
+        return algorithm.init(weights, model, jnp.zeros(batch, jnp.int32))
+
+    return whole(each_seed(start, seeds))
 
 
 @partial(jax.jit, static_argnums=2, donate_argnums=4)
 def _train_shared(
     model: SafeModel,
-    key: PRNGKeyArray,
+    seeds: UInt32[Array, "*seeds 2"],
     batch: int,
     algorithm: Any,
     state: Any,
@@ -85,11 +104,14 @@ def _train_shared(
     feasible_first = jnp.argsort(~model.feasible).astype(jnp.int32)
 
     def one_round(state: Any, number: Array) -> tuple[Any, Any]:
-        who, days = jax.random.split(jax.random.fold_in(key, number))
-        rows = feasible_first[jax.random.randint(who, (batch,), 0, model.feasible.sum())]
-        return _with_errors(*algorithm.step(days, state, model, rows))
+        def learn(key: PRNGKeyArray, state: Any) -> tuple[Any, Any]:
+            who, days = jax.random.split(jax.random.fold_in(jax.random.split(key)[0], number))
+            rows = feasible_first[jax.random.randint(who, (batch,), 0, model.feasible.sum())]
+            return _with_errors(*algorithm.step(days, state, model, sharded(rows)))
 
-    return scan_rounds(one_round, state, (2, 1), first, count)
+        return each_seed(learn, seeds, state)
+
+    return scan_rounds(one_round, state, (2, seeds.size // 2), first, count)
 
 
 @jax.jit
@@ -130,26 +152,29 @@ def train_each(
     """Weights for each person, which do not depend on who else is trained."""
     together = min(persons_at_a_time(region.rules, days=1), device_limits().lanes // 4)
     batches = Batches(region, batch_size or together)
-    waves = -(-len(batches.firsts) // batches.threads)
+    waves = -(-len(batches.firsts) // batches.workers)
     share = budget._replace(seconds=budget.seconds / waves)
+    notes = batches.notes((with_structure(algorithm), share, seed, watched))
 
     def run(chunk: Chunk) -> tuple[np.ndarray, list[Mark], Any] | None:
         kept, lanes = np.flatnonzero(chunk.feasible), chunk.lanes
         if len(kept) == 0:
             return None
         rows, identifiers = chunk.rows[kept], region.person_ids[chunk.rows.take(lanes, mode="clip")]
-        marks, weights = follow(
-            partial(_train_each, chunk.model, lanes, seed_words(seed)),
-            algorithm,
-            _start_each(algorithm, chunk.model, lanes),
-            share,
+        watch = Watch(
             _divergence_check(
                 chunk.model, lambda lane: f" for person {identifiers[lane]!r}", remedy
             ),
             partial(_take, kept[np.isin(rows, watched)]),
             lambda rounds: advance(rounds * len(chunk.rows) / batches.count),
+            notes,
+            f"from-{chunk.rows[0]}",
             batches.abandoned.is_set,
+            agree=float,
         )
+        scan = partial(_train_each, chunk.model, lanes, seed_words(seed))
+        state = _start_each(algorithm, chunk.model, lanes)
+        marks, weights = follow(scan, algorithm, state, share, watch)
         marks = [mark._replace(figures=mark.figures[:, kept]) for mark in marks]
         return rows, marks, _take(kept, weights)
 
@@ -158,24 +183,24 @@ def train_each(
         _utility_span(chunk.model)
         _train_each(chunk.model, chunk.lanes, seed_words(seed), algorithm, state, zero, zero)
 
-    parts = [part for part in batches.map(run, compile) if part]
+    parts = [part for part in batches.map(run, compile, notes) if part]
     if not parts:
         raise InputError(NOBODY)
-    rows, marks, weights = zip(*parts, strict=True)
+    rows, listed, weights = zip(*parts, strict=True)
+    marks = [[*map(Mark._make, own)] for own in listed]
     # With a budget in seconds, chunks stop at different rounds. Their last marks go together.
     common = min(map(len, marks)) - 1
     joined = [
         Mark(
             min(mark.rounds for mark in same),
-            sum(mark.seconds for mark in same) / min(batches.threads, len(parts)),
+            sum(mark.seconds for mark in same) / min(batches.workers, len(parts)),
             np.hstack([mark.figures for mark in same]),
             _join([mark.weights for mark in same]),
         )
         for same in zip(*(own[:common] + own[-1:] for own in marks), strict=True)
     ]
-    return Run(
-        joined, _join(weights), np.concatenate(rows), batches.seconds, batches.compile_seconds
-    )
+    seconds = max(batches.seconds, joined[-1].seconds)  # the second has those before a break
+    return Run(joined, _join(weights), np.concatenate(rows), seconds, batches.compile_seconds)
 
 
 def _take(rows: np.ndarray, tree: Any) -> Any:
@@ -191,23 +216,26 @@ def train_shared(
     algorithm: Any,
     batch: int,
     budget: Budget,
-    seed: int,
+    seeds: Sequence[int],
     remedy: str,
     advance: Callable[[float], object],
-) -> Run:
-    """One set of weights, from `batch` random persons in each round."""
-    started = time.perf_counter()
+) -> list[Run]:
+    """One set of weights for each seed, from `batch` random persons in each round."""
+    started, words = time.perf_counter(), seed_rows(seeds)
     # In the order of their hashes, so that the order of a file's rows changes nothing.
     rows = region.persons.by_hash[:MOST_TRAINING_PERSONS]
-    model = prepare(region.take_persons(rows))
+    model = prepare(region := region.take_persons(rows))
     if not model.feasible.any():
         raise InputError(NOBODY)
-    keys = jax.random.split(seed_key(seed_words(seed)))
-    scan = partial(_train_shared, model, keys[0], batch)
-    state, _ = scan(
-        algorithm, _start_shared(algorithm, model, keys[1], batch), np.int32(0), np.int32(0)
+    notes = Notes(
+        lambda: (region_identity(region), with_structure(algorithm), batch, budget, words)
     )
-    check = _divergence_check(model, lambda lane: "", remedy)
-    compile_seconds = time.perf_counter() - started
-    marks, weights = follow(scan, algorithm, state, budget, check, lambda weights: weights, advance)
-    return Run(marks, weights, rows[np.asarray(model.feasible)], marks[-1].seconds, compile_seconds)
+    watch = Watch(_divergence_check(model, lambda lane: "", remedy), lambda w: w, advance, notes)
+    with on_all_devices():
+        everywhere, zero = put_whole(model), np.int32(0)
+        scan = partial(_train_shared, everywhere, words, batch)
+        state, _ = scan(algorithm, _start_shared(algorithm, everywhere, words, batch), zero, zero)
+        compile_seconds = time.perf_counter() - started
+        learned = by_seed(*follow(scan, algorithm, state, budget, watch), len(seeds))
+    trained = rows[np.asarray(model.feasible)]
+    return [Run(*own, trained, own[0][-1].seconds, compile_seconds) for own in learned]

@@ -1,0 +1,18 @@
+# @package _global_
+# PPO's step size and entropy bonus.
+defaults:
+  - override /learner: ppo_zone
+
+task: learn
+days: 200
+train:
+  iterations: 200
+evaluate:
+  baselines: false
+hydra:
+  mode: MULTIRUN
+  sweeper:
+    params:
+      learner.step_size: 0.002,0.004,0.008
+      learner.entropy: 0.02,0.05
+      seed: range(3)

@@ -1,0 +1,76 @@
+"""Keep a journal in a folder: one sealed file for each entry, moved into place whole."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+from hashlib import sha256
+from importlib.metadata import version
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from ddcm_jax.errors import InputError
+from ddcm_jax.io.output import publish
+from ddcm_jax.running.hosts import from_first_host, is_first_host
+from ddcm_jax.running.journal import JOURNAL, Journal
+from ddcm_jax.running.packing import pack, unpack
+
+VERSION, SUFFIX = 1, ".progress"
+
+
+def _header() -> bytes:
+    """Another release may work things out in another way, so it starts afresh."""
+    return f"ddcm-jax progress {VERSION} {version('ddcm-jax')} jax {version('jax')}".encode()
+
+
+def _sealed(entry: Any) -> bytes:
+    content = _header() + b"\n" + pack(entry)
+    return sha256(content).digest() + content
+
+
+def _save(folder: Path, entries: dict[str, Any]) -> None:
+    for name, entry in entries.items() if is_first_host() else ():
+        publish(folder, {name + SUFFIX: _sealed(entry)})
+
+
+def journal_files(folder: Path) -> list[Path]:
+    return sorted(folder.glob(f"*{SUFFIX}"))
+
+
+def _load(folder: Path) -> dict[str, Any]:
+    files = journal_files(folder) if is_first_host() else []
+    entries, own = {}, _header()
+    for name, sealed in from_first_host({file.stem: file.read_bytes() for file in files}).items():
+        seal, content = sealed[:32], sealed[32:]
+        if sha256(content).digest() != seal:
+            raise InputError(
+                f"{folder / (name + SUFFIX)}: this saved progress is damaged. Delete the file, "
+                "and that part of the work will be done again"
+            )
+        header, _, packed = content.partition(b"\n")
+        if header == own:
+            entries[name] = unpack(packed)
+    return entries
+
+
+@contextmanager
+def resumable(folder: str | PathLike[str]) -> Iterator[None]:
+    """Save the progress of the calls within to `folder`, and go on from what it already holds.
+
+    The progress is removed once the block ends without an error, so save results inside it.
+    """
+    path = Path(folder).expanduser()
+    journal = Journal(_load(path), partial(_save, path))
+    token = JOURNAL.set(journal)
+    try:
+        yield
+    except InputError:
+        raise
+    except BaseException:
+        with suppress(OSError):  # the first error is the one to report
+            journal.save()
+        raise
+    finally:
+        JOURNAL.reset(token)
+    for file in journal_files(path) if is_first_host() else ():
+        file.unlink()

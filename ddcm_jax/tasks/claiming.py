@@ -1,0 +1,97 @@
+"""Decide whether a job may use its folder, and hold the folder while the job runs."""
+
+import json
+import shutil
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from ddcm_jax.config import HOW_TO_RUN, Config
+from ddcm_jax.errors import InputError
+from ddcm_jax.io.journal import journal_files
+from ddcm_jax.io.output import STAGING, publish
+from ddcm_jax.io.provenance import input_digest, versions
+from ddcm_jax.io.runs import CONFIG, METRICS, PROVENANCE, parse_settings, read_record, read_settings
+from ddcm_jax.tasks.saving import earlier_run
+
+PROGRESS = ".progress"
+
+
+class Occupied(InputError):
+    """The folder is another run's, so not even an error may be left in it."""
+
+
+def _other_setting(file: Path, settings: str) -> str | None:
+    then, now = read_settings(file), parse_settings(settings)
+    for name in now | then:
+        if then.get(name) != now.get(name) and name.partition(".")[0] not in HOW_TO_RUN:
+            return f"{name} was {then.get(name)}"
+    return None
+
+
+def _other_origin(folder: Path) -> str | None:
+    record = read_record(folder / PROVENANCE, json.loads, dict)
+    for name, digest in record.get("inputs", {}).items():
+        if input_digest(Path(name)) != digest:
+            return f"{name} has changed"
+    return "the versions differ" if record.get("versions") != versions() else None
+
+
+def _is_finished(folder: Path, config: Config, settings: str) -> bool:
+    """Whether this very job's results are there. Another's are refused."""
+    _, files, unedited = earlier_run(folder)
+    if (
+        config.overwrite
+        or not files
+        or not any((folder / n).exists() for n in (METRICS, files[-1]))
+    ):
+        return False
+    # A summary is of whatever its sweep now holds.
+    afresh = config.task == "summarize" or config.profile
+    other = "an earlier release made them"
+    if (folder / PROVENANCE).is_file() and (folder / CONFIG).is_file():
+        other = _other_setting(folder / CONFIG, settings) or _other_origin(folder) or ""
+    if other:
+        raise Occupied(
+            f"hydra.run.dir: {folder} holds another run's results: {other}. Name a new folder, "
+            "or add overwrite=true to replace them"
+        )
+    return not afresh and len(unedited) == len(files)
+
+
+def _take_over_progress(progress: Path, config: Config, settings: str) -> None:
+    if journal_files(progress) and (progress / "config.yaml").is_file():
+        if not (other := _other_setting(progress / "config.yaml", settings)):
+            print(f"ddcm: going on from the progress in {progress.parent}", file=sys.stderr)
+        elif not config.overwrite:
+            raise Occupied(
+                f"hydra.run.dir: {progress.parent} holds another run's progress: {other}. Name a "
+                "new folder, or add overwrite=true to give that run up"
+            )
+        else:
+            for file in journal_files(progress):
+                file.unlink()
+    publish(progress, {"config.yaml": settings})
+
+
+@contextmanager
+def claimed(folder: Path, config: Config, settings: str) -> Iterator[bool]:
+    """It gives whether the job is finished already. Afterwards only useful progress is left."""
+    progress = folder / PROGRESS
+    try:
+        lock = FileLock(progress / "lock", timeout=0).acquire()
+    except Timeout:
+        raise Occupied(f"hydra.run.dir: another run is using {folder} now") from None
+    try:
+        with lock:
+            if not (finished := _is_finished(folder, config, settings)):
+                _take_over_progress(progress, config, settings)
+            for left_by_a_kill in folder.glob(f"{STAGING}*"):
+                shutil.rmtree(left_by_a_kill)
+            yield finished
+    finally:
+        if not journal_files(progress):
+            shutil.rmtree(progress, ignore_errors=True)
