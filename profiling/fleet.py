@@ -1,7 +1,6 @@
 """Atomic decisions per second against a Numba loop in the same run, and memory at scale."""
 
 import argparse
-import resource
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -11,7 +10,7 @@ import pandas as pd
 
 import ddcm_jax as ddcm
 from profiling.fleet_baseline import random_days
-from profiling.measure import gigabytes, median_seconds, report
+from profiling.measure import Row, gigabytes, in_new_process, median_seconds, report
 
 DAYS = 1_024
 LEAST_RATIOS = {"random": 1.0, "ppo_atomic": 0.4}
@@ -19,10 +18,10 @@ MOST_GIGABYTES = 8
 
 
 def synthetic_fleet(
-    zones: int = 60, cars: int = 10_000, hours: int = 24
+    zones: int = 60, cars: int = 10_000, hours: int = 24, seed: int = 0
 ) -> dict[str, pd.DataFrame]:
     """A square city whose riders head for the centre in the morning, and out in the evening."""
-    rng, hour = np.random.default_rng(0), np.arange(hours)[:, None, None]
+    rng, hour = np.random.default_rng(seed), np.arange(hours)[:, None, None]
     place, size = rng.uniform(-8, 8, (zones, 2)), rng.lognormal(0, 0.6, zones)
     minutes, out = 4 + 2 * np.abs(place[:, None] - place).sum(axis=-1), np.hypot(*place.T) / 8
     morning, evening = (np.exp(-((hour - peak) ** 2) / 6) for peak in (8, 18))
@@ -43,37 +42,44 @@ def synthetic_fleet(
     }
 
 
-def rollouts(names: list[str]) -> Iterator[tuple[dict[str, str], list[str]]]:
-    for name in names:
-        fleet, label = ddcm.load_fleet(name), Path(name).name
-        requests, matches, decisions = random_days(fleet, DAYS)
-        baseline = decisions / median_seconds(partial(random_days, fleet, DAYS))
-        quietly = {"days": 1, "upper_bound": False, "baselines": False}
-        network = ddcm.train_dispatcher(fleet, "ppo_atomic", iterations=10, **quietly).checkpoint
-        for policy in ("random", network):
-            play = partial(ddcm.dispatch, fleet, policy, days=DAYS, upper_bound=False)
-            metrics = play().metrics
-            speed, kind = (
-                metrics["decisions_per_day"] * DAYS / median_seconds(play),
-                metrics["policy"],
-            )
-            faults = []
-            if speed < LEAST_RATIOS[kind] * baseline:
-                faults.append(f"{kind} on {label}: under {LEAST_RATIOS[kind]} times the baseline")
-            if kind == "random" and abs(metrics["fulfilment"] - matches / requests) > 0.0015:
-                faults.append(f"random on {label}: its fulfilment differs from the baseline's")
-            row = {"fleet": label, "policy": kind, "million decisions/s": f"{speed / 1e6:.0f}"}
-            yield (
+def _rollouts(name: str) -> list[Row]:
+    rows = []
+    fleet, label = ddcm.load_fleet(name), Path(name).name
+    requests, matches, decisions = random_days(fleet, DAYS)
+    baseline = decisions / median_seconds(partial(random_days, fleet, DAYS))
+    quietly = {"days": 1, "upper_bound": False, "baselines": False}
+    network = ddcm.train_dispatcher(fleet, "ppo_atomic", iterations=10, **quietly).checkpoint
+    for policy in ("random", network):
+        play = partial(ddcm.dispatch, fleet, policy, days=DAYS, upper_bound=False)
+        metrics = play().metrics
+        speed, kind = (
+            metrics["decisions_per_day"] * DAYS / median_seconds(play),
+            metrics["policy"],
+        )
+        faults = []
+        if speed < LEAST_RATIOS[kind] * baseline:
+            faults.append(f"{kind} on {label}: under {LEAST_RATIOS[kind]} times the baseline")
+        if kind == "random" and abs(metrics["fulfilment"] - matches / requests) > 0.0015:
+            faults.append(f"random on {label}: its fulfilment differs from the baseline's")
+        row = {"fleet": label, "policy": kind, "million decisions/s": f"{speed / 1e6:.0f}"}
+        rows.append(
+            (
                 row
                 | {"Numba, random": f"{baseline / 1e6:.0f}", "ratio": f"{speed / baseline:.2f}"},
                 faults,
             )
+        )
+    return rows
 
 
-def scale(seconds: float) -> Iterator[tuple[dict[str, str], list[str]]]:
+def rollouts(names: list[str]) -> Iterator[Row]:
+    return (row for name in names for row in in_new_process(_rollouts, name))
+
+
+def scale(seconds: float) -> Iterator[Row]:
     fleet = ddcm.load_fleet(synthetic_fleet())
     training = ddcm.train_dispatcher(fleet, seconds=seconds, days=16)
-    peak = gigabytes(resource.getrusage(resource.RUSAGE_SELF))
+    peak = gigabytes()
     row = {own.policy: f"{own.fulfilment:.2%}" for own in training.policies.itertuples()}
     row |= {"iterations": str(training.metrics["iterations"]), "peak GB": f"{peak:.1f}"}
     yield row, [f"over {MOST_GIGABYTES} GB"] * (peak > MOST_GIGABYTES)

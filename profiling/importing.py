@@ -1,9 +1,6 @@
 """Import a large synthetic model and many synthetic trip records, through the command line."""
 
-import sys
 from collections.abc import Iterator
-from concurrent.futures import ProcessPoolExecutor
-from multiprocessing import get_context
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -14,8 +11,7 @@ import pyarrow as pa
 import pyarrow.csv
 
 from ddcm_jax.importing.mapping import load_mapping
-from profiling.command import MOST_GIGABYTES, run
-from profiling.measure import report
+from profiling.measure import MOST_GIGABYTES, Row, in_new_process, report, run_ddcm, run_python
 
 ZONES, PERSONS, RECORDS = 1_500, 1_000_000, 10_000_000
 LOAD = "import ddcm_jax; ddcm_jax.load_region('city')"
@@ -27,10 +23,11 @@ CASES = {
 }
 
 
-def write_model(folder: Path) -> None:
+def write_model(folder: Path, zones: int, persons: int, seed: int = 0) -> None:
     """Every matrix that the shipped mapping reads. Transit links a third of the pairs."""
-    random, mapping = np.random.default_rng(0), load_mapping("mtc")
-    place = random.normal(0, 8, (ZONES, 2))
+    folder.mkdir()
+    random, mapping = np.random.default_rng(seed), load_mapping("mtc")
+    place = random.normal(0, 8, (zones, 2))
     miles = (np.linalg.norm(place[:, None] - place, axis=2) + 0.3).astype(np.float32)
     parts = [
         mode[part] for _, mode in mapping["modes"].items() for part in ("minutes", "wait", "cost")
@@ -43,13 +40,13 @@ def write_model(folder: Path) -> None:
             for period in [""] if name.startswith("DIST") else dict(mapping["periods"].items()):
                 file[f"{name}__{period}".rstrip("_")] = matrix
     sizes = "RETEMPN HEREMPN TOTHH OTHEMPN TOTEMP COLLFTE COLLPTE AGE0519 HSENROLL"
-    land_use = {name: random.integers(500, size=ZONES) for name in sizes.split()}
-    pd.DataFrame({"TAZ": 1 + np.arange(ZONES), **land_use}).to_csv(folder / "land_use.csv")
-    number, most = np.arange(PERSONS), {"income": 150_000, "VEHICL": 3, "TAZ": ZONES + 1}
-    homes = {name: random.integers(1, high, PERSONS) for name, high in most.items()}
-    pd.DataFrame({"HHID": number, **homes})[: PERSONS // 2].to_csv(folder / "households.csv")
+    land_use = {name: random.integers(500, size=zones) for name in sizes.split()}
+    pd.DataFrame({"TAZ": 1 + np.arange(zones), **land_use}).to_csv(folder / "land_use.csv")
+    number, most = np.arange(persons), {"income": 150_000, "VEHICL": 3, "TAZ": zones + 1}
+    homes = {name: random.integers(1, high, persons) for name, high in most.items()}
+    pd.DataFrame({"HHID": number, **homes})[: persons // 2].to_csv(folder / "households.csv")
     own = {
-        n: random.integers(1, high, PERSONS)
+        n: random.integers(1, high, persons)
         for n, high in {"age": 90, "pemploy": 5, "pstudent": 6}.items()
     }
     pd.DataFrame({"PERID": number, "household_id": number // 2, **own}).to_csv(
@@ -57,34 +54,29 @@ def write_model(folder: Path) -> None:
     )
 
 
-def write_records(folder: Path) -> None:
+def write_records(folder: Path, records: int, seed: int = 0) -> None:
     """With as many columns as New York's files."""
-    random = np.random.default_rng(0)
-    pickup = np.datetime64("2027-01-01", "s") + random.integers(31 * 86_400, size=RECORDS)
+    random = np.random.default_rng(seed)
+    pickup = np.datetime64("2027-01-01", "s") + random.integers(31 * 86_400, size=records)
     trips = {
         "tpep_pickup_datetime": pickup,
-        "tpep_dropoff_datetime": pickup + random.integers(2_400, size=RECORDS),
+        "tpep_dropoff_datetime": pickup + random.integers(2_400, size=records),
     }
-    trips |= {end: random.integers(1, 266, RECORDS) for end in ("PULocationID", "DOLocationID")}
-    amounts = random.integers(300, 6_000, RECORDS) / 100
+    trips |= {end: random.integers(1, 266, records) for end in ("PULocationID", "DOLocationID")}
+    amounts = random.integers(300, 6_000, records) / 100
     trips |= dict.fromkeys(["fare_amount", *(f"other_{n}" for n in range(14))], amounts)
     pyarrow.csv.write_csv(pa.table(trips), folder / "trips.csv")
     pd.DataFrame(trips, copy=False).to_parquet(folder / "trips.parquet")
 
 
-def rows() -> Iterator[tuple[dict[str, str], list[str]]]:
+def rows() -> Iterator[Row]:
     with TemporaryDirectory() as folder:
-        Path(folder, "model").mkdir()
-        with ProcessPoolExecutor(2, get_context("spawn")) as writers:  # so that we stay small
-            jobs = (
-                writers.submit(write_model, Path(folder, "model")),
-                writers.submit(write_records, Path(folder)),
+        in_new_process(write_model, Path(folder, "model"), ZONES, PERSONS)
+        in_new_process(write_records, Path(folder), RECORDS)
+        for case, settings in CASES.items():
+            seconds, peak = (
+                run_ddcm(settings, folder) if settings else run_python(["-c", LOAD], folder)
             )
-        for job in jobs:
-            job.result()
-        for case, arguments in CASES.items():
-            command = ["-m", "ddcm_jax", *arguments.split()] if arguments else ["-c", LOAD]
-            seconds, peak = run([sys.executable, *command], folder)
             faults = [f"{case}: over {MOST_GIGABYTES} GB"] if peak > MOST_GIGABYTES else []
             yield {"input": case, "seconds": f"{seconds:.0f}", "peak GB": f"{peak:.1f}"}, faults
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import ddcm_jax as ddcm
 from ddcm_jax.learners import LEARNERS
 from ddcm_jax.learners.day import Shared
-from profiling.measure import median_seconds, report
+from profiling.measure import Row, median_seconds, report
 
 REGIONS = ["report14", "city144", "city1240"]
 TARGET_SCORES = {"td": 0.92, "td_post": 0.95, "fqi": 0.95, "neural": 0.99, "ppo_day": 0.95}
@@ -21,7 +21,7 @@ def seconds_each(region: ddcm.Region, checkpoint: ddcm.Checkpoint | None) -> flo
     return seconds / len(region.person_ids)
 
 
-def rows(options: argparse.Namespace) -> Iterator[tuple[dict[str, str], list[str]]]:
+def rows(options: argparse.Namespace) -> Iterator[Row]:
     per_zone = float("inf")
     for name in options.regions:
         region, label = ddcm.load_region(name), Path(name).name

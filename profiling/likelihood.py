@@ -1,27 +1,26 @@
 """The cost of a likelihood and its gradient, against a solve of the same persons."""
 
 import argparse
-import resource
-from concurrent.futures import ProcessPoolExecutor
+from collections.abc import Iterator, Sequence
 from functools import partial
-from multiprocessing import get_context
 
 import ddcm_jax as ddcm
 from ddcm_jax.synthetic import PRESETS
-from profiling.measure import gigabytes, median_seconds, report
+from profiling.measure import Row, gigabytes, in_new_process, median_seconds, report
 
+CASES = ["report14", "sf25", "city144", "city144:50000", "400:500"]
 MOST_SOLVES = 3
 
 
-def measure(options: argparse.Namespace, case: str) -> tuple[dict[str, str], list[str]]:
+def measure(case: str, seed: int, model: dict[str, object]) -> Row:
     """A synthetic city gets a simulated diary for everyone."""
     name, _, persons = case.partition(":")
     source, diaries = name, None
     if name in PRESETS or name.isdigit():
-        city = PRESETS.get(name) or {"zones": int(name), "persons": 2000, "seed": 1}
+        city = PRESETS.get(name) or {"zones": int(name), "persons": 2000, "seed": seed}
         source = ddcm.synthetic_city(**city | ({"persons": int(persons)} if persons else {}))
         source["persons"]["diary_days"] = 1
-    region = ddcm.load_region(source, precision=options.precision, discount=options.discount)
+    region = ddcm.load_region(source, **model)
     if source is not name:
         diaries = ddcm.simulate(region).trips
     likelihood = ddcm.Likelihood(region, diaries)
@@ -35,17 +34,19 @@ def measure(options: argparse.Namespace, case: str) -> tuple[dict[str, str], lis
         "solve s": f"{solve:.2f}",
         "likelihood and gradient s": f"{gradient:.2f}",
         "ratio": f"{gradient / solve:.1f}×",
-        "peak GB": f"{gigabytes(resource.getrusage(resource.RUSAGE_SELF)):.1f}",
+        "peak GB": f"{gigabytes():.1f}",
     }
     return row, [f"{case}: over {MOST_SOLVES} solves"] if gradient > MOST_SOLVES * solve else []
 
 
+def rows(cases: Sequence[str], seed: int, **model: object) -> Iterator[Row]:
+    return (in_new_process(measure, case, seed, model) for case in cases)
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    default = ["report14", "sf25", "city144", "city144:50000", "400:500"]
-    parser.add_argument("regions", nargs="*", default=default, help="NAME or ZONES, and :PERSONS")
+    parser.add_argument("regions", nargs="*", default=CASES, help="NAME or ZONES, and :PERSONS")
     parser.add_argument("--precision")
     parser.add_argument("--discount", type=float)
     options = parser.parse_args()
-    with ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as processes:
-        report(processes.map(partial(measure, options), options.regions))
+    report(rows(options.regions, 1, precision=options.precision, discount=options.discount))

@@ -1,42 +1,42 @@
 """Persons per second, compile time and peak memory, against the Numba baseline in the same run."""
 
 import argparse
-import resource
-from concurrent.futures import ProcessPoolExecutor
-from functools import partial
-from multiprocessing import get_context
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import jax
 import numpy as np
 
 import ddcm_jax as ddcm
-from profiling.measure import gigabytes, median_seconds, report
+from ddcm_jax.day.exact.plan import layer_windows, sharing_order
+from profiling.cities import distinct_persons
+from profiling.measure import Row, gigabytes, in_new_process, matmul_rate, median_seconds, report
 
-REGIONS = ["report14", "sf25", "city144", "city1240"]
-TARGET_RATIO, TARGET_FROM_ZONES = 10, 25
-
-
-def load(name: str, options: argparse.Namespace) -> ddcm.Region:
-    """Only persons who differ in segment, home, vehicles or agenda, so no copy counts twice."""
-    source = ddcm.synthetic_city(int(name), 2000, seed=options.seed) if name.isdigit() else name
-    region = ddcm.load_region(source, discount=options.discount)
-    persons = region.persons
-    traits = [persons.segment, persons.home, persons.owns, *jax.tree.leaves(persons.agenda)]
-    rows = np.nan_to_num(np.column_stack(traits), nan=-1)
-    return region.take_persons(np.sort(np.unique(rows, axis=0, return_index=True)[1]))
+REGIONS = ["report14", "sf25", "60", "city144", "400", "city1240"]
+TARGET_RATIO = 25
 
 
-def measure(options: argparse.Namespace, name: str) -> tuple[dict[str, str], list[str]]:
-    jax.config.update("jax_enable_compilation_cache", False)
-    region, label = load(name, options), Path(name).name
+def needed_operations(region: ddcm.Region) -> float:
+    """A product and a sum for each trip that exists, in each step that some layer needs."""
+    rules, persons = region.rules, region.persons
+    trips = np.count_nonzero(rules.travel_steps, axis=(2, 3))[rules.period].mean(axis=0)
+    usable = persons.owns[:, list(rules.mode_class)] @ trips
+    (first, last), length = layer_windows(persons, rules.clock.steps), persons.agenda.length
+    own = np.sum(last - first + 1, axis=1, where=np.arange(first.shape[1]) < length[:, None])
+    order, group = sharing_order(persons)
+    starts = np.flatnonzero(np.diff(group, prepend=-1))
+    shared = rules.clock.steps - np.minimum.reduceat(first[order, length[order]], starts)
+    return 2 * float(own @ usable + shared @ usable[order[starts]])
+
+
+def measure(name: str, seed: int, discount: float | None) -> Row:
+    region, label = distinct_persons(name, seed, discount=discount), Path(name).name
     first = ddcm.simulate(region)
-    count = first.metrics["persons"]
-    speed = count / median_seconds(lambda: ddcm.simulate(region).trips)
-    memory = gigabytes(resource.getrusage(resource.RUSAGE_SELF))
-    if options.trace:
-        with jax.profiler.trace(options.trace / label, create_perfetto_trace=True):
-            ddcm.simulate(region)
+    count, seconds = first.metrics["persons"], median_seconds(lambda: ddcm.simulate(region).trips)
+    on_device = (jax.local_devices()[0].memory_stats() or {}).get("peak_bytes_in_use")
+    memory = f"{gigabytes():.1f}" + (
+        f", and {on_device / 1e9:.1f} on the device" if on_device else ""
+    )
 
     from profiling.baseline import prepare  # late, so that Numba is not in the memory figure
 
@@ -46,39 +46,37 @@ def measure(options: argparse.Namespace, name: str) -> tuple[dict[str, str], lis
     baseline_speed = len(sample.person_ids) / median_seconds(lambda: logsums.append(baseline()))
     ours, theirs = first.persons.set_index("person").logsum[sample.person_ids], logsums[0]
 
-    ratio, feasible = speed / baseline_speed, np.isfinite(theirs)
+    ratio, feasible = count / seconds / baseline_speed, np.isfinite(theirs)
     row = {
         "region": label,
         "zones": f"{len(region.zones):,}",
         "distinct persons": f"{count:,}",
-        "persons/s": f"{speed:,.0f}",
+        "persons/s": f"{count / seconds:,.0f}",
         "baseline persons/s": f"{baseline_speed:,.1f}",
         "ratio": f"{ratio:.1f}×",
+        "of matmul rate": f"{needed_operations(region) / seconds / matmul_rate():.0%}",
         "largest logsum gap": f"{np.abs(ours[feasible] - theirs[feasible]).max():.0e}",
         "compile s": f"{first.metrics['compile_seconds']:.1f}",
-        "peak GB": f"{memory:.1f}",
+        "peak GB": memory,
     }
     faults = []
     if not np.allclose(ours, theirs, atol=2e-4, rtol=1e-5):
         faults.append(f"{label}: the logsums differ from the baseline's")
-    if ratio < TARGET_RATIO and region.discount == 1 and len(region.zones) >= TARGET_FROM_ZONES:
+    if ratio < TARGET_RATIO and region.discount == 1:
         faults.append(f"{label}: under {TARGET_RATIO} times the baseline")
     return row, faults
 
 
-def main() -> None:
+def rows(regions: Sequence[str], seed: int, discount: float | None = None) -> Iterator[Row]:
+    return (in_new_process(measure, name, seed, discount) for name in regions)
+
+
+if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
         "regions", nargs="*", default=REGIONS, help="names, folders, or zone counts of new cities"
     )
     parser.add_argument("--seed", type=int, default=1, help="of the new cities")
     parser.add_argument("--discount", type=float)
-    parser.add_argument("--trace", type=Path, help="a folder for a JAX trace of each warm run")
     options = parser.parse_args()
-    # A new process for each region, so that its compile time and memory are its own.
-    with ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as processes:
-        report(processes.map(partial(measure, options), options.regions))
-
-
-if __name__ == "__main__":
-    main()
+    report(rows(options.regions, options.seed, options.discount))

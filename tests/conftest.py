@@ -6,7 +6,8 @@ import jax
 import pytest
 from hypothesis import settings
 
-import ddcm_jax as ddcm
+from ddcm_jax import load_region, simulate
+from tests.command import Command
 
 settings.register_profile("quick", max_examples=12, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
@@ -14,7 +15,14 @@ gc.set_threshold(50_000)  # tracing makes many small objects
 if jax.__version_info__ < (0, 11):
     # A third less compilation. Later versions have no such flag, and the command's tests drop it.
     os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
-SLOWEST = ("test_training", "test_cli", "test_docs", "test_solver", "test_estimation")
+SLOWEST = (
+    "test_running",
+    "test_training",
+    "test_cli",
+    "test_docs",
+    "test_solver",
+    "test_estimation",
+)
 
 
 def pytest_configure(config):
@@ -32,12 +40,17 @@ def pytest_collection_modifyitems(items):
 
 @pytest.fixture(scope="session")
 def sf25():
-    return ddcm.load_region("sf25")
+    return load_region("sf25")
 
 
 @pytest.fixture(scope="session")
 def sf25_days(sf25):
-    return ddcm.simulate(sf25, days=2, seed=11)
+    return simulate(sf25, days=2, seed=11)
+
+
+@pytest.fixture
+def ddcm(tmp_path):
+    return lambda *arguments: Command(tmp_path, *arguments).wait()
 
 
 @pytest.fixture(scope="module")

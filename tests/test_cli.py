@@ -1,44 +1,19 @@
 """The command, run as users run it."""
 
 import json
-import os
-import subprocess
-import sys
 
 import pandas as pd
 import pytest
 
-from ddcm_jax.io.output import publish
+from tests.command import run_installed
 from tests.fleets import fleet_tables
 from tests.models import TABLES, write_model
-from tests.regions import ROOT, awkward_tables, write_tables
+from tests.regions import awkward_tables, write_tables
 from tests.surveys import surveyed
 
 
-@pytest.fixture(scope="module")
-def cache(tmp_path_factory):
-    return tmp_path_factory.mktemp("cache")
-
-
-@pytest.fixture
-def ddcm(tmp_path, cache):
-    def run(*arguments):
-        environment = os.environ | {"XDG_CACHE_HOME": str(cache), "PYTHONPATH": str(ROOT)}
-        if {"task=learn", "task=estimate", "task=compare"} & set(arguments):
-            environment["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "1"
-        else:
-            for name in ("XLA_FLAGS", "JAX_COMPILATION_CACHE_DIR"):
-                environment.pop(name, None)
-        command = [sys.executable, "-m", "ddcm_jax", *arguments]
-        return subprocess.run(
-            command, cwd=tmp_path, env=environment, capture_output=True, text=True
-        )
-
-    return run
-
-
-def test_the_bare_command_simulates_sf25(ddcm, tmp_path, sf25_days):
-    done = ddcm()
+def test_the_bare_command_simulates_sf25(tmp_path, sf25_days):
+    done = run_installed(tmp_path)
     assert done.returncode == 0, done.stderr
     assert "3,337 persons" in done.stdout
     (run,) = tmp_path.glob("runs/*/*")
@@ -73,7 +48,10 @@ def test_a_sweep_over_a_parameter_in_a_folder_with_an_awkward_name(ddcm, tmp_pat
         "hydra.run.dir=sweep (é)",
     )
     assert done.returncode == 1
-    assert "set.all.walk.constant: 'oops' is not a number" in done.stderr
+    cause = "set.all.walk.constant: 'oops' is not a number"
+    assert f"job 1 has no results: {cause}" in done.stderr
+    assert (tmp_path / "sweep (é)/1/error.txt").read_text(encoding="utf-8").startswith(cause)
+    assert f"Run 1 has no results: {cause}" in ddcm("task=summarize", "sweep=sweep (é)").stdout
     none, many = (pd.read_csv(tmp_path / "sweep (é)" / job / "trips.csv") for job in "02")
     assert (none["mode"] == "walk").mean() < 0.1 < 0.5 < (many["mode"] == "walk").mean()
     assert set(many.day) == set(range(50))
@@ -109,6 +87,9 @@ def test_expected_values_on_request(ddcm, tmp_path):
         ("fleet=five_region", "add task=dispatch"),
         ("scenario=faster_bus", "it is for task=compare"),
         ("task=summarize", "needs the folder of a sweep"),
+        ("experiment=fleet_size", "Did you mean 'fleet_sizes'?"),
+        ("hosts.count=2", "give the first host's ADDRESS:PORT"),
+        ("seeds=1,2", "it is for task=learn"),
     ],
 )
 def test_a_bad_setting_gets_one_line_and_writes_nothing(ddcm, tmp_path, argument, message):
@@ -137,11 +118,11 @@ def test_learn_in_a_sweep_then_summarize_and_simulate(ddcm, tmp_path):
     region = ("region=city", "model.step_minutes=120")
     done = ddcm(
         *("-m", "task=learn", "learner=td_post", *region, "learner.features.car=false"),
-        *("train.episodes=10,500", "seed=0,1", "hydra.sweep.dir=sweep"),
+        *("train.episodes=10,500", "seeds=0,1", "hydra.sweep.dir=sweep"),
     )
     assert done.returncode == 0, done.stderr
-    metrics = json.loads((tmp_path / "sweep/3/metrics.json").read_text())
-    assert pd.read_csv(tmp_path / "sweep/3/evaluation.csv").kl.mean() == pytest.approx(
+    metrics = json.loads((tmp_path / "sweep/1/seed_1/metrics.json").read_text())
+    assert pd.read_csv(tmp_path / "sweep/1/seed_1/evaluation.csv").kl.mean() == pytest.approx(
         metrics["kl"]
     )
 
@@ -151,12 +132,12 @@ def test_learn_in_a_sweep_then_summarize_and_simulate(ddcm, tmp_path):
     assert differences.ratio["episodes"] == pytest.approx(50)
     assert differences.difference["score"] > 0
 
-    done = ddcm(*region, "checkpoint=sweep/3", "hydra.run.dir=days")
+    done = ddcm(*region, "checkpoint=sweep/1/seed_1", "hydra.run.dir=days")
     assert done.returncode == 0, done.stderr
     logsums = pd.read_csv(tmp_path / "days/person_results.csv").query("status == 'ok'").logsum
-    learned = pd.read_csv(tmp_path / "sweep/3/evaluation.csv").logsum
+    learned = pd.read_csv(tmp_path / "sweep/1/seed_1/evaluation.csv").logsum
     assert list(logsums) == pytest.approx(list(learned), abs=1e-4)
-    refused = ddcm(*region, "checkpoint=sweep/3", "+set.all.walk.constant=-30")
+    refused = ddcm(*region, "checkpoint=sweep/1/seed_1", "+set.all.walk.constant=-30")
     assert refused.returncode == 1
     assert "made for other parameters: walk.constant" in refused.stderr
 
@@ -209,7 +190,7 @@ def test_import_a_region_and_export_its_days(ddcm, tmp_path):
     assert "might be overwritten" in refused.stderr
     assert (tmp_path / "modèle/persons.csv").read_text() == TABLES["persons"]
     for suffix in ("csv", "parquet"):
-        done = ddcm(*command, f"format={suffix}", "hydra.run.dir=city")
+        done = ddcm(*command, f"format={suffix}", "overwrite=true", "hydra.run.dir=city")
         assert done.returncode == 0, done.stderr
     assert not list(tmp_path.glob("city/*.csv"))
 
@@ -227,16 +208,3 @@ def test_import_a_region_and_export_its_days(ddcm, tmp_path):
 
 def test_help_has_examples(ddcm):
     assert "ddcm -m +set.all.cost=" in ddcm("--help").stdout
-
-
-def test_a_failed_write_leaves_earlier_results_whole(tmp_path):
-    def failing_table():
-        yield pd.DataFrame({"a": [1]})
-        raise OSError("No space left on device")
-
-    publish(tmp_path, {"first.txt": "old", "stale.txt": "old"})
-    with pytest.raises(OSError, match="No space"):
-        publish(tmp_path, {"first.txt": "new", "table.csv": failing_table()})
-    assert [file.read_text() for file in tmp_path.iterdir()] == ["old", "old"]
-    publish(tmp_path, {"first.txt": "new", "stale.txt": None})
-    assert [file.read_text() for file in tmp_path.iterdir()] == ["new"]

@@ -1,13 +1,21 @@
-"""What a run may replace in its folder."""
+"""What a run may replace in its folder, and what a broken one leaves there."""
 
+import json
 import os
+import signal
+import time
+from hashlib import sha256
 
 import pandas as pd
 import pytest
 
 from ddcm_jax import InputError
 from ddcm_jax.config import Config
+from ddcm_jax.io.output import publish
 from ddcm_jax.tasks.saving import RunFolder
+from tests.command import Command
+from tests.fleets import fleet_tables
+from tests.regions import write_tables
 
 TABLE = [pd.DataFrame({"a": [1]})]
 
@@ -36,3 +44,72 @@ def test_an_import_stops_before_a_table_that_was_edited_or_added(tmp_path, name)
     os.utime(tmp_path / name, (0, (tmp_path / "metrics.json").stat().st_mtime + 60))
     with pytest.raises(InputError, match=name):
         RunFolder(tmp_path, Config(task="import_region"))
+
+
+def test_a_failed_write_leaves_earlier_results_whole(tmp_path):
+    def failing_table():
+        yield pd.DataFrame({"a": [1]})
+        raise OSError("No space left on device")
+
+    publish(tmp_path, {"first.txt": "old", "stale.txt": "old"})
+    with pytest.raises(OSError, match="No space"):
+        publish(tmp_path, {"first.txt": "new", "table.csv": failing_table()})
+    assert [file.read_text() for file in tmp_path.iterdir()] == ["old", "old"]
+    publish(tmp_path, {"first.txt": "new", "stale.txt": None})
+    assert [file.read_text() for file in tmp_path.iterdir()] == ["new"]
+
+
+FLEET = ("task=dispatch", "fleet=taxis", "evaluate.upper_bound=false", "batch_size=8")
+
+
+def test_a_run_records_its_inputs_and_replaces_no_other_runs_results_unasked(ddcm, tmp_path):
+    demand, command = (
+        write_tables(fleet_tables(0), tmp_path / "taxis") / "demand.csv",
+        (*FLEET, "days=9", "hydra.run.dir=out"),
+    )
+    assert ddcm(*command).returncode == 0
+    results = (tmp_path / "out/day_results.csv").read_text()
+    origin = json.loads((tmp_path / "out/.hydra/provenance.json").read_text())
+    assert origin["inputs"]["taxis/demand.csv"] == sha256(demand.read_bytes()).hexdigest()
+    assert origin["versions"]["pandas"] == pd.__version__
+
+    assert "already in" in ddcm(*command).stdout
+    assert "another run's results: seed was 0" in ddcm(*command, "seed=1").stderr
+    write_tables(fleet_tables(0, cars=(1, 2, 12)), demand.parent)
+    assert "fleet.csv has changed" in ddcm(*command).stderr
+    assert (tmp_path / "out/day_results.csv").read_text() == results
+
+    assert ddcm(*command, "overwrite=true", "profile=true").returncode == 0
+    assert (tmp_path / "out/day_results.csv").read_text() != results
+    assert b"measure_days" in next(tmp_path.glob("out/trace/**/*.xplane.pb")).read_bytes()
+    assert "overwrite: false" in (tmp_path / "out/.hydra/config.yaml").read_text()
+
+
+def test_a_run_goes_on_after_ctrl_c_and_a_kill(ddcm, tmp_path):
+    write_tables(fleet_tables(0), tmp_path / "taxis")
+    command = (*FLEET, "days=4000", "hydra.run.dir=out")
+
+    def saved():
+        return sorted(tmp_path.glob("out/.progress/*.progress"))
+
+    for stop in (signal.SIGINT, signal.SIGKILL):
+        before, running = len(saved()), Command(tmp_path, *command)
+        while len(saved()) == before and running.process.is_alive():
+            time.sleep(0.01)
+        os.kill(running.process.pid, signal.SIGSTOP)
+        assert "another run is using" in ddcm(*command).stderr
+        os.kill(running.process.pid, stop)
+        if stop == signal.SIGINT:
+            os.kill(running.process.pid, signal.SIGCONT)
+        done = running.wait()
+        assert ("hydra.run.dir=" if stop == signal.SIGINT else "going on from") in done.stderr
+        assert not list(tmp_path.glob("out/[!.]*"))
+
+    assert "another run's progress: seed was 0" in ddcm(*command, "seed=1").stderr
+    saved()[0].write_bytes(saved()[0].read_bytes()[:-1])
+    assert f"{saved()[0]}: this saved progress is damaged" in ddcm(*command).stderr
+    saved()[0].unlink()
+    assert ddcm(*command).returncode == ddcm(*command[:-1], "hydra.run.dir=whole").returncode == 0
+    for name in ("day_results.csv", "zone_results.csv"):
+        assert (tmp_path / "out" / name).read_text() == (tmp_path / "whole" / name).read_text()
+    assert not (tmp_path / "out/.progress").exists()

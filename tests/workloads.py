@@ -13,9 +13,11 @@ from tests.fleets import fleet_tables
 from tests.regions import awkward_tables
 from tests.surveys import COARSE, EXACT, surveyed
 
+QUICK = {"days": 40, "batch_size": 8, "baselines": False, "upper_bound": False}
+
 
 @cache
-def region():
+def small_region():
     return ddcm.load_region(awkward_tables(2, persons=128), **COARSE)
 
 
@@ -25,7 +27,7 @@ def survey():
 
 
 def simulate():
-    result = ddcm.simulate(region(), days=30, batch_size=8)
+    result = ddcm.simulate(small_region(), days=30, batch_size=8)
     return [result.persons.logsum.to_numpy(), *result.trip_codes]
 
 
@@ -34,18 +36,17 @@ def estimate():
     return [result.parameters.value.to_numpy(), result.covariance.to_numpy()]
 
 
-def learn(learner="neural", seed=0):
-    return ddcm.train(region(), learner, iterations=6, evaluated_persons=0, seed=seed)
-
-
-def neural():
-    result = learn()
+def neural(learner="neural"):
+    result = ddcm.train(small_region(), learner, iterations=6, evaluated_persons=0)
     return [result.curves.td_error_variance.to_numpy(), *jax.tree.leaves(result.checkpoint.weights)]
 
 
+def personal():
+    return neural("td_post")
+
+
 def learn_dispatch(seed=0):
-    quick = {"days": 40, "batch_size": 8, "baselines": False, "upper_bound": False}
-    return ddcm.train_dispatcher(ddcm.load_fleet(fleet_tables(0)), iterations=6, seed=seed, **quick)
+    return ddcm.train_dispatcher(ddcm.load_fleet(fleet_tables(0)), iterations=6, seed=seed, **QUICK)
 
 
 def ppo():

@@ -37,7 +37,17 @@ template: |
     export=[omx,matsim,activitysim]   also write the days for those tools
     format=parquet             write tables as Parquet, not CSV
     batch_size=N               persons solved at a time (chosen to fit memory)
-    hydra.run.dir=FOLDER       where to write; a sweep makes a folder in it for each job
+    hydra.run.dir=FOLDER       where to write; a sweep makes a folder in it for each job.
+                               Repeat a broken run's command with its folder, and it resumes
+    overwrite=true             replace another run's results there
+    profile=true               also write a trace, of the kernels' first profile_seconds=S
+
+  Sweeps and devices (a run uses every device that JAX sees)
+    experiment=NAME            day_parameters, day_learners, fleet_sizes or fleet_ppo
+    hydra/launcher=gpus gpus=N     one worker for each GPU
+    hydra/launcher=slurm       a Slurm job array, with hydra.launcher.partition=NAME
+    hosts.coordinator=ADDRESS:PORT  hosts.count=N  hosts.index=N     one run on several hosts,
+    hosts.detect=true          or as Slurm, MPI or a TPU describes them
 
   Model settings (a region's region.yaml gives their defaults, and otherwise these hold)
     model.step_minutes=15  model.day_start=03:00  model.duration_cap_minutes=105
@@ -49,6 +59,7 @@ template: |
                                ppo_zone (best), ppo_atomic, ppo_feng, ppo_slides: a dispatcher
     learner.SETTING=VALUE      `ddcm learner=NAME --cfg job` lists them
     train.episodes=N  train.iterations=N  train.seconds=S     the first to run out ends training
+    seeds=[0,1,2]              train several seeds side by side, each into its own folder
     evaluate.persons=N         persons to compare with the exact model (64); 0 for none
 
   Estimating
@@ -103,6 +114,7 @@ template: |
     ddcm task=import_region source=my_model/data hydra.run.dir=my_city
     ddcm task=import_fleet source=yellow.parquet mapping=tlc hydra.run.dir=my_fleet
     ddcm task=dispatch policy=fluid
+    ddcm experiment=fleet_sizes
     ddcm task=learn learner=ppo_zone train.seconds=60
 
   --cfg job prints the configuration, and --hydra-help lists Hydra's own options.

@@ -1,0 +1,60 @@
+"""The whole command on a million distinct persons, and on a sweep of short jobs."""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from profiling.cities import write_distinct_city144
+from profiling.measure import MOST_GIGABYTES, Row, in_new_process, run_ddcm
+
+MOST_TIME_GROWTH, MOST_MEMORY_GROWTH = 11, 1.5  # for ten times the persons
+JOBS, MOST_SWEEP_RATIO = 20, 1.5
+SWEEPS = {
+    "region=sf25": "+set.all.cost=range(-1,0,0.05)",
+    "task=dispatch days=64": "seed=range(20)",
+    "task=learn learner=ppo_zone train.iterations=5 days=8": "learner.clip=range(0.1,0.295,0.01)",
+    "task=learn region=report14 train.iterations=20 evaluate.persons=0": "seed=range(20)",
+}
+
+
+def population_rows(most: int) -> Iterator[Row]:
+    with TemporaryDirectory() as folder:
+        counts = {Path(folder, str(count)): count for count in (most // 10, most)}
+        in_new_process(write_distinct_city144, counts)
+        run_ddcm(f"region={most // 10}", folder)  # to fill the compilation cache
+        fewer = None
+        for count in counts.values():
+            seconds, peak = run_ddcm(f"region={count}", folder)
+            fewer = fewer or (seconds, peak)
+            limits = {
+                f"over {MOST_GIGABYTES} GB": peak > MOST_GIGABYTES,
+                "time grows too fast": seconds > MOST_TIME_GROWTH * fewer[0],
+                "memory grows too fast": peak > MOST_MEMORY_GROWTH * fewer[1],
+            }
+            row = {
+                "distinct persons on city144": f"{count:,}",
+                "seconds": f"{seconds:.0f}",
+                "growth": f"{seconds / fewer[0]:.1f}×",
+                "peak GB": f"{peak:.1f}",
+            }
+            yield row, [f"{count:,} persons: {text}" for text, missed in limits.items() if missed]
+
+
+def sweep_rows() -> Iterator[Row]:
+    for settings, swept in SWEEPS.items():
+        with TemporaryDirectory() as one, TemporaryDirectory() as many:
+            alone = run_ddcm(settings, one)[0]
+            together = run_ddcm(f"-m {settings} {swept} hydra.sweep.dir=out", many)[0]
+            jobs = [json.loads(file.read_text()) for file in Path(many).glob("out/*/metrics.json")]
+        assert len(jobs) == JOBS
+        arithmetic = sum(job.get("seconds", 0) + job.get("train_seconds", 0) for job in jobs)
+        ratio = together / (alone + arithmetic)
+        row = {
+            "sweep": f"`{settings}` over `{swept.partition('=')[0]}`",
+            "one job, cold s": f"{alone:.1f}",
+            f"{JOBS} jobs, cold s": f"{together:.1f}",
+            "their arithmetic s": f"{arithmetic:.1f}",
+            "ratio": f"{ratio:.2f}×",
+        }
+        yield row, [f"{settings}: a sweep costs too much"] * (ratio > MOST_SWEEP_RATIO)

@@ -1,0 +1,47 @@
+"""The shipped sweeps and launchers."""
+
+import json
+
+import pytest
+
+from ddcm_jax.cli import CONF
+from ddcm_jax.tasks.launching import worker_number
+from tests.command import run_installed
+from tests.fleets import fleet_tables
+from tests.regions import write_tables
+
+
+@pytest.mark.parametrize("launcher", [("gpus", "gpus=2"), ("submitit_local",)])
+def test_a_launcher_runs_jobs_and_reports_the_one_that_fails(tmp_path, launcher):
+    write_tables(fleet_tables(0), tmp_path / "taxis")
+    done = run_installed(
+        tmp_path,
+        *("-m", "task=dispatch", "fleet=taxis", "days=8,0", "evaluate.upper_bound=false"),
+        *("hydra.sweep.dir=out", f"hydra/launcher={launcher[0]}", *launcher[1:]),
+        JAX_DISABLE_MOST_OPTIMIZATIONS="1",
+    )
+    assert done.returncode == 1
+    assert "job 1 has no results: days: 0 is not" in done.stderr, done.stderr
+    assert json.loads((tmp_path / "out/0/metrics.json").read_text())["days"] == 8
+
+
+@pytest.mark.parametrize("name", [file.stem for file in sorted(CONF.glob("experiment/*.yaml"))])
+def test_every_job_of_a_shipped_sweep_has_valid_settings(ddcm, tmp_path, name):
+    """An unknown format stops each job just after its settings are checked."""
+    done = ddcm(f"experiment={name}", "format=none", "seed=0", "hydra.run.dir=out")
+    causes = [file.read_text().partition("'")[0] for file in tmp_path.glob("out/*/error.txt")]
+    assert len(causes) >= 6, done.stderr
+    assert set(causes) == {"format: unknown format "}
+
+
+def test_the_slurm_settings_fit_the_plugin(ddcm):
+    done = ddcm("hydra/launcher=slurm", "--cfg", "hydra", "--package", "hydra.launcher")
+    assert "SlurmLauncher" in done.stdout
+    assert "max_num_timeout: 5" in done.stdout
+
+
+def test_living_workers_get_numbers_of_their_own(tmp_path):
+    claim = worker_number.__wrapped__
+    first, second = claim(tmp_path), claim(tmp_path)
+    first[1].release()
+    assert (first[0], second[0], claim(tmp_path)[0]) == (0, 1, 0)
