@@ -8,13 +8,15 @@ from hypothesis import settings
 
 from ddcm_jax import load_region, simulate
 from tests.command import Command
+from tests.compiling import optimiser
 
 settings.register_profile("quick", max_examples=12, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
 gc.set_threshold(50_000)  # tracing makes many small objects
 if jax.__version_info__ < (0, 11):
-    # A third less compilation. Later versions have no such flag, and the command's tests drop it.
-    os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
+    # Half the compilation. Later versions lack the first flag, and `run_installed` drops both.
+    flags = "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
+    os.environ.setdefault("XLA_FLAGS", flags)
 SLOWEST = (
     "test_running",
     "test_training",
@@ -55,8 +57,6 @@ def ddcm(tmp_path):
 
 @pytest.fixture(scope="module")
 def quick_compilation():
-    """For modules of tiny problems, whose time is nearly all XLA's optimiser."""
-    jax.config.update("jax_disable_most_optimizations", True)
-    yield
-    jax.config.update("jax_disable_most_optimizations", False)
+    with optimiser(on=False):
+        yield
     jax.clear_caches()

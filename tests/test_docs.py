@@ -2,9 +2,11 @@
 
 import re
 
+import jax
 import pytest
 
 import ddcm_jax
+from tests.compiling import optimiser
 from tests.regions import ROOT
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -18,7 +20,9 @@ EXAMPLES = {
 @pytest.mark.parametrize("page", EXAMPLES)
 def test_examples_run_and_print(page, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    exec(compile("\n".join(EXAMPLES[page]), page, "exec"), {})
+    with optimiser(on=page != "python.md"):
+        exec(compile("\n".join(EXAMPLES[page]), page, "exec"), {})
+    jax.clear_caches()
     assert capsys.readouterr().out
 
 

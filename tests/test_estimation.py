@@ -14,6 +14,7 @@ from tests.reference import Reference
 from tests.surveys import COARSE, EXACT, surveyed, with_values
 from tests.test_simulation import days_of
 
+pytestmark = pytest.mark.usefixtures("quick_compilation")
 FREE = ("cost", "walk.constant", "bus.wait", "shop.duration", "home.rate.h1400", "club.constant")
 DAYS = 20
 

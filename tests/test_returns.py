@@ -54,9 +54,14 @@ def test_the_step_size_can_take_the_form_without_a_first_step():
 
 
 def test_the_learners_import_no_model():
-    text = "".join(file.read_text(encoding="utf-8") for file in ROOT.glob("ddcm_jax/learn/*.py"))
+    text = "".join(
+        file.read_text(encoding="utf-8")
+        for folder in ("learn", "running")
+        for file in ROOT.glob(f"ddcm_jax/{folder}/*.py")
+    )
     assert set(re.findall(r"(?:from|import) ddcm_jax\.(\w+)", text)) == {
         "environment",
         "learn",
+        "running",
         "sampling",
     }

@@ -1,5 +1,6 @@
 """The solver against the plain recursion of `reference.py`, and float32 against float64."""
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -7,11 +8,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import ddcm_jax as ddcm
-from ddcm_jax.day.exact.arithmetic import Log
-from ddcm_jax.day.exact.leave import _log_matrix, leave_for_other_zones
+from ddcm_jax.day.exact.arithmetic import Linear, Log
+from ddcm_jax.day.exact.leave import _log_matrix, _trip_list, leave_for_other_zones
+from tests.compiling import optimiser
 from tests.reference import Reference
 from tests.regions import SF25, assert_logsums_close, awkward_tables, read_tables, scaled
 
+pytestmark = pytest.mark.usefixtures("quick_compilation")
 COARSE = {"step_minutes": 120, "duration_cap_minutes": 250}
 SEEDS = st.integers(0, 10_000)
 
@@ -37,12 +40,14 @@ def test_expectations_equal_the_plain_recursion(discount, seed):
     assert exact.time_use.starts.sum() == pytest.approx(exact.flows.trips.sum())
 
 
-def test_another_start_of_day_with_no_duration_term():
-    tables, model = awkward_tables(5, 60), {"step_minutes": 60, "day_start": "04:00"}
+def test_long_trips_and_another_start_of_day_with_no_duration_term():
+    """Trips of up to six steps, which are summed from a list."""
+    tables, model = awkward_tables(5, 180), {"step_minutes": 60, "day_start": "04:00"}
     found = ddcm.solve(ddcm.load_region(tables, duration_cap_minutes=0, **model))
     logsum, trips = Reference(tables, duration_cap_minutes=0, **model).solve()
     assert_logsums_close(found.logsum, logsum)
     exact = ddcm.expect(ddcm.load_region(tables, duration_cap_minutes=0, **model))
+    np.testing.assert_allclose(exact.persons.trips.fillna(0), trips, atol=1e-10)
     assert exact.flows.trips.sum() == pytest.approx(trips @ tables["persons"].weight)
     assert exact.time_use.starts.sum() == pytest.approx(exact.flows.trips.sum())
 
@@ -63,6 +68,7 @@ def test_only_vehicles_and_no_free_activities(discount):
 
 
 @pytest.mark.parametrize(("step_minutes", "scale"), [(5, 1), (10, 1), (30, 1), (15, 20), (15, 0)])
+@optimiser(on=True)
 def test_default_precision_holds_against_float64(step_minutes, scale):
     tables = scaled(read_tables(SF25), scale)
     single, double = (
@@ -91,3 +97,14 @@ def test_the_log_space_product_never_underflows(seed, spread):
     matrix = _log_matrix(log, jnp.asarray(trip), jnp.asarray(steps), 3)
     found = log.lower(leave_for_other_zones(log, matrix, log.lift(arrive)))
     np.testing.assert_allclose(found, np.logaddexp.reduce(terms, axis=(0, 2)), atol=5e-6 * spread)
+
+
+@given(seed=SEEDS)
+def test_listed_trips_sum_like_the_plain_terms(seed):
+    random, zones = np.random.default_rng(seed), 19
+    weight, steps = random.random((2, zones, zones)), random.integers(0, 8, (2, zones, zones))
+    arrive = random.random((7, zones, 4))
+    terms = (weight * (steps > 0))[..., None] * arrive[steps - 1, np.arange(zones)]
+    trips = _trip_list([*jnp.asarray(weight)], [*jnp.asarray(steps)])
+    found = jax.jit(leave_for_other_zones, static_argnums=0)(Linear("float32"), trips, arrive)
+    np.testing.assert_allclose(found, terms.sum(axis=(0, 2)), rtol=1e-5)

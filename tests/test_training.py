@@ -10,10 +10,12 @@ import pytest
 
 import ddcm_jax as ddcm
 from ddcm_jax.checkpoint import describe_region
+from tests.compiling import optimiser
 from tests.reference import Reference
 from tests.regions import ROOT, awkward_tables
 from tests.test_simulation import days_of
 
+pytestmark = pytest.mark.usefixtures("quick_compilation")
 CLOCK = {"step_minutes": 120, "duration_cap_minutes": 250}
 BUDGETS = {"td_post": 600, "fqi": 100, "neural": 9_600, "ppo_day": 9_600}
 STORED = ROOT / "tests" / "stored"
@@ -31,6 +33,9 @@ def region(tables):
 
 @pytest.fixture(scope="module")
 def trained(region):
+    with optimiser(on=True):
+        for name in ("td_post", "fqi"):
+            ddcm.train(region, name, iterations=1, evaluated_persons=0)
     return {
         name: ddcm.train(region, name, episodes=episodes, evaluated_persons=32)
         for name, episodes in BUDGETS.items()
@@ -96,7 +101,7 @@ def test_personal_weights_do_not_depend_on_who_else_is_trained(region, trained):
         )
 
 
-def test_the_first_budget_to_run_out_ends_training(region):
+def test_the_first_budget_to_run_out_ends_training(region, trained):
     def run(**budget):
         return ddcm.train(region, "td_post", evaluated_persons=0, **budget).metrics
 
