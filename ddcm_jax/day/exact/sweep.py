@@ -114,22 +114,16 @@ def backward_step(
     def ahead(ring: Array, count: int) -> list[Array]:
         return [times(weights.travel[lag], row_of(ring, slots[lag])) for lag in range(count)]
 
-    by_class, from_home = [], []
-    arrivals, in_home_zone = (
-        ahead(ring, lags),
-        ahead(future.arrive_away_in_home_zone, len(trips.within)),
-    )
+    arrivals, by_class = ahead(ring, lags), []
     for own, (matrix, longest) in enumerate(zip(trips.between, rules.longest_trip, strict=True)):
-        window, within = [row[own] for row in arrivals[:longest]], trips.within[:longest, own]
-        needed = batch.owns[own].any()
-        elsewhere = leave_for_other_zones(arithmetic, matrix, jnp.stack(window), needed)
-        by_class.append(total(arithmetic, [elsewhere, *map(times, within[:, :, None], window)]))
-        nearby = map(times, within[:, batch.home], (row[own] for row in in_home_zone))
-        from_home.append(total(arithmetic, [elsewhere[batch.home, lane], *nearby]))
-    leave = jnp.stack(by_class)
-    leave_home = total(
-        arithmetic, list(jnp.where(batch.owns, jnp.stack(from_home), arithmetic.zero))
-    )
+        window = jnp.stack([row[own] for row in arrivals[:longest]])
+        by_class.append(leave_for_other_zones(arithmetic, matrix, window, batch.owns[own].any()))
+    elsewhere = jnp.stack(by_class)
+    leave = total(arithmetic, [elsewhere, *map(times, trips.within[..., None], arrivals)])
+    in_home_zone = ahead(future.arrive_away_in_home_zone, len(trips.within))
+    nearby = map(times, trips.within[:, :, batch.home], in_home_zone)
+    from_home = total(arithmetic, [elsewhere[:, batch.home, lane], *nearby])
+    leave_home = total(arithmetic, list(jnp.where(batch.owns, from_home, arithmetic.zero)))
 
     arrive_home = times(weights.home_entry, arithmetic.discounted(future.home[0], discount))
     home = stay_or_leave(arithmetic, future.home, weights.home_stay, leave_home, discount)
