@@ -15,8 +15,9 @@ from ddcm_jax.dispatch_checkpoint import DispatcherCheckpoint, describe_fleet
 from ddcm_jax.dispatching import DAYS, POLICIES, Dispatch, check_evaluation, dispatch, is_solvable
 from ddcm_jax.errors import InputError, check_seeds
 from ddcm_jax.fleet.types import Fleet
-from ddcm_jax.learn.budget import Mark, Watch, by_seed, each_seed, follow, scan_rounds, seed_rows
+from ddcm_jax.learn.budget import Mark, Watch, follow, scan_rounds
 from ddcm_jax.learn.ppo import PPOState
+from ddcm_jax.learn.seeds import by_seed, each_seed, seed_rows
 from ddcm_jax.learners import learner_settings
 from ddcm_jax.learners.fleet import FleetLearner
 from ddcm_jax.progress import training_bar

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import fdtri, stdtrit
+import scipy  # which imports its parts when they are first used
 
 from ddcm_jax.errors import InputError, suggestion
 from ddcm_jax.io.runs import Run, Sweep
@@ -45,7 +45,7 @@ def _settings(runs: list[Run]) -> pd.DataFrame:
 
 def _interval(values: pd.Series) -> tuple[float, float, float]:
     """The mean, and Student's 95% interval for it."""
-    mean, half = values.mean(), stdtrit(len(values) - 1, UPPER) * values.sem()
+    mean, half = values.mean(), scipy.special.stdtrit(len(values) - 1, UPPER) * values.sem()
     return mean, mean - half, mean + half
 
 
@@ -112,5 +112,5 @@ def _contrast(own: pd.Series, base: pd.Series) -> list[float]:
     positive = (own > 0).all() and (base > 0).all()
     ratio = np.exp(_interval(np.log(own / base))) if positive else [np.nan] * 3
     spread = own.std() / base.std() if base.std() > 0 else np.nan
-    factor = np.sqrt(fdtri(len(own) - 1, len(own) - 1, UPPER))
+    factor = np.sqrt(scipy.special.fdtri(len(own) - 1, len(own) - 1, UPPER))
     return [*_interval(own - base), *ratio, spread, spread / factor, spread * factor]

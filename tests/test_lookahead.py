@@ -125,6 +125,16 @@ def test_no_day_takes_a_trip_or_a_start_that_the_utility_rules_out():
     days, _, _ = episodes_of(model, random_weights(0, 3), 200)
     assert np.isfinite(days.reward[feasible]).all()
 
+    @jax.jit
+    @jax.vmap
+    def mask_and_rewards(state, action):
+        state, seen = ENV.step(None, state, action, model)
+        return jnp.append(seen.mask.stay, seen.mask.go), ENV.lookahead(state, model).reward
+
+    steps = jax.tree.map(lambda part: part[feasible, :20].ravel(), (days.state, days.choice.action))
+    mask, reward = mask_and_rewards(*steps)
+    np.testing.assert_array_equal(mask, np.isfinite(reward))
+
 
 @pytest.mark.parametrize("seed", [0, 1])
 def test_the_evaluation_agrees_with_a_plain_recursion_and_with_sampling(seed):

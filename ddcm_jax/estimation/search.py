@@ -1,9 +1,8 @@
 """Climb the likelihood with L-BFGS-B, in coordinates that make it nearly round."""
 
 import numpy as np
+import scipy  # which imports its parts when they are first used
 from jaxtyping import Bool, Float
-from scipy import linalg
-from scipy.optimize import minimize
 
 from ddcm_jax.day.utility import default_utility
 from ddcm_jax.estimation.likelihood import Likelihood
@@ -41,10 +40,12 @@ def _axes(
 ) -> Float[np.ndarray, "free free"]:
     """Columns of about one standard error. Only its own moves a bounded parameter."""
     loose, held = np.flatnonzero(~bounded), np.flatnonzero(bounded)
-    root = linalg.cholesky(information[np.ix_(loose, loose)])
+    root = scipy.linalg.cholesky(information[np.ix_(loose, loose)])
     axes = np.diag(bounded.astype(float))
-    axes[np.ix_(loose, loose)] = linalg.solve_triangular(root, np.eye(len(loose)))
-    axes[np.ix_(loose, held)] = -linalg.cho_solve((root, False), information[np.ix_(loose, held)])
+    axes[np.ix_(loose, loose)] = scipy.linalg.solve_triangular(root, np.eye(len(loose)))
+    axes[np.ix_(loose, held)] = -scipy.linalg.cho_solve(
+        (root, False), information[np.ix_(loose, held)]
+    )
     return axes / np.sqrt(np.einsum("ik,ij,jk->k", axes, information, axes))
 
 
@@ -70,7 +71,9 @@ def _climb_within(
 
     options = {"maxcor": 100, "maxiter": iterations, "gtol": SLOPE_TOLERANCE, "ftol": 1e-14}
     bounds = np.column_stack(ends)
-    found = minimize(loss, 0 * start, jac=True, method="L-BFGS-B", bounds=bounds, options=options)
+    found = scipy.optimize.minimize(
+        loss, 0 * start, jac=True, method="L-BFGS-B", bounds=bounds, options=options
+    )
     return values(found.x), found.get("nit", 0)
 
 

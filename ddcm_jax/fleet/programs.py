@@ -3,9 +3,8 @@
 from typing import Any, NamedTuple
 
 import numpy as np
+import scipy  # which imports its parts when they are first used
 from jaxtyping import Float
-from scipy import sparse
-from scipy.optimize import linprog
 
 from ddcm_jax.fleet.types import Fleet
 
@@ -30,7 +29,7 @@ def empty_minute_cost(fleet: Fleet) -> float:
 
 
 def _maximise(gains: np.ndarray, **problem: Any) -> tuple[float, np.ndarray]:
-    result = linprog(-gains, **problem)
+    result = scipy.optimize.linprog(-gains, **problem)
     if not result.success:
         raise RuntimeError(f"HiGHS found no optimum: {result.message}")
     return -result.fun, np.maximum(result.x, 0)
@@ -59,7 +58,7 @@ def time_expanded(fleet: Fleet, patience: int, reward: Any, empty_cost: float) -
     again = minute + 1 + np.maximum(after - patience, 0)
     head = (again * zones + destination) * (patience + 1) + np.minimum(after, patience)
     tail, within = np.ravel_multi_index((minute, origin, before), nodes), again < horizon
-    balance = sparse.csc_array(
+    balance = scipy.sparse.csc_array(
         (
             np.repeat([1.0, -1.0], [len(arcs), within.sum()]),
             (np.append(tail, head[within]), np.append(arcs, arcs[within])),
@@ -73,7 +72,7 @@ def time_expanded(fleet: Fleet, patience: int, reward: Any, empty_cost: float) -
         np.concatenate([earned, -empty_cost * drives[-1], np.zeros(supply.size)]),
         A_eq=balance,
         b_eq=supply.ravel(),
-        A_ub=sparse.csc_array(caps, shape=(len(demanded[0]), len(arcs))),
+        A_ub=scipy.sparse.csc_array(caps, shape=(len(demanded[0]), len(arcs))),
         b_ub=rate[demanded],
         method="highs-ipm",
     )
@@ -105,14 +104,14 @@ def _stationary_routes(
             fleet.rate * fleet.minutes,
         )
     )
-    out_of = sparse.kron(sparse.eye_array(zones), np.ones((1, zones)))
-    into = sparse.kron(np.ones((1, zones)), sparse.eye_array(zones))
+    out_of = scipy.sparse.kron(scipy.sparse.eye_array(zones), np.ones((1, zones)))
+    into = scipy.sparse.kron(np.ones((1, zones)), scipy.sparse.eye_array(zones))
     cars = [driving.sum(axis=1)[None], minutes.reshape(1, -1)]
     _, solution = _maximise(
         np.append(earning.sum(axis=1), -empty_minute_cost(fleet) * minutes),
-        A_eq=sparse.hstack([np.diag(rate.sum(axis=1)) - rate.T, out_of - into]),
+        A_eq=scipy.sparse.hstack([np.diag(rate.sum(axis=1)) - rate.T, out_of - into]),
         b_eq=np.zeros(zones),
-        A_ub=sparse.block_array([[-rate.T, out_of], cars]),
+        A_ub=scipy.sparse.block_array([[-rate.T, out_of], cars]),
         b_ub=np.append(np.zeros(zones), np.sum(fleet.cars)),
         bounds=[(0, 1)] * zones + [(0, None)] * zones**2,
     )

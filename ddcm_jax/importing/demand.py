@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+import scipy  # which imports its parts when they are first used
 from jaxtyping import Float, Int
-from scipy.sparse.csgraph import shortest_path
 
 from ddcm_jax.day.clock import DAY_MINUTES, format_time
 from ddcm_jax.day.types import identifier_key
@@ -94,7 +94,7 @@ def _filled_minutes(sums: Sums, zones: Sequence[str]) -> Float[np.ndarray, "peri
     """
     seen = _ratio(sums.minutes.sum(axis=0), sums.trips.sum(axis=0))
     usual = np.where(np.isnan(seen), seen.T, seen)
-    through = shortest_path(np.nan_to_num(usual))
+    through = scipy.sparse.csgraph.shortest_path(np.nan_to_num(usual))
     np.fill_diagonal(through, np.inf)
     np.fill_diagonal(through, through.min(axis=1) / 2)
     usual = np.where(np.isnan(usual), through, usual)

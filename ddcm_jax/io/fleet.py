@@ -7,8 +7,8 @@ from os import PathLike
 
 import numpy as np
 import pandas as pd
+import scipy  # which imports its parts when they are first used
 from jaxtyping import Float, Int, UInt32
-from scipy.special import pdtr
 
 from ddcm_jax.day.types import identifier_key
 from ddcm_jax.errors import InputError, check_whole, suggestion
@@ -164,13 +164,13 @@ def _poisson_tables(
     """They leave out less than 2⁻³² of each tail."""
     rates, which = np.unique(rate, return_inverse=True)
     fewest, counts = np.maximum(rates - 7 * np.sqrt(rates), 0).astype(np.int32), 2
-    while (pdtr(fewest + counts - 1, rates) < 1 - 2.0**-32).any():
+    while (scipy.special.pdtr(fewest + counts - 1, rates) < 1 - 2.0**-32).any():
         counts *= 2
     if rate.size * counts > MOST_CDF_CELLS:
         demand.fail(
             f"{rate.size:,} rows with up to {counts:,} requests a minute are past the limit of "
             f"{MOST_CDF_CELLS:,} for their product"
         )
-    cdf = pdtr(fewest[:, None] + np.arange(counts), rates[:, None])
+    cdf = scipy.special.pdtr(fewest[:, None] + np.arange(counts), rates[:, None])
     cdf = np.round(cdf * (2**32 - 1)).astype(np.uint32)
     return fewest[which].reshape(rate.shape), cdf[which].reshape(*rate.shape, counts)

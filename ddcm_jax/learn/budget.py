@@ -2,22 +2,20 @@
 
 import math
 import time
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, Float, UInt32
+from jaxtyping import Array, Float
 
 from ddcm_jax.learn.ppo import PPO
 from ddcm_jax.running.hosts import from_first_host
 from ddcm_jax.running.journal import Notes
 from ddcm_jax.running.mesh import put_whole, whole
 from ddcm_jax.running.tracing import kernels_running
-from ddcm_jax.sampling import seed_key, seed_words
 
 SCAN_ROUNDS = 50
 SCAN_SECONDS = 2.0
@@ -58,37 +56,11 @@ def scan_rounds(
     return whole(lax.scan(maybe, state, jnp.arange(SCAN_ROUNDS, dtype=jnp.int32)))
 
 
-def each_seed(function: Callable[..., Any], seeds: UInt32[Array, "*seeds 2"], *rest: Any) -> Any:
-    """`function(key, *rest)`. With several seeds, `rest` and the result have a row for each."""
-
-    def of_seed(seed: Array, *rest: Any) -> Any:
-        return function(seed_key(seed), *rest)
-
-    return (jax.vmap(of_seed) if seeds.ndim > 1 else of_seed)(seeds, *rest)
-
-
-def seed_rows(seeds: Sequence[int]) -> UInt32[np.ndarray, "*seeds 2"]:
-    return np.array([*map(seed_words, seeds)]) if len(seeds) > 1 else seed_words(seeds[0])
-
-
-def by_seed(marks: list[Mark], weights: Any, seeds: int) -> list[tuple[list[Mark], Any]]:
-    """Take apart what was learned side by side."""
-
-    def of_seed(nth: int) -> tuple[list[Mark], Any]:
-        own = partial(jax.tree.map, lambda part: part[nth] if seeds > 1 else part)
-        return [
-            m._replace(figures=m.figures[:, [nth]], weights=own(m.weights)) for m in marks
-        ], own(weights)
-
-    return [*map(of_seed, range(seeds))]
-
-
 class Watch(NamedTuple):
     """What a caller does as training goes."""
 
-    check: Callable[
-        [np.ndarray, int], None
-    ]  # each scan's mean figures; NaN if weights are not finite
+    # It sees each scan's mean figures, and NaN if the weights are not finite.
+    check: Callable[[np.ndarray, int], None]
     keep: Callable[[Any], Any]  # what a mark holds of the weights
     advance: Callable[[int], object]
     notes: Notes
@@ -122,9 +94,8 @@ def follow(
         in_time = min(SCAN_SECONDS, budget.seconds - seconds) * pace
         count = math.ceil(min(in_time, target - done, SCAN_ROUNDS))
         if isinstance(algorithm, PPO):
-            algorithm = algorithm.replace(
-                iterations=float(min(budget.rounds, budget.seconds * pace))
-            )
+            planned = min(budget.rounds, budget.seconds * pace)
+            algorithm = algorithm.replace(iterations=float(planned))
         state, by_round = scan(algorithm, state, np.int32(done), np.int32(count))
         done, figures = done + count, np.asarray(by_round, float)[:count]
         watch.check(figures.mean(axis=0), done)

@@ -61,12 +61,8 @@ def deal(
     `run` is called from `threads` threads for each device. It has no lasting effect but its result,
     which `pack` must accept, and should give up once `abandoned` is set.
     """
-    devices, x64, thread = (
-        devices_for(len(jobs)),
-        jax.config.read("jax_enable_x64"),
-        threading.local(),
-    )
-    in_turn = cycle(devices)
+    devices, x64 = devices_for(len(jobs)), jax.config.read("jax_enable_x64")
+    in_turn, thread = cycle(devices), threading.local()
 
     def start_thread() -> None:
         thread.device = next(in_turn)

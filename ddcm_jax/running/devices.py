@@ -39,7 +39,7 @@ def device_name() -> str:
 
 def device_count() -> int:
     """On all hosts."""
-    return len(own_devices()) * jax.process_count()
+    return jax.device_count() if jax.process_count() > 1 else len(own_devices())
 
 
 def on_device(device: Any) -> AbstractContextManager:
@@ -48,12 +48,13 @@ def on_device(device: Any) -> AbstractContextManager:
 
 
 def device_limits() -> Limits:
-    return _agreed_limits(*own_devices())
+    return _agreed_limits(own_devices()[0].platform)
 
 
 @cache
-def _agreed_limits(*devices: Any) -> Limits:
+def _agreed_limits(platform: str) -> Limits:
     """The least of any host, since all must cut the work into the same chunks."""
+    devices = jax.local_devices(backend=platform)
     own = _limits(devices[0], len(devices))
     return Limits._make(np.min(from_every_host(own), axis=0).tolist())
 

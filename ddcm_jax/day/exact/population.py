@@ -27,6 +27,7 @@ from ddcm_jax.running.devices import own_devices
 from ddcm_jax.running.journal import Notes, work_seconds
 
 REACH_COLUMNS = 32
+MOST_SAVED_BYTES = 2**30
 RULED_OUT = "every day that the rules allow has a utility of minus infinity"
 
 
@@ -158,7 +159,8 @@ def _solve_in(
         cut = [rows for rows, _ in chunks]
         return region_identity(region), type(work).__name__, work.given, repr(arithmetic), cut
 
-    deal(chunks, run, use, threads=layout.threads, notes=Notes(identity), abandoned=work.abandoned)
+    notes = Notes(identity if len(chunks) * work.bytes_per_chunk <= MOST_SAVED_BYTES else None)
+    deal(chunks, run, use, threads=layout.threads, notes=notes, abandoned=work.abandoned)
     return np.sort(np.concatenate(untrusted))
 
 

@@ -9,7 +9,6 @@ from jaxtyping import Float, Int
 
 from ddcm_jax.day.exact.arithmetic import Arithmetic, counting
 from ddcm_jax.day.exact.expectation import logsum_gradient, solve_with_trips
-from ddcm_jax.day.exact.weights import ItemUtilities, SegmentUtilities
 from ddcm_jax.day.exact.work import Compile, Inputs, Solved, Work
 from ddcm_jax.day.types import Region
 
@@ -38,6 +37,7 @@ class Expecting(Work):
         self.given = each_person
         self.trips = np.full(len(region.persons.home), np.nan)
         self.flows = np.zeros(region.rules.travel_steps.shape)
+        self.bytes_per_chunk = self.flows.nbytes
         by_activity = (len(region.activities), region.clock.steps)
         self.starts, self.hours = np.zeros(by_activity), np.zeros(by_activity)
 
@@ -61,21 +61,22 @@ class Expecting(Work):
         items = jax.tree.map(lambda part: part[np.flatnonzero(trusted)], items)
         if overflowed((shared, items)):
             return Solved(solution.values, logsum, np.zeros_like(trusted))
+        activity = self.region.persons.agenda.activity[rows[trusted]].ravel()
+        is_of = activity == np.arange(len(self.starts))[:, None]
+
+        def by_activity(free: np.ndarray, listed: np.ndarray) -> np.ndarray:
+            sums = is_of @ listed.reshape(len(activity), -1).astype(float)
+            sums[: len(free)] += free.sum(axis=2)
+            return sums
+
+        sums = (by_activity(shared.start, items.start), by_activity(shared.rate, items.rate))
         own_trips = trips[0][trusted] if trips else np.nan
-        return Solved(solution.values, logsum, trusted, (own_trips, shared, items))
+        return Solved(solution.values, logsum, trusted, (own_trips, shared.trip, *sums))
 
     def add(self, rows: Int[np.ndarray, "trusted"], found: Any) -> None:
-        self.trips[rows], shared, items = (
-            found[0],
-            SegmentUtilities(*found[1]),
-            ItemUtilities(*found[2]),
-        )
-        self.flows += shared.trip
-        activity = self.region.persons.agenda.activity[rows].ravel()
-        is_of = activity == np.arange(len(self.starts))[:, None]
-        for sums, part in ((self.starts, "start"), (self.hours, "rate")):
-            sums[: len(shared.start)] += getattr(shared, part).sum(axis=2)
-            sums += is_of @ getattr(items, part).reshape(len(activity), -1)
+        self.trips[rows] = found[0]
+        for total, part in zip((self.flows, self.starts, self.hours), found[1:], strict=True):
+            total += part
 
     def departures(self, everyone: float) -> Float[np.ndarray, "steps"]:
         """Whoever was at an activity, or arrives at one, and is at none in this step has left."""

@@ -54,6 +54,7 @@ class Work:
     derivatives = 0  # their order
     most_persons = 2**31  # in a chunk
     given: Any = ()  # all that its results depend on, besides the region
+    bytes_per_chunk = 0  # of what it finds, besides what it finds for each person
 
     def __init__(self, advance: Callable[[int], object]) -> None:
         self.advance = advance  # told how many more persons are finished

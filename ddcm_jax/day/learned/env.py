@@ -60,7 +60,24 @@ class SafeDayEnv:
     def _masked(self, params: SafeModel, state: State, seen: TimeStep) -> tuple[State, TimeStep]:
         if not self.masks:
             return state, seen.replace(mask=None)
-        allowed = self.lookahead(state, params).reward > -jnp.inf
-        return state, seen.replace(
-            mask=ActionMask(allowed[0], allowed[1:].reshape(seen.mask.go.shape))
-        )
+        # The options of `lookahead` that have a finite reward, without working the rewards out.
+        day, entries, rules = params.day, params.entries, params.day.rules
+        segment, period = day.persons.segment[state.person], rules.period[state.step]
+
+        def keeps_a_way(action: Action) -> Array:
+            return params.slack(transition(day, state, action)) >= 0
+
+        def may_go(mode: Array, zone: Array, purpose: Array) -> Array:
+            trip = (period, mode, state.zone, zone)
+            arrival = state.step + rules.travel_steps[trip]
+            entry = jnp.where(
+                purpose == rules.agenda_purpose,
+                entries.item[state.person, state.items_started, arrival],
+                entries.shared[segment, arrival, purpose, zone],
+            )
+            possible = day.utilities.trip[segment, *trip] + entry > -jnp.inf
+            return possible & keeps_a_way(Action(True, mode, zone, purpose))
+
+        go = seen.mask.go & jnp.vectorize(may_go)(*jnp.indices(seen.mask.go.shape, sparse=True))
+        stay = keeps_a_way(Action(False)) | (state.step >= rules.clock.steps)
+        return state, seen.replace(mask=ActionMask(stay, go))

@@ -16,17 +16,9 @@ from ddcm_jax.day.learned.days import persons_at_a_time
 from ddcm_jax.day.learned.safe import SafeModel
 from ddcm_jax.day.types import Region
 from ddcm_jax.errors import InputError
-from ddcm_jax.learn.budget import (
-    Budget,
-    Mark,
-    Watch,
-    by_seed,
-    each_seed,
-    follow,
-    scan_rounds,
-    seed_rows,
-)
+from ddcm_jax.learn.budget import Budget, Mark, Watch, follow, scan_rounds
 from ddcm_jax.learn.rollout import Progress
+from ddcm_jax.learn.seeds import by_seed, each_seed, seed_rows
 from ddcm_jax.running.devices import device_limits
 from ddcm_jax.running.journal import Notes
 from ddcm_jax.running.mesh import on_all_devices, put_whole, sharded, whole
