@@ -12,6 +12,7 @@ import pytest
 from ddcm_jax import InputError
 from ddcm_jax.config import Config
 from ddcm_jax.io.output import publish
+from ddcm_jax.io.provenance import LastLoaded, note_input, noting_inputs
 from ddcm_jax.tasks.saving import RunFolder
 from tests.command import Command
 from tests.fleets import fleet_tables
@@ -113,3 +114,19 @@ def test_a_run_goes_on_after_ctrl_c_and_a_kill(ddcm, tmp_path):
     for name in ("day_results.csv", "zone_results.csv"):
         assert (tmp_path / "out" / name).read_text() == (tmp_path / "whole" / name).read_text()
     assert not (tmp_path / "out/.progress").exists()
+
+
+def test_a_sweeps_input_is_read_again_only_if_it_has_changed(tmp_path):
+    file, last, loads = tmp_path / "table.csv", LastLoaded(), []
+
+    def load():
+        note_input(file)
+        loads.append(file.read_text())
+        return loads[-1]
+
+    for key, text in [(1, "a"), (1, "a"), (1, "b"), (2, "b")]:
+        file.write_text(text)
+        with noting_inputs() as inputs:
+            assert last(key, load) == text
+        assert inputs == {str(file): sha256(text.encode()).hexdigest()}
+    assert loads == ["a", "b", "b"]

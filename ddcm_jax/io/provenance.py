@@ -1,13 +1,15 @@
 """What a result was made from: the digests of the files that were read, and the versions."""
 
 import platform
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from hashlib import file_digest, sha256
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any, Generic, TypeVar
 
+Loaded = TypeVar("Loaded")
 PACKAGES = ("ddcm-jax", "jax", "jaxlib", "numpy", "scipy", "pandas", "pyarrow", "flax", "optax")
 DATA_SUFFIXES = (".csv", ".parquet", ".yaml", ".yml", ".omx")
 _INPUTS: ContextVar[dict[str, str | None] | None] = ContextVar("inputs", default=None)
@@ -28,6 +30,10 @@ def input_digest(path: Path) -> str | None:
         return file_digest(file, "sha256").hexdigest()
 
 
+def changed_inputs(inputs: Mapping[str, str | None]) -> list[str]:
+    return [name for name, digest in inputs.items() if input_digest(Path(name)) != digest]
+
+
 def note_input(path: Path) -> None:
     if (inputs := _INPUTS.get()) is not None and str(path) not in inputs:
         inputs[str(path)] = input_digest(path)
@@ -41,3 +47,19 @@ def noting_inputs() -> Iterator[dict[str, str | None]]:
         yield inputs
     finally:
         _INPUTS.reset(token)
+
+
+class LastLoaded(Generic[Loaded]):
+    """So that a sweep's jobs read their common input once, as long as its files stay the same."""
+
+    def __init__(self) -> None:
+        self.last: tuple[Any, dict[str, str | None], Loaded] | None = None
+
+    def __call__(self, key: Any, load: Callable[[], Loaded]) -> Loaded:
+        if not (self.last and self.last[0] == key and not changed_inputs(self.last[1])):
+            self.last = None  # to free its memory first
+            with noting_inputs() as inputs:
+                self.last = (key, inputs, load())
+        if (outer := _INPUTS.get()) is not None:
+            outer |= self.last[1]
+        return self.last[2]

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from ddcm_jax.day.clock import Clock
 from ddcm_jax.day.types import HostData, Parameters, Region, UtilityFn, name_key
@@ -79,6 +80,8 @@ def load_region(
         if len(tables[name]) == 0:
             tables[name].fail("it has no rows")
     region = _assemble(tables, diaries, settings, utility_fn)
+    del tables
+    pa.default_memory_pool().release_unused()  # or it stays with the process during the solve
     return region if persons is None else region.sample_persons(persons)
 
 

@@ -13,7 +13,7 @@ from ddcm_jax.config import HOW_TO_RUN, Config
 from ddcm_jax.errors import InputError
 from ddcm_jax.io.journal import journal_files
 from ddcm_jax.io.output import STAGING, publish
-from ddcm_jax.io.provenance import input_digest, versions
+from ddcm_jax.io.provenance import changed_inputs, versions
 from ddcm_jax.io.runs import CONFIG, METRICS, PROVENANCE, parse_settings, read_record, read_settings
 from ddcm_jax.tasks.saving import earlier_run
 
@@ -34,9 +34,8 @@ def _other_setting(file: Path, settings: str) -> str | None:
 
 def _other_origin(folder: Path) -> str | None:
     record = read_record(folder / PROVENANCE, json.loads, dict)
-    for name, digest in record.get("inputs", {}).items():
-        if input_digest(Path(name)) != digest:
-            return f"{name} has changed"
+    if changed := changed_inputs(record.get("inputs", {})):
+        return f"{changed[0]} has changed"
     return "the versions differ" if record.get("versions") != versions() else None
 
 

@@ -1,13 +1,18 @@
 """The region that a configuration describes."""
 
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 from ddcm_jax.config import DAY_MODEL, FLEET_MODEL, Config
 from ddcm_jax.day.types import EVERYONE, Region
 from ddcm_jax.errors import InputError
 from ddcm_jax.io.parameters import set_parameters
+from ddcm_jax.io.provenance import LastLoaded
 from ddcm_jax.io.region import load_region
 from ddcm_jax.overrides import dotted
+
+_LAST_REGION = LastLoaded[Region]()
 
 
 def configured_region(config: Config) -> Region:
@@ -15,12 +20,9 @@ def configured_region(config: Config) -> Region:
         ["fleet", "policy", *(f"model.{name}" for name in FLEET_MODEL)],
         "it is for a fleet, so add task=dispatch, or task=learn learner=ppo_zone",
     )
-    region = load_region(
-        config.region,
-        persons=config.persons,
-        parameters=config.parameters,
-        **config.model_settings(DAY_MODEL),
-    )
+    settings: dict[str, Any] = {"persons": config.persons, "parameters": config.parameters}
+    load = partial(load_region, config.region, **settings | config.model_settings(DAY_MODEL))
+    region = _LAST_REGION((load.args, load.keywords), load)
     rows: dict[str, dict[str, float]] = {EVERYONE: {}}  # first, as it may add a segment's knot
     for key, value in dotted(config.set):
         dotted_segments = [s for s in region.segments if "." in s and key.startswith(f"{s}.")]
