@@ -24,7 +24,7 @@ from ddcm_jax.config import Config
 from ddcm_jax.errors import InputError
 from ddcm_jax.io.journal import journal_files
 from ddcm_jax.io.output import publish
-from ddcm_jax.io.runs import ERROR, METRICS, unfinished_jobs
+from ddcm_jax.io.runs import ERROR, ERROR_FOOTER, METRICS, has_error, unfinished_jobs
 from ddcm_jax.learners import LEARNERS
 from ddcm_jax.overrides import explain, for_hydra
 from ddcm_jax.tasks.claiming import PROGRESS, Occupied
@@ -37,7 +37,7 @@ CACHE_BYTES = 2**29
 
 
 class JobFailed(Exception):
-    """Its cause is reported already. A launcher passes it back, with the sweep's folder."""
+    """Its cause is reported already. A launcher passes it back, with its sweep, job and cause."""
 
 
 def prepare_process() -> None:
@@ -54,6 +54,10 @@ def report(error: Exception) -> str:
     """Print and return one line if the user's input is the cause, and else the traceback too."""
     if isinstance(error, HydraException | OmegaConfBaseException | YAMLError):
         text = explain(error)  # first, because some of Hydra's are OSErrors too
+    elif isinstance(error, FileExistsError):
+        text = f"{error.filename}: it is a file; name a folder"
+    elif isinstance(error, OSError) and error.filename:
+        text = f"{error.filename}: {error.strerror}"
     elif isinstance(error, InputError | OSError):
         text = str(error)
     else:
@@ -77,6 +81,10 @@ def each_job(composed: DictConfig) -> None:
     folder, overrides = Path(job.runtime.output_dir), list(job.overrides.task)
     sweep = folder.parent if job.mode == RunMode.MULTIRUN else None
     try:
+        if composed.get("gpus") is not None and not sweep:
+            raise InputError(
+                "gpus: it is for a sweep with hydra/launcher=gpus; one run uses them all"
+            )
         run_job(composed, folder, overrides)
     except KeyboardInterrupt:
         if sweep or journal_files(folder / PROGRESS):
@@ -85,14 +93,15 @@ def each_job(composed: DictConfig) -> None:
         raise
     except Exception as error:
         text = report(error)
-        if sweep and not isinstance(error, Occupied) and not (folder / METRICS).exists():
+        if not sweep:
+            leave(1)
+        is_own = composed.get("overwrite") or not (folder / METRICS).exists()
+        if is_own and not isinstance(error, Occupied):
             with suppress(OSError):  # the disk may be full
-                publish(folder, {ERROR: f"{text}\n\nOverrides: {' '.join(overrides)}\n"})
-        if sweep:
-            raise JobFailed(sweep) from None
-        leave(1)
-    if sweep:
-        (folder / ERROR).unlink(missing_ok=True)
+                publish(folder, {ERROR: f"{text}\n\n{ERROR_FOOTER} {' '.join(overrides)}\n"})
+        raise JobFailed(sweep, folder.name, text.partition("\n")[0]) from None
+    if has_error(folder):
+        (folder / ERROR).unlink()
 
 
 def main() -> None:
@@ -100,15 +109,16 @@ def main() -> None:
     for name, settings in LEARNERS.items():
         ConfigStore.instance().store(name, settings, group="learner")
     gc.freeze()
-    sys.argv[1:] = for_hydra(sys.argv[1:])
     os.environ["HYDRA_FULL_ERROR"] = "1"  # so that Hydra raises its errors instead of printing them
     try:
+        sys.argv[1:] = for_hydra(sys.argv[1:])
         hydra.main(str(CONF), "ddcm", version_base="1.3")(each_job)()
     except KeyboardInterrupt as stop:
         print("; ".join(["ddcm: interrupted", *stop.args]), file=sys.stderr)
         leave(130)
     except JobFailed as failed:
-        for job, cause in unfinished_jobs(failed.args[0]).items():
+        sweep, first, its_cause = failed.args
+        for job, cause in (unfinished_jobs(sweep) | {first: its_cause}).items():
             print(f"ddcm: job {job} has no results: {cause}", file=sys.stderr)
         leave(1)
     except Exception as error:

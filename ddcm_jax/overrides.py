@@ -12,7 +12,7 @@ from hydra.errors import MissingConfigException, OverrideParseException
 from omegaconf.errors import ConfigAttributeError, ConfigKeyError, ValidationError
 
 from ddcm_jax.config import Config
-from ddcm_jax.errors import suggestion
+from ddcm_jax.errors import InputError, suggestion
 from ddcm_jax.learners import LEARNERS
 
 SWEEPABLE_PATHS = (
@@ -57,6 +57,8 @@ def for_hydra(arguments: list[str]) -> list[str]:
             return f"{key}=[{value}]"
         if name.startswith("edit."):
             return "++" + name + equals + value
+        if name in ("hydra.run.dir", "hydra.sweep.dir") and not value:
+            raise InputError(f"{name}: it is empty; name a folder")
         if name == "hydra.run.dir" and lacks_sweep_folder:
             key = "hydra.sweep.dir"
         is_grammar = value in ("", "null") or value.startswith(("'", '"', "choice("))
@@ -80,6 +82,8 @@ def dotted(nested: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
 
 def explain(error: BaseException) -> str:
     """One line for an error of Hydra or OmegaConf."""
+    if "${gpus}" in str(error):
+        return "gpus: hydra/launcher=gpus needs their number, as in gpus=4"
     cause: BaseException | None = error
     while cause:
         if isinstance(cause, ConfigAttributeError | ConfigKeyError):

@@ -89,6 +89,8 @@ def test_expected_values_on_request(ddcm, tmp_path):
         ("task=summarize", "needs the folder of a sweep"),
         ("experiment=fleet_size", "Did you mean 'fleet_sizes'?"),
         ("hosts.count=2", "give the first host's ADDRESS:PORT"),
+        ("gpus=2", "it is for a sweep"),
+        ("hydra.run.dir=", "it is empty"),
         ("seeds=1,2", "it is for task=learn"),
     ],
 )

@@ -76,6 +76,8 @@ def test_a_run_records_its_inputs_and_replaces_no_other_runs_results_unasked(ddc
 
     assert "already in" in ddcm(*command).stdout
     assert "another run's results: seed was 0" in ddcm(*command, "seed=1").stderr
+    other_task = ddcm("persons=1", "overwrite=true", "hydra.run.dir=out")
+    assert "holds the results of task=dispatch" in other_task.stderr
     write_tables(fleet_tables(0, cars=(1, 2, 12)), demand.parent)
     assert "fleet.csv has changed" in ddcm(*command).stderr
     assert (tmp_path / "out/day_results.csv").read_text() == results

@@ -63,7 +63,7 @@ def test_a_rerun_of_a_seed_does_not_narrow_the_interval(sweep):
 
 def test_a_job_without_results_is_listed(sweep):
     (sweep / "10").mkdir()
-    (sweep / "10/error.txt").write_text("days: <0>\n\nOverrides: days=0")
+    (sweep / "10/error.txt").write_text("days: <0>\n\nOverrides of the failed job: days=0")
     summary = summarize(read_sweep(sweep), None, None)
     assert summary.unfinished == {"10": "days: <0>"}
     assert "<td>10</td><td>days: &lt;0&gt;</td>" in summary_page("sweep", summary)

@@ -64,7 +64,8 @@ def load_checkpoint(path: str | PathLike[str]) -> Checkpoint | DispatcherCheckpo
     file = Path(path).expanduser()
     file = file / FILE_NAME if file.is_dir() else file
     if not file.is_file():
-        raise InputError(f"{file}: there is no such checkpoint")
+        by_seed = [f"; name a seed's folder, such as {own}" for own in file.parent.glob("seed_*")]
+        raise InputError(f"{file}: there is no such checkpoint{min(by_seed, default='')}")
     note_input(file)
     try:
         with file.open("rb") as stream, np.lib.npyio.NpzFile(stream, allow_pickle=False) as archive:

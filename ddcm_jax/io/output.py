@@ -30,14 +30,11 @@ def publish(folder: Path, files: Mapping[str, Content]) -> None:
     with TemporaryDirectory(prefix=STAGING, dir=folder) as staging:
         staged = {name: Path(staging, str(number)) for number, name in enumerate(files)}
         for name, content in files.items():
-            if isinstance(content, str):
-                staged[name].write_text(content, encoding="utf-8")
-            elif isinstance(content, bytes):
-                staged[name].write_bytes(content)
-            elif callable(content):
-                content(staged[name])
-            elif content is not None:
-                (_write_parquet if name.endswith(".parquet") else _write_csv)(staged[name], content)
+            try:
+                _write(staged[name], name, content)
+            except OSError as error:
+                cause = f"it cannot be written: {error.strerror or error}"
+                raise OSError(error.errno, cause, str(folder / name)) from error
         for name in reversed(staged):
             if files[name] is None or (len(files) > 1 and not name.startswith(".")):
                 (folder / name).unlink(missing_ok=True)
@@ -45,6 +42,17 @@ def publish(folder: Path, files: Mapping[str, Content]) -> None:
             if files[name] is not None:
                 (folder / name).parent.mkdir(parents=True, exist_ok=True)
                 staged[name].replace(folder / name)
+
+
+def _write(path: Path, name: str, content: Content) -> None:
+    if isinstance(content, str):
+        path.write_text(content, encoding="utf-8")
+    elif isinstance(content, bytes):
+        path.write_bytes(content)
+    elif callable(content):
+        content(path)
+    elif content is not None:
+        (_write_parquet if name.endswith(".parquet") else _write_csv)(path, content)
 
 
 def _write_csv(path: Path, pieces: Iterable[pd.DataFrame]) -> None:

@@ -12,6 +12,7 @@ from ddcm_jax.overrides import dotted
 
 METRICS, CONFIG, OVERRIDES = "metrics.json", ".hydra/config.yaml", ".hydra/overrides.yaml"
 PROVENANCE, ERROR = ".hydra/provenance.json", "error.txt"
+ERROR_FOOTER = "Overrides of the failed job:"
 
 
 class Run(NamedTuple):
@@ -30,7 +31,10 @@ def read_record(file: Path, parse: Any, kind: type) -> Any:
     try:
         content = parse(file.read_bytes())
     except (ValueError, yaml.YAMLError) as error:
-        raise InputError(f"{file}: it is damaged: {' '.join(str(error).split())}") from None
+        cause = " ".join(str(error).split())
+        raise InputError(
+            f"{file}: it is damaged, so move that run's folder away: {cause}"
+        ) from None
     if not isinstance(content, kind):
         raise InputError(f"{file}: it is not what ddcm writes there")
     return content
@@ -71,6 +75,15 @@ def _in_order(runs: Iterable[Path]) -> list[Path]:
     return sorted(runs, key=lambda run: [part.zfill(12) for part in run.parts])
 
 
+def _has_results(run: Path) -> bool:
+    """Beside an error, they are those of an earlier job, which the failed one was to replace."""
+    return (run / METRICS).is_file() and not has_error(run)
+
+
+def has_error(run: Path) -> bool:
+    return (run / ERROR).is_file() and ERROR_FOOTER.encode() in (run / ERROR).read_bytes()
+
+
 def unfinished_jobs(folder: Path) -> dict[str, str]:
     """The jobs of the sweeps in a folder that have no results, and why."""
     jobs = (job for file in folder.rglob("multirun.yaml") for job in file.parent.glob("[0-9]*"))
@@ -82,7 +95,7 @@ def unfinished_jobs(folder: Path) -> dict[str, str]:
     return {
         job.relative_to(folder).as_posix(): cause(job / ERROR)
         for job in _in_order(jobs)
-        if job.is_dir() and not (job / METRICS).is_file()
+        if job.is_dir() and not _has_results(job)
     }
 
 
@@ -90,7 +103,11 @@ def read_sweep(folder: Path) -> Sweep:
     """Every run at any depth, so several sweeps in one folder are gathered together."""
     if not folder.is_dir():
         raise InputError(f"sweep: {str(folder)!r} is not a folder")
-    finished = _in_order(f.parent for f in folder.rglob(METRICS) if (f.parent / CONFIG).is_file())
+    finished = _in_order(
+        f.parent
+        for f in folder.rglob(METRICS)
+        if (f.parent / CONFIG).is_file() and _has_results(f.parent)
+    )
     unfinished = unfinished_jobs(folder)
     if not finished:
         first = "".join(f". Job {job}: {why}" for job, why in [*unfinished.items()][:1])

@@ -41,12 +41,12 @@ def _other_origin(folder: Path) -> str | None:
 
 def _is_finished(folder: Path, config: Config, settings: str) -> bool:
     """Whether this very job's results are there. Another's are refused."""
-    _, files, unedited = earlier_run(folder)
-    if (
-        config.overwrite
-        or not files
-        or not any((folder / n).exists() for n in (METRICS, files[-1]))
-    ):
+    task, files, unedited = earlier_run(folder)
+    if not files or not any((folder / name).exists() for name in (METRICS, files[-1])):
+        return False
+    if task != config.task:  # its other files would stay, without their record
+        raise Occupied(f"{folder} holds the results of task={task}. Name a new folder")
+    if config.overwrite:
         return False
     # A summary is of whatever its sweep now holds.
     afresh = config.task == "summarize" or config.profile
@@ -55,7 +55,7 @@ def _is_finished(folder: Path, config: Config, settings: str) -> bool:
         other = _other_setting(folder / CONFIG, settings) or _other_origin(folder) or ""
     if other:
         raise Occupied(
-            f"hydra.run.dir: {folder} holds another run's results: {other}. Name a new folder, "
+            f"{folder} holds another run's results: {other}. Name a new folder, "
             "or add overwrite=true to replace them"
         )
     return not afresh and len(unedited) == len(files)
@@ -67,7 +67,7 @@ def _take_over_progress(progress: Path, config: Config, settings: str) -> None:
             print(f"ddcm: going on from the progress in {progress.parent}", file=sys.stderr)
         elif not config.overwrite:
             raise Occupied(
-                f"hydra.run.dir: {progress.parent} holds another run's progress: {other}. Name a "
+                f"{progress.parent} holds another run's progress: {other}. Name a "
                 "new folder, or add overwrite=true to give that run up"
             )
         else:
@@ -83,7 +83,7 @@ def claimed(folder: Path, config: Config, settings: str) -> Iterator[bool]:
     try:
         lock = FileLock(progress / "lock", timeout=0).acquire()
     except Timeout:
-        raise Occupied(f"hydra.run.dir: another run is using {folder} now") from None
+        raise Occupied(f"{folder}: another run is using it now") from None
     try:
         with lock:
             if not (finished := _is_finished(folder, config, settings)):

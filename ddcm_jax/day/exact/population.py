@@ -60,10 +60,8 @@ def arithmetics(discount: float, precision: str) -> list[Arithmetic]:
     """From the fastest to the one that holds for any utilities."""
     dtypes = list(dict.fromkeys([precision, "float64"]))
     if discount == 1:
-        return [
-            *(Linear(dtype, jax.default_backend() == "cpu") for dtype in dtypes),
-            Log("float64"),
-        ]
+        lists = own_devices()[0].platform == "cpu"
+        return [*(Linear(dtype, lists) for dtype in dtypes), Log("float64")]
     return [*map(Log, dtypes)]
 
 

@@ -89,11 +89,8 @@ class Responding(Work):
         if not trusted.any():
             return Solved(solution.values, logsum, trusted)
         given = partial(self._arguments, inputs, solution.values, self.weight[rows] * trusted)
-        found = [
-            jax.device_get(self.respond(*given(p)))
-            for p in self.pulls
-            if not self.abandoned.is_set()
-        ]
+        pulls = (pull for pull in self.pulls if not self.abandoned.is_set())
+        found = [jax.device_get(self.respond(*given(pull))) for pull in pulls]
         if overflowed(found):
             return Solved(solution.values, logsum, np.zeros_like(trusted))
         return Solved(solution.values, logsum, trusted, found)
