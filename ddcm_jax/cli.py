@@ -112,7 +112,7 @@ def main() -> None:
     os.environ["HYDRA_FULL_ERROR"] = "1"  # so that Hydra raises its errors instead of printing them
     try:
         sys.argv[1:] = for_hydra(sys.argv[1:])
-        hydra.main(str(CONF), "ddcm", version_base="1.3")(each_job)()
+        hydra.main(str(CONF), "ddcm")(each_job)()
     except KeyboardInterrupt as stop:
         print("; ".join(["ddcm: interrupted", *stop.args]), file=sys.stderr)
         leave(130)

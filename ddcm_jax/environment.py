@@ -1,7 +1,7 @@
 """The protocol that every model offers to rollouts and learners."""
 
 from collections.abc import Callable
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Protocol
 
 from flax.struct import PyTreeNode
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
@@ -57,7 +57,7 @@ class Choice(PyTreeNode):
     logsum: Float[Array, ""]  # log Σ exp(reward + discount · value of the next observation)
 
 
-Policy: TypeAlias = Callable[[PRNGKeyArray, Any], Choice]  # (key, state)
-Value: TypeAlias = Callable[[Any], Float[Array, ""]]  # of one observation
+type Policy = Callable[[PRNGKeyArray, Any], Choice]  # (key, state)
+type Value = Callable[[Any], Float[Array, ""]]  # of one observation
 # (weights, params, instance). It may do once the work that all of an instance's states share.
-ValueFn: TypeAlias = Callable[[Any, Any, Any], Value]
+type ValueFn = Callable[[Any, Any, Any], Value]

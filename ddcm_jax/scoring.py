@@ -58,7 +58,7 @@ class Yardstick:
     progress: bool
 
     @classmethod
-    def of(cls, region: Region, progress: bool) -> "Yardstick | None":
+    def of(cls, region: Region, progress: bool) -> Yardstick | None:
         """None if nobody has a feasible day."""
         ones = np.ones_like(region.persons.weight)
         region = region.replace(persons=region.persons.replace(weight=ones))

@@ -93,7 +93,9 @@ def train(
             checkpoints = [Checkpoint(learner, value_fn, w, made_for, *persons) for w in weights]
 
     yardstick = Yardstick.of(region.take_persons(watched), progress) if len(watched) else None
-    trainings = [*map(partial(_measured, chosen, yardstick, count), seeds, runs, checkpoints)]
+    trainings = [
+        *map(partial(_measured, chosen, yardstick, count), seeds, runs, checkpoints, strict=True)
+    ]
     return trainings if np.ndim(seed) else trainings[0]
 
 

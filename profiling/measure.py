@@ -13,7 +13,7 @@ from functools import cache
 from importlib.metadata import version
 from multiprocessing import get_context
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -23,7 +23,7 @@ from ddcm_jax.running.devices import device_limits, device_name
 SECONDS = 5  # to spend on a measurement, if one call takes less
 MOST_GIGABYTES = 4
 # A table's cells by column, and the targets that it missed.
-Row: TypeAlias = tuple[Mapping[str, str], list[str]]
+type Row = tuple[Mapping[str, str], list[str]]
 
 
 def seconds_of(call: Callable[[], object]) -> float:

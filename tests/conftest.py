@@ -13,10 +13,6 @@ from tests.compiling import optimiser
 settings.register_profile("quick", max_examples=12, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
 gc.set_threshold(50_000)  # tracing makes many small objects
-if jax.__version_info__ < (0, 11):
-    # Half the compilation. Later versions lack the first flag, and `run_installed` drops both.
-    flags = "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
-    os.environ.setdefault("XLA_FLAGS", flags)
 SLOWEST = (
     "test_running",
     "test_training",

@@ -29,7 +29,7 @@ class Reported(NamedTuple):
     purpose: Int[AnyArray, "trips"]
     items_before: Int[AnyArray, "trips"]
 
-    def take(self, rows: AnyArray) -> "Reported":
+    def take(self, rows: AnyArray) -> Reported:
         return Reported._make(column[rows] for column in self)
 
     @property
@@ -65,7 +65,7 @@ class Diaries(NamedTuple):
     days: Int[np.ndarray, "persons"]
 
     @classmethod
-    def of(cls, visits: Visits) -> tuple["Diaries", Int[np.ndarray, "persons"]]:
+    def of(cls, visits: Visits) -> tuple[Diaries, Int[np.ndarray, "persons"]]:
         """With the persons counted among those who have visits, and the rows of those."""
         rows, person = np.unique(visits.person, return_inverse=True)
         order = np.lexsort((visits.arrive, visits.diary, person))

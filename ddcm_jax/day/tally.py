@@ -53,4 +53,6 @@ def observed_tally(region: Region, visits: Visits) -> Tally:
     hour, trips = clock.elapsed[visits.depart] // 60, weight * (visits.arrive > 0)
     places = (visits.mode, activity, hour, visits.origin, visits.zone, activity)
     amounts = (*[trips] * 5, weight * (visits.end - visits.arrive) * clock.step_hours)
-    return Tally._make(map(np.bincount, places, amounts, map(len, tally_labels(region).values())))
+    return Tally._make(
+        map(np.bincount, places, amounts, map(len, tally_labels(region).values()), strict=True)
+    )

@@ -4,11 +4,9 @@ Axes: `purposes` is home, then the free activities. `activities` is the same, fo
 that only agendas use. `classes` is "no vehicle", then each vehicle. `items` is the longest agenda.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -19,7 +17,7 @@ from jaxtyping import Array, Bool, Float, Int, Shaped, UInt32
 from ddcm_jax.day.clock import Clock
 
 # A loaded region holds NumPy arrays; the same fields hold JAX arrays inside a kernel.
-AnyArray: TypeAlias = Any
+type AnyArray = Any
 
 HOME = 0
 EVERYONE = "all"
@@ -124,7 +122,7 @@ class Utilities(PyTreeNode):
     item_duration: Float[Array, "persons items"]
 
 
-UtilityFn: TypeAlias = Callable[[Parameters, "Region"], Utilities]
+type UtilityFn = Callable[[Parameters, Region], Utilities]
 
 
 class Term(NamedTuple):

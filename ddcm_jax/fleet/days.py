@@ -34,7 +34,7 @@ class Dispatcher(PyTreeNode):
         """The actions, and a note of how they were chosen."""
         raise NotImplementedError
 
-    def remember(self, fleet: Fleet, memory: Any, minute: "Minute") -> Any:
+    def remember(self, fleet: Fleet, memory: Any, minute: Minute) -> Any:
         return memory
 
 

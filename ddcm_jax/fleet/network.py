@@ -29,7 +29,7 @@ class Forecast(NamedTuple):
     arriving: Float[Array, "horizon+1 zones"]
 
     @classmethod
-    def of(cls, fleet: Fleet) -> "Forecast":
+    def of(cls, fleet: Fleet) -> Forecast:
         rates = (jnp.asarray(fleet.rate).sum(axis)[fleet.period] for axis in (2, 1))
         return cls(*(jnp.pad(rate, ((1, 0), (0, 0))).cumsum(axis=0) for rate in rates))
 

@@ -1,14 +1,12 @@
 """A fleet's data and state."""
 
-from typing import TypeAlias
-
 import numpy as np
 from flax.struct import PyTreeNode, field
 from jaxtyping import Array, Float, Int, UInt32
 
-AnyArray: TypeAlias = Array | np.ndarray
+type AnyArray = Array | np.ndarray
 # How many cars take each atomic action, by their minutes to go.
-Actions: TypeAlias = Int[Array, "patience+1 origins destinations *days"]
+type Actions = Int[Array, "patience+1 origins destinations *days"]
 
 
 class Fleet(PyTreeNode):

@@ -30,7 +30,7 @@ class Setting:
     def __bool__(self) -> bool:
         return self.value is not None
 
-    def __getitem__(self, key: str) -> "Setting":
+    def __getitem__(self, key: str) -> Setting:
         if self and not isinstance(self.value, dict):
             self.fail("it must hold names, each with a colon and its value")
         value, own = (self.value or {}).get(key), (self.own or {}).get(key)
@@ -44,17 +44,17 @@ class Setting:
     def fail(self, cause: str) -> NoReturn:
         raise InputError(f"{self.source}: {self.path or 'at its top'}: {cause}")
 
-    def items(self) -> Iterator[tuple[str, "Setting"]]:
+    def items(self) -> Iterator[tuple[str, Setting]]:
         self[""]  # fails unless it holds names
         return ((key, self[key]) for key in self.value or {} if self[key])
 
-    def only(self, *keys: str) -> "Setting":
+    def only(self, *keys: str) -> Setting:
         for key, part in self.items():
             if key not in keys:
                 part.fail(f"unknown setting.{suggestion(key, keys)}")
         return self
 
-    def each(self) -> list["Setting"]:
+    def each(self) -> list[Setting]:
         """A list's entries. A single value is a list of one."""
         values = self.value if isinstance(self.value, list) else [self.value] * bool(self)
         return [Setting(self.source, self.path, value) for value in values]

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable, Mapping
 from os import PathLike
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import pandas as pd
 
@@ -14,7 +14,7 @@ from ddcm_jax.io.table import Table, misspelling_of
 
 DATA = Path(__file__).parents[1] / "data"
 # Each table's required and optional columns.
-Columns: TypeAlias = Mapping[str, tuple[tuple[str, ...], tuple[str, ...]]]
+type Columns = Mapping[str, tuple[tuple[str, ...], tuple[str, ...]]]
 
 
 def find_folder(

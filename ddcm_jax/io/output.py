@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 from itertools import chain
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, TypeAlias
+from typing import Any
 
 import pandas as pd
 import pyarrow as pa
@@ -13,7 +13,7 @@ import pyarrow.csv
 
 # Text, bytes, a table in pieces, or a function that writes to a path. None removes a file that an
 # earlier run may have left.
-Content: TypeAlias = str | bytes | Iterable[pd.DataFrame] | Callable[[Path], None] | None
+type Content = str | bytes | Iterable[pd.DataFrame] | Callable[[Path], None] | None
 STAGING = ".incomplete-"
 
 

@@ -46,7 +46,7 @@ def replace_parameters(region: Region, table: Table) -> Region:
     pairs = [f"{name} {name_key(segment)}" for name, segment in zip(names, segments, strict=True)]
     table.forbid_repeats(np.array(pairs), "parameter and segment")
     places = [f"{table.source}, {table.place(row)}" for row in range(len(table))]
-    rows = map(_Row, names, segments, table.numbers("value", signed=True), places)
+    rows = map(_Row, names, segments, table.numbers("value", signed=True), places, strict=True)
     return _with_rows(region, list(rows))
 
 

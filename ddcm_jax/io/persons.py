@@ -81,7 +81,7 @@ def read_agenda(
     table.forbid(item >= MOST_AGENDA_ITEMS, "person", too_long)
 
     def by_person(values: np.ndarray, padding: float, dtype: type = np.int32) -> np.ndarray:
-        padded = np.full((len(length), max(length.max(), 1)), padding, dtype)
+        padded = np.full((len(length), int(length.max(initial=1))), padding, dtype)
         padded[person, item] = values
         return padded
 

@@ -7,9 +7,8 @@ from contextvars import ContextVar
 from hashlib import file_digest, sha256
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any
 
-Loaded = TypeVar("Loaded")
 PACKAGES = ("ddcm-jax", "jax", "jaxlib", "numpy", "scipy", "pandas", "pyarrow", "flax", "optax")
 DATA_SUFFIXES = (".csv", ".parquet", ".yaml", ".yml", ".omx")
 _INPUTS: ContextVar[dict[str, str | None] | None] = ContextVar("inputs", default=None)
@@ -49,7 +48,7 @@ def noting_inputs() -> Iterator[dict[str, str | None]]:
         _INPUTS.reset(token)
 
 
-class LastLoaded(Generic[Loaded]):
+class LastLoaded[Loaded]:
     """So that a sweep's jobs read their common input once, as long as its files stay the same."""
 
     def __init__(self) -> None:

@@ -61,7 +61,7 @@ class Table:
     def __contains__(self, column: str) -> bool:
         return column in self.frame.columns
 
-    def only(self, wanted: Callable[[str], bool]) -> "Table":
+    def only(self, wanted: Callable[[str], bool]) -> Table:
         """A copy with some of the columns."""
         part = copy.copy(self)
         part.frame = self.frame[list(filter(wanted, self.frame.columns))].copy()

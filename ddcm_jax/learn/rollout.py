@@ -36,7 +36,7 @@ class Progress(PyTreeNode):
     squared_td_error: Float[Array, ""]
 
     @classmethod
-    def of(cls, episodes: Episode, error: Float[Array, "*episodes horizon"]) -> "Progress":
+    def of(cls, episodes: Episode, error: Float[Array, "*episodes horizon"]) -> Progress:
         means = (jnp.mean(power, where=episodes.active) for power in (error, error**2))
         return cls(episodes.soft_reward.sum(axis=-1).mean(), *means)
 

@@ -2,21 +2,22 @@
 
 from dataclasses import fields
 from numbers import Real
-from typing import Any, TypeVar
+from typing import Any
 
 from ddcm_jax.errors import InputError, suggestion
 from ddcm_jax.learners.base import Group, Learner
 from ddcm_jax.learners.day import Fqi, Neural, PpoDay, Td, TdPost
 from ddcm_jax.learners.fleet import PpoAtomic, PpoFeng, PpoSlides, PpoZone
 
-Family = TypeVar("Family", bound=Learner)
 LEARNERS: dict[str, Any] = {
     kind.name: kind
     for kind in (Td, TdPost, Fqi, Neural, PpoDay, PpoZone, PpoAtomic, PpoFeng, PpoSlides)
 }
 
 
-def learner_settings(name: str, settings: dict[str, Any], family: type[Family]) -> Family:
+def learner_settings[Family: Learner](
+    name: str, settings: dict[str, Any], family: type[Family]
+) -> Family:
     """A learner's defaults, with some replaced. `features` is a dict of the groups to change."""
     usable = [known for known, kind in LEARNERS.items() if issubclass(kind, family)]
     if name not in usable:

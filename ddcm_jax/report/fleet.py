@@ -73,7 +73,7 @@ def fleet_page(name: str, result: Dispatch, training: DispatcherTraining | None)
     if training:
         curves, keys = _learning_curves(training), list(training.policies.columns[1:])
         rows = [
-            (policy, *map(_cell, values, keys))
+            (policy, *map(_cell, values, keys, strict=True))
             for policy, *values in training.policies.itertuples(index=False)
         ]
         headers = ("policy", *(FIGURES[key][0] for key in keys))

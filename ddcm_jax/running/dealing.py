@@ -10,7 +10,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
 from itertools import cycle
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 
@@ -18,8 +18,6 @@ from ddcm_jax.running.devices import on_device, own_devices
 from ddcm_jax.running.hosts import from_every_host
 from ddcm_jax.running.journal import Notes
 from ddcm_jax.running.tracing import kernels_running
-
-Job = TypeVar("Job")
 
 
 def devices_for(jobs: int) -> list[Any]:
@@ -47,7 +45,7 @@ class Kernel:
 
 
 @kernels_running()
-def deal(
+def deal[Job](
     jobs: Sequence[Job],
     run: Callable[[Job], Any],
     use: Callable[[Job, Any], object],

@@ -26,7 +26,7 @@ class Limits(NamedTuple):
 
 def own_devices() -> list[Any]:
     """All of this host's, unless the caller has chosen one with `jax.default_device`."""
-    chosen = jax.config.jax_default_device  # type: ignore[attr-defined]
+    chosen = jax.config.jax_default_device
     if chosen is None or isinstance(chosen, str):
         return jax.local_devices(backend=chosen)
     return [chosen]
@@ -61,8 +61,7 @@ def _agreed_limits(platform: str) -> Limits:
 
 def _limits(device: Any, count: int) -> Limits:
     if device.platform == "cpu":
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-        threads = -(-min(cores or 1, MOST_THREADS) // count)
+        threads = -(-min(os.process_cpu_count() or 1, MOST_THREADS) // count)
         return Limits(
             max(threads, 2) * BYTES_PER_THREAD, threads, lanes=64, persons=2048, jobs=2048
         )

@@ -1,7 +1,7 @@
 """Shard a learner's batch over the devices of all hosts. XLA adds the sums between them."""
 
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 from jax.sharding import AxisType, PartitionSpec
@@ -9,7 +9,6 @@ from jax.sharding import AxisType, PartitionSpec
 from ddcm_jax.running.devices import device_count
 
 AXIS = "batch"
-Tree = TypeVar("Tree")
 
 
 def on_all_devices() -> AbstractContextManager:
@@ -22,12 +21,12 @@ def _has_mesh() -> bool:
     return AXIS in jax.sharding.get_abstract_mesh().axis_names
 
 
-def sharded(tree: Tree) -> Tree:
+def sharded[Tree](tree: Tree) -> Tree:
     """Split along the first axis, under a mesh that has `AXIS`. Work on it follows the split."""
     return jax.lax.with_sharding_constraint(tree, PartitionSpec(AXIS)) if _has_mesh() else tree
 
 
-def whole(tree: Tree) -> Tree:
+def whole[Tree](tree: Tree) -> Tree:
     """A copy on each device, which every host can read."""
     return jax.lax.with_sharding_constraint(tree, PartitionSpec()) if _has_mesh() else tree
 

@@ -7,7 +7,7 @@
 import math
 from dataclasses import dataclass
 from functools import partial
-from typing import ClassVar, TypeAlias, TypeVar
+from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -100,8 +100,7 @@ def _counting_product(discount: ArrayLike, value: Array) -> Array:
 _counting_product.defjvp(lambda inputs, tangents: (inputs[0] * inputs[1], tangents[1]))
 
 
-Arithmetic: TypeAlias = Linear | Log
-Tree = TypeVar("Tree")
+type Arithmetic = Linear | Log
 
 
 def counting(arithmetic: Arithmetic) -> Arithmetic:
@@ -124,7 +123,7 @@ def quotient(top: Array, bottom: Array) -> Array:
     return jnp.where(usable, top / frozen * (2 - bottom / frozen), 0)
 
 
-def row_of(rows: Tree, index: ArrayLike) -> Tree:
+def row_of[Tree](rows: Tree, index: ArrayLike) -> Tree:
     take = partial(jax.lax.dynamic_index_in_dim, keepdims=False, allow_negative_indices=False)
     return jax.tree.map(lambda part: take(part, index), rows)
 
@@ -134,7 +133,7 @@ def with_row(rows: Array, index: ArrayLike, row: Array) -> Array:
     return jax.lax.dynamic_update_index_in_dim(rows, row, index, 0, allow_negative_indices=False)
 
 
-def with_rows(rows: Tree, index: ArrayLike, row: Tree) -> Tree:
+def with_rows[Tree](rows: Tree, index: ArrayLike, row: Tree) -> Tree:
     return jax.tree.map(lambda part, own: with_row(part, index, own), rows, row)
 
 

@@ -34,7 +34,7 @@ class Trips(NamedTuple):
     activity_end: Int[np.ndarray, "trips"]
 
     @classmethod
-    def joined(cls, parts: list["Trips"]) -> "Trips":
+    def joined(cls, parts: list[Trips]) -> Trips:
         """It empties `parts`, to save memory. Each person's parts must be in order of day."""
         nothing = cls._make(np.zeros(0, np.int16) for _ in cls._fields)
         columns = [np.concatenate(column) for column in zip(nothing, *parts, strict=True)]

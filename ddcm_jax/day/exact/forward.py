@@ -234,7 +234,7 @@ def forward_sweep(
         within = jnp.stack(by_within, axis=1) + jnp.matmul(met, at_home.T, precision="highest")
 
         def one_nearer(under_way: Any, sent: Any) -> list[Array]:
-            return [*map(jnp.add, under_way[1:], sent), sent[-1]]
+            return [*map(jnp.add, under_way[1:], sent, strict=False), sent[-1]]
 
         by_weights = StepWeights(
             jnp.zeros_like(own.travel),
@@ -247,7 +247,7 @@ def forward_sweep(
             jax.tree.map(jnp.add, trips_adjoint, PeriodTrips(list(by_between), within)),
             with_rows(adjoint, step, by_weights),
             _Past(
-                list(map(one_nearer, past.under_way, sent)),
+                list(map(one_nearer, past.under_way, sent, strict=True)),
                 jnp.stack(
                     one_nearer(past.to_home_zone, trips.within[:, :, batch.home] * setting_off)
                 ),

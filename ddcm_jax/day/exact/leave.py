@@ -7,7 +7,7 @@ A mode fills one of a destination's columns, so where trips are long a processor
 
 import math
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -18,7 +18,6 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 from ddcm_jax.day.exact.arithmetic import Arithmetic, Linear, Log, row_of, total
 from ddcm_jax.day.types import Rules
 
-Carry = TypeVar("Carry")
 BLOCK = 8  # destinations whose arrivals stay in the fastest cache while every origin reads them
 LISTING_COST = 3  # of a listed trip, in entries of the matrix
 
@@ -44,7 +43,7 @@ class PeriodTrips(NamedTuple):
     within: Float[Array, "lags classes zones"]
 
 
-def for_each_period(
+def for_each_period[Carry](
     period: Int[Array, "steps"],
     first: Int[Array, ""],
     last: Int[Array, ""],

@@ -32,7 +32,7 @@ class Plan(NamedTuple):
     def rows(self) -> int:
         return int((self.row_of_step_zero + self.last_step).max()) + 1
 
-    def padded(self, persons: int, batches: int) -> "Plan":
+    def padded(self, persons: int, batches: int) -> Plan:
         """The same plan in arrays of a given size, so that many plans share one compilation."""
 
         def pad(array: np.ndarray, size: int) -> np.ndarray:

@@ -6,7 +6,7 @@ V(t, τ)         = leave(t, zone) ⊕ stay ⊗ V(t + 1, τ + 1)^γ
 """
 
 from collections.abc import Callable
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -27,8 +27,6 @@ from ddcm_jax.day.exact.leave import (
     period_trips,
 )
 from ddcm_jax.day.types import Rules
-
-Record = TypeVar("Record")
 
 
 class Batch(NamedTuple):
@@ -51,7 +49,7 @@ class StepWeights(NamedTuple):
     home_stay: Float[Array, "*steps extra lanes"]
     item_arrival: Float[Array, "*steps classes lanes"]
 
-    def at(self, step: Int[Array, ""]) -> "StepWeights":
+    def at(self, step: Int[Array, ""]) -> StepWeights:
         return jax.tree.map(lambda by_step: by_step[step], self)
 
 
@@ -119,9 +117,11 @@ def backward_step(
         window = jnp.stack([row[own] for row in arrivals[:longest]])
         by_class.append(leave_for_other_zones(arithmetic, matrix, window, batch.owns[own].any()))
     elsewhere = jnp.stack(by_class)
-    leave = total(arithmetic, [elsewhere, *map(times, trips.within[..., None], arrivals)])
+    leave = total(
+        arithmetic, [elsewhere, *map(times, trips.within[..., None], arrivals, strict=False)]
+    )
     in_home_zone = ahead(future.arrive_away_in_home_zone, len(trips.within))
-    nearby = map(times, trips.within[:, :, batch.home], in_home_zone)
+    nearby = map(times, trips.within[:, :, batch.home], in_home_zone, strict=False)
     from_home = total(arithmetic, [elsewhere[:, batch.home, lane], *nearby])
     leave_home = total(arithmetic, list(jnp.where(batch.owns, from_home, arithmetic.zero)))
 
@@ -144,7 +144,7 @@ def backward_step(
     return earlier, StepValues(leave, away, leave_home, arrive_home)
 
 
-def sweep(
+def sweep[Record](
     arithmetic: Arithmetic,
     rules: Rules,
     discount: ArrayLike,

@@ -29,7 +29,7 @@ class SegmentUtilities(NamedTuple):
     duration: Float[Array, "purposes"]
 
     @classmethod
-    def of(cls, utilities: Utilities, segment: Int[ArrayLike, ""]) -> "SegmentUtilities":
+    def of(cls, utilities: Utilities, segment: Int[ArrayLike, ""]) -> SegmentUtilities:
         return cls(*(getattr(utilities, name)[segment] for name in cls._fields))
 
 
@@ -39,7 +39,7 @@ class ItemUtilities(NamedTuple):
     duration: Float[Array, "*items"]
 
     @classmethod
-    def of(cls, utilities: Utilities) -> "ItemUtilities":
+    def of(cls, utilities: Utilities) -> ItemUtilities:
         return cls(utilities.item_start, utilities.item_rate, utilities.item_duration)
 
 
