@@ -15,6 +15,7 @@ from ddcm_jax.day.exact.totals import Expecting
 from ddcm_jax.day.exact.work import Work
 from ddcm_jax.day.learned.days import draw_days, simulation_batches
 from ddcm_jax.day.types import Region
+from ddcm_jax.day.utility_checks import check_utility
 from ddcm_jax.dispatch_checkpoint import DispatcherCheckpoint
 from ddcm_jax.errors import InputError, check_seed, check_whole
 from ddcm_jax.io.results import flow_table, person_table, time_use_table, trip_table
@@ -134,6 +135,7 @@ def check_run(region: Region, batch_size: int | None) -> None:
         raise InputError("the region has no persons")
     if batch_size is not None:
         check_whole("batch_size", batch_size, 1, 2**31)
+    check_utility(region)
 
 
 def _run(region: Region, work: Work, batch_size: int | None) -> Outcome:

@@ -11,6 +11,7 @@ from ddcm_jax.importing.demand import DemandSettings
 
 DAY_MODEL = ("step_minutes", "day_start", "duration_cap_minutes", "discount", "precision")
 FLEET_MODEL = ("patience", "objective", "empty_cost")
+TLS_FILES = ("certificate", "key", "authority")
 # These change no result.
 HOW_TO_RUN = ("overwrite", "profile", "profile_seconds", "gpus", "hosts")
 
@@ -60,6 +61,11 @@ class Hosts:
     coordinator: str | None = None
     count: int | None = None
     index: int | None = None
+    # PEM files for mutual TLS: this host's certificate and key, and the authority that signs all.
+    certificate: str | None = None
+    key: str | None = None
+    authority: str | None = None
+    peer_uri_prefix: str | None = None
 
 
 @dataclass

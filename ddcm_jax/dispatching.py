@@ -15,6 +15,7 @@ from ddcm_jax.dispatch_checkpoint import DispatcherCheckpoint
 from ddcm_jax.errors import InputError, check_seed, check_whole, suggestion
 from ddcm_jax.fleet.baselines import Fluid, Greedy, Lookahead, Random
 from ddcm_jax.fleet.days import Dispatcher, Profile, Totals, measure_days
+from ddcm_jax.fleet.dynamics import FAULTS
 from ddcm_jax.fleet.programs import arc_count, fluid_plan, lookahead_routes, time_expanded
 from ddcm_jax.fleet.types import Fleet
 from ddcm_jax.progress import progress_bar
@@ -161,8 +162,15 @@ def _play(
         return jax.device_get(measure(*resident(own_devices()[0]), *numbers(first)))
 
     def use(_: int, result: Any) -> None:
-        parts.append(result[0])
-        sums[:] += result[1]
+        totals, (*profile, faults) = result
+        for minute, fault, zone in np.argwhere(faults)[:1] if faults is not None else ():
+            raise InputError(
+                f"{type(dispatcher).__name__}: in minute {minute}, its actions for zone "
+                f"{fleet.zones[zone]!r} have {FAULTS[fault]}. They must be whole counts that add "
+                "up to at most state.available, for each zone and number of minutes to go"
+            )
+        parts.append(totals)
+        sums[:] += profile
         advance(width)
 
     started = work_seconds()
@@ -170,9 +178,10 @@ def _play(
         measure = Kernel(compilers, devices_for(len(firsts)), measure_days, *shared, *numbers(0))
     ready = work_seconds()
     # A user's dispatcher is code, which has no digest.
-    known = type(dispatcher).__module__.startswith("ddcm_jax.")
-    notes = Notes((lambda: (with_structure(shared), days, width)) if known else None)
+    notes = Notes(
+        (lambda: (with_structure(shared), days, width)) if dispatcher.is_built_in else None
+    )
     deal(firsts, play, use, threads=limits.threads, notes=notes, abandoned=Event())
     timing = {"seconds": work_seconds() - ready, "compile_seconds": ready - started}
     totals = Totals._make(np.concatenate(column)[:days] for column in zip(*parts, strict=True))
-    return totals, Profile(*sums), timing
+    return totals, Profile(sums[0], sums[1], None), timing

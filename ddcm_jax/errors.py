@@ -1,6 +1,7 @@
 """The error that users are meant to read."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 from numbers import Integral
 from typing import Any
@@ -10,6 +11,19 @@ MOST_SEEDS = 256
 
 class InputError(ValueError):
     """Bad input. The message names the file or setting, the place and the cause."""
+
+
+@contextmanager
+def damage_reported(file: object, kind: str) -> Iterator[None]:
+    """Report any failure to decode a binary file. One flipped bit can raise nearly anything."""
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:
+        if isinstance(error, OSError) and error.filename:  # the system's own, as for permissions
+            raise InputError(f"{file}: cannot be read: {error.strerror}") from None
+        raise InputError(f"{file}: it is damaged, or is not {kind}") from error
 
 
 def check_whole(name: str, value: object, least: int, most: int) -> None:

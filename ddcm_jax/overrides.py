@@ -11,7 +11,7 @@ from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.errors import MissingConfigException, OverrideParseException
 from omegaconf.errors import ConfigAttributeError, ConfigKeyError, ValidationError
 
-from ddcm_jax.config import Config
+from ddcm_jax.config import TLS_FILES, Config
 from ddcm_jax.errors import InputError, suggestion
 from ddcm_jax.learners import LEARNERS
 
@@ -28,7 +28,8 @@ SWEEPABLE_PATHS = (
     "demand.groups",
 )
 LISTS = ("export", "weekdays", "seeds")  # whose brackets may be left out
-OTHER_TEXT = ("hydra.run.dir", "hydra.sweep.dir", "sweep", "baseline", "hosts.coordinator")
+OTHER_TEXT = ("hydra.run.dir", "hydra.sweep.dir", "sweep", "baseline")
+HOST_TEXT = [f"hosts.{name}" for name in ("coordinator", *TLS_FILES, "peer_uri_prefix")]
 
 
 def _escaped(name: str) -> str:
@@ -62,7 +63,7 @@ def for_hydra(arguments: list[str]) -> list[str]:
         if name == "hydra.run.dir" and lacks_sweep_folder:
             key = "hydra.sweep.dir"
         is_grammar = value in ("", "null") or value.startswith(("'", '"', "choice("))
-        if name not in (*SWEEPABLE_PATHS, *OTHER_TEXT) or is_grammar:
+        if name not in (*SWEEPABLE_PATHS, *OTHER_TEXT, *HOST_TEXT) or is_grammar:
             return key + equals + value
         is_list = sweep and name in SWEEPABLE_PATHS and not Path(value).exists()
         return f"{key}=" + ",".join(map(_quoted, value.split(",") if is_list else [value]))
@@ -99,7 +100,7 @@ def explain(error: BaseException) -> str:
             if group == "experiment":
                 return f"experiment: unknown sweep {name!r}.{suggestion(name, cause.options or [])}"
             if name.removeprefix("launcher/").startswith(("joblib", "submitit")):
-                return 'hydra/launcher: its plugin is missing; pip install "ddcm-jax[launchers]"'
+                return 'hydra/launcher: its plugin is missing; pip install ".[launchers]"'
         if isinstance(cause, ValidationError):
             return f"{cause.full_key}: {str(cause).splitlines()[0]}"
         if isinstance(cause, OverrideParseException):

@@ -21,7 +21,7 @@ def draw_pair(
 ) -> tuple[Int[Array, ""], Int[Array, ""], Float[Array, ""]]:
     """A row and a column, and the logsum of all the logits."""
     best = reduce(jnp.maximum, logits)
-    best = lax.optimization_barrier(best.max())  # or it joins a slow fusion on jax 0.10
+    best = lax.optimization_barrier(best.max())  # or it joins a slow fusion
     best = jnp.where(best > -jnp.inf, best, 0)
     weights = jnp.exp(logits - best)
     by_row = weights.sum(axis=1)
@@ -35,6 +35,12 @@ def seed_words(seed: int) -> UInt32[np.ndarray, "2"]:
 
 def seed_key(seed: UInt32[ArrayLike, "2"]) -> PRNGKeyArray:
     return jax.random.wrap_key_data(jnp.asarray(seed), impl="threefry2x32")
+
+
+def typed_key(key: PRNGKeyArray) -> PRNGKeyArray:
+    """A key from `jax.random.key`, given one of those or the words from `jax.random.PRNGKey`."""
+    is_typed = jnp.issubdtype(key.dtype, jax.dtypes.prng_key)
+    return key if is_typed else jax.random.wrap_key_data(key)
 
 
 def person_key(

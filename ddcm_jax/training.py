@@ -9,6 +9,7 @@ import jax
 import numpy as np
 import pandas as pd
 
+from ddcm_jax.api import check_run
 from ddcm_jax.checkpoint import Checkpoint, describe_region, person_digests
 from ddcm_jax.day.learned.days import Values
 from ddcm_jax.day.learned.training import Run, train_each, train_shared
@@ -64,10 +65,7 @@ def train(
     budget, count = chosen.budget(episodes, iterations, seconds), len(region.persons.home)
     check_whole("evaluate.persons", evaluated_persons, 0, 2**31)
     seeds = check_seeds(seed)
-    if batch_size is not None:
-        check_whole("batch_size", batch_size, 1, 2**31)
-    if count == 0:
-        raise InputError("the region has no persons")
+    check_run(region, batch_size)
     algorithm = chosen.algorithm(int(region.persons.agenda.length.max()), region.clock.steps)
     value_fn: Any = algorithm.value
     remedy = "Raise learner.ridge" if isinstance(chosen, Fqi) else "Lower learner.step_size"

@@ -1,8 +1,8 @@
 """A tiny regional model in ActivitySim's files, whose every number is known."""
 
 import numpy as np
-import openmatrix
 import pandas as pd
+import pytest
 
 ZONES = [10, 20, 35]
 DRIVE = np.array([[0, 4, 8], [5, 0, 6], [9, 7, 0]], float)
@@ -48,7 +48,7 @@ trip_id,person_id,tour_id,outbound,purpose,origin,destination,depart,trip_mode
 
 def write_omx(path, matrices=MATRICES, lookup=ZONES, order=(0, 1, 2)):
     """`order` gives the zone of each row. Any other zone has made-up values."""
-    with openmatrix.open_file(path, "w") as file:
+    with pytest.importorskip("openmatrix").open_file(path, "w") as file:
         for name, matrix in matrices.items():
             padded = np.pad(matrix, (0, max(max(order) - 2, 0)), constant_values=1)
             file[name] = padded[np.ix_(order, order)]

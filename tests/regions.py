@@ -21,7 +21,7 @@ def read_tables(folder):
         f.stem: pd.read_csv(f, dtype=str, keep_default_na=False) for f in folder.glob("*.csv")
     }
     tables |= {file.stem: pd.read_parquet(file) for file in folder.glob("*.parquet")}
-    return {name: table for name, table in tables.items() if name != "expected"}
+    return {name: table for name, table in tables.items() if not name.startswith("expected")}
 
 
 def write_tables(tables, folder):
@@ -58,6 +58,7 @@ def awkward_tables(seed, step_minutes=120, persons=24, zones=3):
         skims[column] = random.uniform(0, 3, len(skims)).round(2)
     # The first rows are same-zone trips by each mode. They stay, and fix the longest trips.
     skims.loc[:14, "minutes"] = 2 * step_minutes
+    skims["wait"] = skims.wait.clip(upper=skims.minutes)
     skims = skims[(skims.index < 15) | (random.uniform(size=len(skims)) < 0.6)]
 
     people = pd.DataFrame({"person": [f"p{n}" for n in range(persons)]})

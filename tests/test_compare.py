@@ -108,9 +108,11 @@ def test_standard_errors_follow_the_delta_method(base):
     )
     root = np.array([[0.05, 0, 0], [-0.02, 0.04, 0], [0.1, 0.05, 0.2]])
     covariance = pd.DataFrame(root @ root.T, pd.Index(labels, name="parameter"), labels)
-    values = (
-        tables_of_base()["parameters"].replace("", "all").set_index(["parameter", "segment"]).value
-    )
+    table = tables_of_base()["parameters"].replace("", "all").set_index(["parameter", "segment"])
+    with pytest.raises(ddcm.InputError, match=r"does not belong.*in a column std_error"):
+        ddcm.compare(base, base, covariance=covariance)
+    table.loc[rows, "std_error"] = np.sqrt(np.diag(covariance))
+    base, values = load(tables_of_base() | {"parameters": table}), table.value
 
     def totals(row, step):
         region = ddcm.set_parameters(base, {row[0]: values[row] + step}, row[1])

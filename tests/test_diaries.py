@@ -35,7 +35,9 @@ def town(diaries, **persons):
         "activities": pd.DataFrame([shop]),
         "persons": pd.DataFrame([person | persons]),
         "agenda": pd.DataFrame([item | {"person": "p", "minutes": 60}]),
-        "parameters": pd.DataFrame({"parameter": ["cost"], "value": [0]}),
+        "parameters": pd.DataFrame(
+            {"parameter": [f"{name}.constant" for name in ("car", "walk", "shop")], "value": 0}
+        ),
         "diaries": diaries,
     }
 
@@ -108,9 +110,29 @@ def test_surveyed_days_without_rows_are_days_at_home():
     assert sorted(visits.end[visits.arrive == 0]) == [22, 96, 96]
 
 
-def test_a_table_that_covers_few_of_the_surveyed_is_refused(sf25):
-    with pytest.raises(ddcm.InputError, match=r"no trips for 1,\d+ of the 1,\d+ surveyed"):
-        read_survey(sf25, pd.read_csv(SF25 / "diaries.csv")[:300])
+def test_at_most_one_in_a_hundred_with_an_agenda_may_have_no_rows(sf25):
+    diaries, due = (
+        pd.read_csv(SF25 / "diaries.csv"),
+        pd.read_csv(SF25 / "agenda.csv").person.unique(),
+    )
+
+    def without(count):
+        return read_survey(sf25, diaries[~diaries.person.isin(due[:count])])
+
+    assert len(without(len(due) // 100).diaries) == 3337
+    with pytest.raises(
+        ddcm.InputError, match=r"no trips for 2\d of the 1,\d+ surveyed.*diary_days"
+    ):
+        without(len(due) // 100 + 1)
+
+
+def test_a_blank_departure_skips_one_diary_and_a_blank_day_none():
+    trips = pd.concat([diary(GOOD).assign(day=day) for day in "12"], ignore_index=True)
+    trips.loc[4, "depart"] = ""
+    found = screen(town(trips, diary_days=2))
+    assert list(found.reason) == ["", "a trip has no time of departure"]
+    assert list(found.skipped().detail) == ["row 5, depart ''"]
+    assert list(screen(town(diary(GOOD).assign(day=["Monday", "", "Monday"]))).reason) == [""]
 
 
 def test_a_file_as_people_save_it_gives_the_same_days(tmp_path):
@@ -154,6 +176,8 @@ def test_bad_diaries_are_refused(tables, message):
     [
         ({"fixed": "maybe"}, "row 1, column 'fixed'"),
         ({"lower": 1, "upper": 0}, "below the lower bound"),
+        ({"is_fixed": 1}, "no column 'fixed'"),
+        ({"lower_bound": 1}, "no column 'lower'"),
         ({"fixd": 1}, "misspelling of 'fixed'"),
     ],
 )

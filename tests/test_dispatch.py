@@ -1,5 +1,6 @@
 """Reading fleets, and the baselines against reference values."""
 
+from functools import partial
 from itertools import combinations
 
 import jax
@@ -135,3 +136,30 @@ def test_jit_can_tell_dispatchers_apart():
     for one, other in combinations(kinds, 2):
         assert jax.tree.structure(one) != jax.tree.structure(other)
     assert jax.tree.structure(Greedy()) == jax.tree.structure(Greedy())
+
+
+@pytest.mark.parametrize(
+    ("counts", "message"),
+    [
+        (lambda state, held: held.at[0].set(state.waiting), "more cars than are available"),
+        (lambda state, held: 0 * held + 2**30 * (held > 0).any(2, keepdims=True), "more cars"),
+        (lambda state, held: held / 2, "minute 0, its actions for zone 'Umeå <b>' .* no whole"),
+        (lambda state, held: held * np.nan, "no whole number"),
+        (lambda state, held: held - (state.minute == 5), "minute 5.* a negative count"),
+        (lambda state, held: state.waiting, r"shape \(3, 3, 4\), and must have \(6, 3, 3, 4\)"),
+        (lambda state, held: 1.0 * held, None),
+    ],
+)
+def test_a_users_dispatcher_cannot_do_the_impossible(counts, message):
+    class Mine(ddcm.Dispatcher):
+        def decide(self, keys, fleet, state, memory):
+            return counts(
+                state, state.available[:, :, None] * np.eye(3, dtype=int)[..., None]
+            ), None
+
+    play = partial(ddcm.dispatch, ddcm.load_fleet(fleet_tables(0)), Mine(), days=3, batch_size=4)
+    if message:
+        with pytest.raises(ddcm.InputError, match=f"^Mine: .*{message}"):
+            play()
+    else:
+        assert 0 < play().metrics["fulfilment"] < 0.5

@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 
 import ddcm_jax as ddcm
+from ddcm_jax.io.estimates import read_covariance
 from ddcm_jax.report.estimate import estimate_page
 from tests.reference import Reference
 from tests.surveys import COARSE, EXACT, surveyed, with_values
@@ -119,8 +120,11 @@ def test_a_utility_is_recovered_from_the_terms_table_alone():
         ),
         "parameters": pd.DataFrame(truth.items(), columns=["parameter", "value"]),
     }
+    nothing = {"parameter": tables["modes"]["mode"] + ".constant", "value": 0, "fixed": 1}
+    tables["parameters"] = pd.concat([tables["parameters"], pd.DataFrame(nothing)])
     region = ddcm.load_region(tables, **EXACT)
     found = by_name(ddcm.estimate(region, ddcm.simulate(region, days=DAYS).trips, from_zeros=True))
+    found = found.loc[list(truth)]
     assert (np.abs(found.value - pd.Series(truth)) < 3 * found.std_error).all()
     assert (found.t_statistic.abs() > 8).all()
 
@@ -171,6 +175,27 @@ def test_the_written_table_is_a_regions_table_and_is_already_at_the_top(estimate
     pd.testing.assert_frame_equal(again.parameters, estimated.parameters, rtol=1e-3, atol=1e-3)
     held = estimated.parameters.fixed == 1
     assert list(estimated.parameters.value[held]) == list(survey()["parameters"].value[held])
+
+
+def test_a_covariance_is_taken_only_beside_its_own_estimates(estimated, tmp_path):
+    file, table = tmp_path / "covariance.csv", estimated.parameters
+    estimated.covariance.to_csv(file)
+    before = ddcm.load_region(equal_weights(survey()), **COARSE)
+    copied = ddcm.load_region(with_values(equal_weights(survey()), table.value), **COARSE)
+    moved = ddcm.set_parameters(estimated.region, {"walk.constant": 9})
+
+    def refused(region, source):
+        try:
+            return not read_covariance(region, source)
+        except ddcm.InputError as error:
+            assert "does not belong" in str(error)  # noqa: PT017
+            return True
+
+    regions = (estimated.region, copied, before, moved)
+    assert [refused(own, estimated.covariance) for own in regions] == [False, False, True, True]
+    assert [refused(own, file) for own in regions] == [False, True, True, True]
+    table.to_csv(tmp_path / "parameters.csv", index=False, float_format="%.4g")
+    assert [refused(own, file) for own in regions] == [False, False, True, True]
 
 
 def test_weights_count_like_repeats_whatever_their_scale():

@@ -1,8 +1,9 @@
 """Each export, read back as its own ecosystem reads it."""
 
+import sys
+
 import matsim
 import numpy as np
-import openmatrix
 import pandas as pd
 import pytest
 
@@ -30,6 +31,7 @@ def result():
 
 
 def test_omx_holds_the_weighted_trips_of_a_mean_day(result, tmp_path):
+    openmatrix = pytest.importorskip("openmatrix")
     ddcm.export(result, tmp_path, "omx")
     weight, reference = (
         placed_tables()["persons"].set_index("person").weight,
@@ -98,6 +100,7 @@ def test_activitysim_tours_and_trips_agree(result, tmp_path):
 
 
 def test_days_without_trips_export_too(result, tmp_path):
+    pytest.importorskip("openmatrix")
     nothing = type(result.trip_codes)._make(column[:0] for column in result.trip_codes)
     idle = ddcm.Simulation(result.region, 3, result.persons, {}, nothing)
     ddcm.export(idle, tmp_path, "omx", "matsim", "activitysim")
@@ -110,5 +113,14 @@ def test_an_export_that_cannot_be_made_writes_nothing(result, tmp_path):
     )
     for kind, message in {"matsim": "need numbers for x and y", "matsin": "Did you mean"}.items():
         with pytest.raises(ddcm.InputError, match=message):
-            ddcm.export(unplaced, tmp_path, "omx", kind)
+            ddcm.export(unplaced, tmp_path, "activitysim", kind)
+    assert not list(tmp_path.iterdir())
+
+
+def test_without_openmatrix_one_line_says_what_to_do(result, tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "openmatrix", None)
+    with pytest.raises(ddcm.InputError, match=r"^OMX files need .* under Python 3\.14"):
+        ddcm.export(result, tmp_path, "activitysim", "omx")
+    with pytest.raises(ddcm.InputError, match=r"^OMX files need"):
+        ddcm.import_region(tmp_path)
     assert not list(tmp_path.iterdir())

@@ -164,3 +164,22 @@ def test_apportioned_parts_add_up_and_are_unbiased():
     assert (parts.sum(axis=1) == count).all()
     assert (np.abs(parts - share) < 1).all()
     np.testing.assert_allclose(parts.mean(axis=2), share[..., 0], atol=3e-3)
+
+
+def test_impossible_counts_earn_nan(lone_car):
+    fleet, state = lone_car(0, request=(0, 1))
+    action = ddcm.atomic_action(state, 0, 1)
+    rewards = [ddcm.apply_actions(fleet, state, n * action)[1].reward for n in (1, 2, -1, 0.5)]
+    np.testing.assert_array_equal(rewards, [1, np.nan, np.nan, np.nan])
+
+
+def test_both_kinds_of_key_give_the_same_minutes():
+    fleet, env = ddcm.load_fleet(fleet_tables(0, cars=(1, 0, 0))), ddcm.FleetEnv()
+
+    @jax.jit
+    def minutes(key):
+        days = ddcm.first_minute(jax.random.split(key, 2), fleet)
+        later = ddcm.next_minute(jax.random.split(jax.random.fold_in(key, 1), 2), fleet, days)
+        return later, env.step(key, env.reset(key, fleet)[0], (0, 1), fleet)
+
+    jax.tree.map(np.testing.assert_array_equal, minutes(jax.random.PRNGKey(0)), minutes(KEY))

@@ -215,3 +215,12 @@ def test_an_omx_file_that_is_damaged_or_unclear_is_refused(model):
     (model / "skims.omx").write_bytes((model / "skims.omx").read_bytes()[:2000])
     with pytest.raises(ddcm.InputError, match="damaged, or is not an OMX file"):
         imported(model)
+
+
+def test_tram_runs_only_where_its_path_uses_a_tram_line(model):
+    names = ["TOTIVT", "WAUX", "IWAIT", "XWAIT", "FAR"]
+    tram = {f"WLK_LRF_WLK_{name}": np.full((3, 3), 500) for name in names}
+    write_omx(model / "tram.omx", tram | {"WLK_LRF_WLK_KEYIVT": np.diag([300, 0], 1)})
+    (model / "mapping.yaml").write_text(MAPPING.replace("  tram: null\n", ""))
+    rows = imported(model).tables["skims"].query("mode == 'tram'")
+    assert rows[["origin", "destination", "minutes"]].to_numpy().tolist() == 2 * [["10", "20", 28]]

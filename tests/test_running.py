@@ -16,11 +16,13 @@ import pytest
 
 import ddcm_jax as ddcm
 from ddcm_jax import dispatch_training
+from ddcm_jax.config import Config, Hosts
 from ddcm_jax.day.exact.arithmetic import Linear
 from ddcm_jax.day.learned import training as day_training
 from ddcm_jax.running.dealing import Kernel
 from ddcm_jax.running.journal import Journal
 from ddcm_jax.running.packing import unpack
+from ddcm_jax.tasks.launching import choose_devices
 from tests.fleets import fleet_tables
 from tests.regions import ROOT, write_tables
 from tests.workloads import QUICK, WORKLOADS, learn_dispatch, personal, small_region
@@ -82,11 +84,47 @@ def test_three_devices_agree_with_one(tmp_path):
         assert_agree(found, name)
 
 
+def certificate(folder):
+    """The settings for mutual TLS, with one self-signed certificate for both hosts."""
+    request = "req -x509 -newkey rsa:2048 -nodes -subj /CN=localhost -keyout key.pem -out own.pem"
+    names = ["-addext", "subjectAltName=DNS:localhost"]
+    subprocess.run(
+        ["openssl", *request.split(), *names], cwd=folder, check=True, capture_output=True
+    )
+    return ["hosts.certificate=own.pem", "hosts.key=key.pem", "hosts.authority=own.pem"]
+
+
+def test_a_detected_first_host_listens_on_its_own_address_only(monkeypatch):
+    slurm = {"JOB_ID": 7, "STEP_NODELIST": "node[03-04]", "NTASKS": 2, "PROCID": 0, "LOCALID": 0}
+    for name, value in slurm.items():
+        monkeypatch.setenv(f"SLURM_{name}", str(value))
+    calls = []
+    monkeypatch.setattr(jax.distributed, "initialize", lambda *a, **k: calls.append((a[0], k)))
+    choose_devices(Config(hosts=Hosts(detect=True)), ROOT)
+    ((address, settings),) = calls
+    assert settings["coordinator_bind_address"] == address == "node03:61447"
+
+
+@pytest.mark.parametrize(
+    ("files", "message"),
+    [
+        (["README.md"], "hosts.key: mutual TLS needs all of"),
+        (["README.md", "no.pem", "README.md"], "hosts.key: there is no file"),
+        (3 * ["README.md"], "are not a PEM certificate"),
+    ],
+)
+def test_unusable_certificates_are_refused_at_once(files, message):
+    hosts = Hosts(False, "127.0.0.1:7531", 2, 0, *(str(ROOT / file) for file in files))
+    with pytest.raises(ddcm.InputError, match=message):
+        choose_devices(Config(hosts=hosts), ROOT)
+
+
 @needs_namespaces
+@pytest.mark.skipif(not shutil.which("openssl"), reason="openssl makes the certificate")
 def test_the_command_on_two_hosts_writes_once(tmp_path):
     write_tables(fleet_tables(0), tmp_path / "taxis")
     settings = ["task=dispatch", "fleet=taxis", "days=40", "batch_size=8"]
-    settings += ["hosts.coordinator=127.0.0.1:7531", "hosts.count=2"]
+    settings += ["hosts.coordinator=localhost:7531", "hosts.count=2", *certificate(tmp_path)]
     done = on_two_hosts(
         lambda n: ["ddcm_jax", *settings, f"hosts.index={n}", f"hydra.run.dir={n}"], tmp_path
     )

@@ -1,22 +1,28 @@
 """What a run may replace in its folder, and what a broken one leaves there."""
 
+import csv
 import json
 import os
+import shutil
 import signal
 import time
+from contextlib import suppress
 from hashlib import sha256
 
 import pandas as pd
 import pytest
 
-from ddcm_jax import InputError
+from ddcm_jax import InputError, resumable
 from ddcm_jax.config import Config
+from ddcm_jax.io import provenance
+from ddcm_jax.io.files import read_table
 from ddcm_jax.io.output import publish
 from ddcm_jax.io.provenance import LastLoaded, note_input, noting_inputs
+from ddcm_jax.running.journal import Notes
 from ddcm_jax.tasks.saving import RunFolder
 from tests.command import Command
 from tests.fleets import fleet_tables
-from tests.regions import write_tables
+from tests.regions import ROOT, write_tables
 
 TABLE = [pd.DataFrame({"a": [1]})]
 
@@ -42,9 +48,52 @@ def test_a_run_replaces_its_tasks_earlier_files_and_no_others(tmp_path):
 def test_an_import_stops_before_a_table_that_was_edited_or_added(tmp_path, name):
     save(tmp_path, "parameters.csv", task="import_region")
     (tmp_path / name).write_text("mine")
-    os.utime(tmp_path / name, (0, (tmp_path / "metrics.json").stat().st_mtime + 60))
+    os.utime(tmp_path / name, (0, 0))
     with pytest.raises(InputError, match=name):
         RunFolder(tmp_path, Config(task="import_region"))
+
+
+def test_a_copy_with_new_times_is_not_taken_for_an_edit(tmp_path):
+    save(tmp_path, "trips.csv")
+    os.utime(tmp_path / "trips.csv", (0, time.time() + 600))
+    assert save(tmp_path, "flows.csv") == {"flows.csv"}
+
+
+def test_progress_is_not_recalled_by_other_code(tmp_path, monkeypatch):
+    package = shutil.copytree(ROOT / "ddcm_jax" / "io", tmp_path / "package" / "io")
+    monkeypatch.setattr(provenance, "__file__", str(package / "provenance.py"))
+    monkeypatch.setattr("ddcm_jax.io.journal.versions", provenance.versions.__wrapped__)
+
+    def recalled():
+        with suppress(KeyboardInterrupt), resumable(tmp_path):
+            found = (notes := Notes(lambda: "work")).recall(0)
+            notes.keep(0, 1)
+            raise KeyboardInterrupt
+        return found
+
+    assert (recalled(), recalled()) == (None, 1)
+    (package / "table.py").write_text("# changed")
+    assert recalled() is None
+
+
+def test_a_run_into_its_inputs_folder_can_be_repeated(ddcm, tmp_path):
+    folder = write_tables(fleet_tables(0), tmp_path / "taxis")
+    command = (*FLEET, "days=9", "hydra.run.dir=taxis")
+    assert ddcm(*command).returncode == 0
+    assert "already in" in ddcm(*command).stdout
+    shutil.copy(folder / "fleet.csv", folder / "Fleet.parquet")
+    assert "taxis/fleet.* has changed" in ddcm(*command).stderr
+
+
+@pytest.mark.parametrize("kind", [object, "str", "category"])
+def test_text_stays_text_in_a_spreadsheet_and_reads_back(tmp_path, kind):
+    names = ["=1+1", "+A1", "-2+3", "@SUM(1)", "-1", "-0.5e3", "a=b", "it's", "'t Hof"]
+    publish(tmp_path, {"t.csv": [pd.DataFrame({"=x": -1.5, "zone": pd.Series(names, dtype=kind)})]})
+    header, *rows = csv.reader((tmp_path / "t.csv").read_text().splitlines())
+    assert header == ["'=x", "zone"]
+    assert rows == [["-1.5", "'" * (row < 4) + name] for row, name in enumerate(names)]
+    table = read_table(tmp_path / "t.csv", ["zone"])
+    assert (table.cells("zone"), "=x" in table) == (names, True)
 
 
 def test_a_failed_write_leaves_earlier_results_whole(tmp_path):

@@ -82,6 +82,18 @@ def test_a_sample_is_nested_and_ignores_the_order_of_rows(sf25):
     assert not few <= set(sf25.person_ids[:1000])
 
 
+def test_a_samples_weights_add_up_to_the_whole_regions():
+    tables = awkward_tables(0)
+    weight, sample = (
+        tables["persons"].set_index("person").weight,
+        ddcm.load_region(tables, persons=7),
+    )
+    own = weight[sample.person_ids]
+    np.testing.assert_allclose(sample.persons.weight, own * weight.sum() / own.sum())
+    assert ddcm.load_region("report14", persons=250).persons.weight.tolist() == 250 * [4]
+    assert ddcm.load_region("report14", persons=1500).persons.weight.tolist() == 1500 * [1]
+
+
 @pytest.mark.parametrize("batch_size", [None, 1, 37])
 def test_chunks_hold_everyone_once_within_the_batch_size(sf25, batch_size):
     persons = sf25.sample_persons(300).persons

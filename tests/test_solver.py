@@ -58,7 +58,9 @@ def test_only_vehicles_and_no_free_activities(discount):
     del tables["terms"], tables["zone_times"]
     tables["modes"]["vehicle"] = ["bike", "car", "car", "car", "bike"]
     tables["activities"] = tables["activities"][:0]
-    tables["parameters"] = tables["parameters"].query("parameter.str.match('home|work|bus|cost')")
+    tables["parameters"] = tables["parameters"].query(
+        "parameter.str.match('home|work|walk|drive|bus|carpool|bike|cost')"
+    )
     region = ddcm.load_region(tables, discount=discount, **COARSE)
     logsum, trips = Reference(tables, discount=discount, **COARSE).solve()
     assert_logsums_close(ddcm.solve(region).logsum, logsum)

@@ -90,7 +90,19 @@ def test_bad_settings_are_refused(sweep, metric, baseline, message):
         summarize(read_sweep(sweep), metric, baseline)
 
 
-def test_a_damaged_run_is_named(sweep):
-    (sweep / "3/metrics.json").write_text('{"score": 0.')
-    with pytest.raises(InputError, match=r"3.metrics\.json: it is damaged.*column"):
-        read_sweep(sweep)
+@pytest.mark.parametrize(
+    ("name", "content", "cause"),
+    [
+        ("metrics.json", b'{"score": 0.', "metrics.json: it is damaged"),
+        ("metrics.json", b"[]", "metrics.json: it is not what ddcm writes"),
+        (".hydra/config.yaml", b"\xff\x00", "config.yaml: it is damaged"),
+        (".hydra/config.yaml", b"region: sf", "its seed is no whole number"),
+        (".hydra/overrides.yaml", None, "overrides.yaml: cannot be read"),
+    ],
+)
+def test_a_damaged_run_is_listed_and_the_rest_are_summarized(sweep, name, content, cause):
+    file = sweep / "3" / name
+    file.write_bytes(content) if content else file.unlink()
+    summary = summarize(read_sweep(sweep), None, None)
+    assert len(summary.runs) == 9
+    assert cause in summary.unfinished["3"]

@@ -121,6 +121,7 @@ def compare(
 ) -> Comparison:
     """In float64, over the persons who have a feasible day in both."""
     check_run(base, batch_size)
+    check_run(scenario, batch_size)
     started, weight = work_seconds(), base.persons.weight.astype(float)
     regions = [
         region.replace(precision="float64") for region in (base, _same_persons(base, scenario))

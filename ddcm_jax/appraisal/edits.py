@@ -14,7 +14,8 @@ from ddcm_jax.day.types import Region, identifier_key, name_key
 from ddcm_jax.errors import InputError, suggestion
 from ddcm_jax.io.cells import parse_clock_setting, parse_number
 from ddcm_jax.io.files import frame_table
-from ddcm_jax.io.network import Skims, make_rules, travel_steps_of
+from ddcm_jax.io.network import make_rules
+from ddcm_jax.io.skims import Skims, travel_steps_of
 from ddcm_jax.io.table import tidy
 
 AMOUNTS = ("scale", "shift", "value")

@@ -134,6 +134,14 @@ class Term(NamedTuple):
     variable: str
 
 
+class Stray(NamedTuple):
+    """A column that may be an absent one under another name."""
+
+    absent: str
+    name: str
+    message: str  # for when nothing reads it
+
+
 @dataclass(frozen=True, eq=False)
 class HostData:
     """What kernels never see. It is compared by identity, because it may be very long."""
@@ -143,6 +151,7 @@ class HostData:
     # What only estimation and scenarios read, unchecked until then.
     tables: dict[str, Any]
     diaries: Any  # the region's folder, a file, a data frame or None
+    strays: Sequence[Stray]
 
 
 class Region(PyTreeNode):
@@ -188,5 +197,11 @@ class Region(PyTreeNode):
         return self.replace(persons=self.persons.replace(weight=weight))
 
     def sample_persons(self, count: int) -> Region:
-        """The `count` persons with the lowest identifier hashes, in their original order."""
-        return self.take_persons(np.sort(self.persons.by_hash[:count]))
+        """The `count` persons with the lowest identifier hashes, in their original order.
+
+        Their weights are scaled to add up to everyone's, so totals still stand for the region.
+        """
+        sample = self.take_persons(np.sort(self.persons.by_hash[:count]))
+        weight = sample.persons.weight.astype(float)
+        factor = self.persons.weight.sum(dtype=float) / weight.sum() if weight.any() else 1
+        return sample.with_weights(factor * weight)

@@ -1,7 +1,7 @@
 """Estimate a region's parameters from its diaries, and get tables back."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from os import PathLike
 from typing import Any
 
@@ -9,12 +9,14 @@ import numpy as np
 import pandas as pd
 
 from ddcm_jax.day.types import EVERYONE, Region
+from ddcm_jax.day.utility_checks import check_utility
 from ddcm_jax.errors import check_whole
 from ddcm_jax.estimation.diagnosis import fit_table, parameter_notes, values_of_time, wrong_signs
 from ddcm_jax.estimation.inference import infer
 from ddcm_jax.estimation.likelihood import MAX_MOVE_MINUTES, Likelihood
 from ddcm_jax.estimation.search import climb, guess_information
 from ddcm_jax.io.estimates import covariance_table
+from ddcm_jax.io.files import frame_table
 from ddcm_jax.progress import progress_bar
 from ddcm_jax.running.devices import device_name
 from ddcm_jax.running.journal import work_seconds
@@ -69,6 +71,7 @@ def estimate(
             if converged or spent >= iterations:
                 break
 
+    check_utility(likelihood.region_at(values))  # a fault may show only away from the start
     # With unequal weights the inverse Hessian is not the estimate's covariance.
     weighted = np.ptp(likelihood.region.persons.weight) > 1e-9
     covariance = inference.robust_covariance if weighted else inference.covariance
@@ -83,6 +86,8 @@ def estimate(
     table = table.assign(segment=table.segment.mask(table.segment == EVERYONE, ""))
 
     region = region.replace(parameters=likelihood.cells.written(values))
+    tables = region.on_host.tables | {"parameters": frame_table("the estimates", table)}
+    region = region.replace(host=replace(region.on_host, tables=tables))
     names, warnings = np.array(likelihood.names, object), wrong_signs(region)
     if not inference.identified.all():
         warnings.insert(0, f"The data cannot identify {', '.join(names[~inference.identified])}.")
@@ -111,7 +116,7 @@ def estimate(
     return Estimate(
         region,
         table.astype({"fixed": int}),
-        covariance_table(list(names[inside]), covariance[np.ix_(inside, inside)]),
+        covariance_table(list(names[inside]), values[inside], covariance[np.ix_(inside, inside)]),
         values_of_time(likelihood, values, covariance),
         fit,
         screening.skipped(),

@@ -86,6 +86,7 @@ class Screening:
 
 def _untimed_faults(region: Region, survey: Survey) -> Iterator[Fault]:
     trips, activity, rules, persons = survey.trips, survey.activity, region.rules, region.persons
+    yield np.isnan(trips.minute), "a trip has no time of departure", "depart"
     names = {"origin": trips.origin, "destination": trips.destination, "mode": trips.mode}
     for column, position in (names | {"activity": activity}).items():
         kind = column if column in ("mode", "activity") else "zone"

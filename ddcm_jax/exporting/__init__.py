@@ -8,6 +8,7 @@ from ddcm_jax.api import Simulation
 from ddcm_jax.day.types import Region
 from ddcm_jax.errors import InputError, suggestion
 from ddcm_jax.exporting import activitysim, matsim, omx
+from ddcm_jax.io.omx import omx_library
 from ddcm_jax.io.output import Content, publish
 
 EXPORTS = {"omx": omx.files, "matsim": matsim.files, "activitysim": activitysim.files}
@@ -17,6 +18,8 @@ def check_exports(region: Region, kinds: Sequence[str]) -> None:
     for kind in kinds:
         if kind not in EXPORTS:
             raise InputError(f"export: unknown kind {kind!r}.{suggestion(str(kind), EXPORTS)}")
+    if "omx" in kinds:
+        omx_library()
     if "matsim" in kinds:
         matsim.check(region)
 

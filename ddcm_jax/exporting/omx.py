@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from ddcm_jax.api import Simulation
+from ddcm_jax.io.omx import omx_library
 from ddcm_jax.io.output import Content
 from ddcm_jax.io.results import skim_entry
 
@@ -14,15 +15,13 @@ FILE_NAME = "trips.omx"
 
 def files(result: Simulation) -> dict[str, Content]:
     def write(path: Path) -> None:
-        import openmatrix  # only importing and exporting pay for HDF5
-
         region, trips, zones = result.region, result.trip_codes, len(result.region.zones)
         period, weight = (
             skim_entry(region, trips)[0],
             region.persons.weight[trips.person] / result.days,
         )
         pair = trips.origin.astype(np.int32) * zones + trips.destination
-        with openmatrix.open_file(path, "w", shape=(zones, zones)) as file:
+        with omx_library().open_file(path, "w", shape=(zones, zones)) as file:
             for at, mode in np.ndindex(len(region.periods), len(region.modes)):
                 own = (period == at) & (trips.mode == mode)
                 matrix = np.bincount(pair[own], weight[own], zones**2).reshape(zones, zones)

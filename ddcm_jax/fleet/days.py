@@ -10,8 +10,9 @@ from flax.struct import PyTreeNode, field
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, UInt32
 
+from ddcm_jax.errors import InputError
 from ddcm_jax.fleet.arrays import each_day, fold_in, total
-from ddcm_jax.fleet.dynamics import apply_actions, first_minute, next_minute
+from ddcm_jax.fleet.dynamics import action_faults, carry_out, first_minute, next_minute
 from ddcm_jax.fleet.types import Actions, Fleet, FleetState, Outcome
 from ddcm_jax.sampling import seed_key
 
@@ -24,6 +25,10 @@ class Dispatcher(PyTreeNode):
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "_class", type(self))
+
+    @property
+    def is_built_in(self) -> bool:
+        return type(self).__module__.startswith("ddcm_jax.")
 
     def start(self, fleet: Fleet, state: FleetState) -> Any:
         """What it remembers at the start of the days."""
@@ -67,6 +72,16 @@ def _totals(minute: Minute) -> Totals:
     )
 
 
+def _in_full_shape(dispatcher: Dispatcher, state: FleetState, actions: Actions) -> Actions:
+    shape, found = (len(state.available), *state.waiting.shape), getattr(actions, "shape", ())
+    if len(found) != len(shape) or any(n not in (1, m) for n, m in zip(found, shape, strict=True)):
+        raise InputError(
+            f"{type(dispatcher).__name__}: its actions have the shape {found}, and must have "
+            f"{shape}: minutes to go, origin, destination and day"
+        )
+    return jnp.broadcast_to(actions, shape)
+
+
 def play_days(
     keys: PRNGKeyArray, fleet: Fleet, dispatcher: Dispatcher, record: Callable[[Minute], Any]
 ) -> tuple[Totals, Any]:
@@ -79,7 +94,8 @@ def play_days(
     def play(carry: tuple[FleetState, Any], _: None) -> tuple[tuple[FleetState, Any], Any]:
         state, memory = carry
         actions, note = dispatcher.decide(fold_in(choices, state.minute), fleet, state, memory)
-        after, outcome = apply_actions(fleet, state, actions)
+        actions = _in_full_shape(dispatcher, state, actions)
+        after, outcome = carry_out(fleet, state, actions.astype(jnp.int32))
         minute = Minute(state, actions, note, outcome, after)
         following = next_minute(fold_in(demand, state.minute + 1), fleet, after)
         memory = dispatcher.remember(fleet, memory, minute)
@@ -97,6 +113,7 @@ class Profile(NamedTuple):
 
     lost: Float[Array, "minutes zones"]
     idle: Float[Array, "minutes zones"]  # after the minute's actions
+    faults: Float[Array, "minutes faults zones"] | None  # of a user's dispatcher
 
 
 @jax.jit
@@ -108,8 +125,10 @@ def measure_days(
     counted: Bool[Array, "days"],
 ) -> tuple[Totals, Profile]:
     def record(minute: Minute) -> Profile:
-        parts = (total(minute.after.waiting, 1), minute.after.resting[0])
-        return Profile(*(jnp.sum(part, -1, jnp.float32, where=counted) for part in parts))
+        faults = None if dispatcher.is_built_in else action_faults(minute.before, minute.actions)
+        idle = minute.after.resting[0] + minute.after.available[0]
+        by_day = Profile(total(minute.after.waiting, 1), idle, faults)
+        return jax.tree.map(lambda part: jnp.sum(part, -1, jnp.float32, where=counted), by_day)
 
     keys = jax.vmap(jax.random.fold_in, (None, 0))(seed_key(seed), days)
     return play_days(keys, fleet, dispatcher, record)

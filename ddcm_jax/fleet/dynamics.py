@@ -6,10 +6,13 @@ The kernels take one day, or any number of days on last axes. Those days share t
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Int, PRNGKeyArray
+from jaxtyping import Array, ArrayLike, Bool, Int, PRNGKeyArray
 
 from ddcm_jax.fleet.arrays import each_day, running_total, same_zone, total
 from ddcm_jax.fleet.types import Actions, Fleet, FleetState, Outcome
+from ddcm_jax.sampling import typed_key
+
+FAULTS = ("a negative count", "a count that is no whole number", "more cars than are available")
 
 
 def period_at(fleet: Fleet, minute: ArrayLike) -> Int[Array, "..."]:
@@ -41,12 +44,13 @@ def draw_requests(
 
 def _begin_minute(key: PRNGKeyArray, fleet: Fleet, minute: Array, cars: Array) -> FleetState:
     available = cars[: fleet.patience + 1]
-    waiting = draw_requests(key, fleet, minute) * (minute < fleet.horizon)
+    waiting = draw_requests(typed_key(key), fleet, minute) * (minute < fleet.horizon)
     busy = cars.at[: len(available)].set(0)
     return FleetState(minute, available, jnp.zeros_like(available), busy, waiting)
 
 
 def first_minute(key: PRNGKeyArray, fleet: Fleet) -> FleetState:
+    key = typed_key(key)
     cars = jnp.zeros((fleet.slots, len(fleet.zones), *key.shape), jnp.int32)
     idle = each_day(fleet.cars, key.ndim)
     return _begin_minute(key, fleet, jnp.int32(0), cars.at[0].set(idle))
@@ -77,8 +81,23 @@ def atomic_action(state: FleetState, origin: ArrayLike, destination: ArrayLike) 
     return (nearest[:, :, None] & (zone == destination)).astype(jnp.int32)
 
 
+def action_faults(state: FleetState, actions: Actions) -> Bool[Array, "faults origins *days"]:
+    """Which of the `FAULTS` each zone's actions have."""
+    wrong = [actions < 0, actions != jnp.round(actions)]
+    # In floats, so that huge counts cannot wrap round.
+    too_many = total(actions.astype(jnp.float32), 2) > state.available
+    return jnp.stack([*(own.any(axis=(0, 2)) for own in wrong), too_many.any(axis=0)])
+
+
 def apply_actions(fleet: Fleet, state: FleetState, actions: Actions) -> tuple[FleetState, Outcome]:
-    """Any number of atomic actions at once.
+    """Carry out any counts of atomic actions. Impossible counts earn a reward of NaN."""
+    after, outcome = carry_out(fleet, state, jnp.asarray(actions, jnp.int32))
+    impossible = action_faults(state, jnp.asarray(actions)).any(axis=(0, 1))
+    return after, outcome.replace(reward=jnp.where(impossible, jnp.nan, outcome.reward))
+
+
+def carry_out(fleet: Fleet, state: FleetState, actions: Actions) -> tuple[FleetState, Outcome]:
+    """Any number of possible atomic actions at once.
 
     Cars act in the order of their minutes to go, and among equals the order changes nothing.
     """

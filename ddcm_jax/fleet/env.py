@@ -9,7 +9,7 @@ from jax import lax
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from ddcm_jax.environment import TimeStep
-from ddcm_jax.fleet.dynamics import apply_actions, atomic_action, first_minute, next_minute
+from ddcm_jax.fleet.dynamics import atomic_action, carry_out, first_minute, next_minute
 from ddcm_jax.fleet.types import Fleet, FleetState
 
 
@@ -33,7 +33,7 @@ class FleetEnv:
         params: Fleet,
     ) -> tuple[FleetState, TimeStep]:
         actions = atomic_action(state, *action) * (state.minute < params.horizon)
-        state, outcome = apply_actions(params, state, actions)
+        state, outcome = carry_out(params, state, actions)
         state = lax.while_loop(
             lambda now: ~now.available.any() & (now.minute < params.horizon),
             lambda now: next_minute(jax.random.fold_in(key, now.minute), params, now),

@@ -18,7 +18,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 from ddcm_jax.fleet.arrays import each_day, fold_in, total, uniforms
 from ddcm_jax.fleet.baselines import Random
 from ddcm_jax.fleet.days import Dispatcher, play_days
-from ddcm_jax.fleet.dynamics import apply_actions, atomic_action
+from ddcm_jax.fleet.dynamics import atomic_action, carry_out
 from ddcm_jax.fleet.types import Actions, Fleet, FleetState
 from ddcm_jax.learn.ppo import Batch, Judged
 from ddcm_jax.running.mesh import sharded, whole
@@ -84,7 +84,7 @@ class PublishedDispatcher(Dispatcher):
             action = atomic_action(state, *jnp.divmod(pair, zones))
             to_go = total(total(total(action, 2), 1) * each_day(np.arange(len(action))))
             log = log.at[:, nth].set(to_go * zones**2 + pair, mode="drop")
-            return apply_actions(fleet, state, action)[0], actions + action, log
+            return carry_out(fleet, state, action)[0], actions + action, log
 
         log = jnp.zeros((len(keys), self.logged), jnp.int32)
         most = total(total(state.available)).max()
@@ -141,7 +141,7 @@ class PublishedAgent(PyTreeNode):
             state = jax.tree.map(lambda x: x[minute, ..., day] if x.ndim > 1 else minute, states)
             log, size = logs[minute, day], state.available.size * zones
             earlier = jnp.bincount(jnp.where(np.arange(self.cars) < nth, log, size), length=size)
-            state, outcome = apply_actions(fleet, state, earlier.reshape(-1, zones, zones))
+            state, outcome = carry_out(fleet, state, earlier.reshape(-1, zones, zones))
             return state, log[nth] % zones**2, (to_come[minute, day] - outcome.reward) / unit, day
 
         def log_prob(weights: Any, row: Array) -> Array:

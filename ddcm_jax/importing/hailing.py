@@ -12,7 +12,7 @@ from ddcm_jax.day.types import Region, name_key
 from ddcm_jax.errors import InputError, suggestion
 from ddcm_jax.importing.demand import DemandSettings, Sums, fleet_from, group_zones
 from ddcm_jax.importing.imported import Imported
-from ddcm_jax.io.network import MOST_SKIM_CELLS
+from ddcm_jax.io.skims import MOST_SKIM_CELLS
 
 TRACE = 1e-12  # of a trip, so that a pair which nobody uses still has its skim's time
 

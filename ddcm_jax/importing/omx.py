@@ -10,8 +10,9 @@ import pandas as pd
 from jaxtyping import Float, Int
 
 from ddcm_jax.day.types import identifier_key
-from ddcm_jax.errors import InputError, suggestion
+from ddcm_jax.errors import InputError, damage_reported, suggestion
 from ddcm_jax.importing.mapping import Setting
+from ddcm_jax.io.omx import omx_library
 from ddcm_jax.io.table import tidy
 
 PERIOD = "<period>"
@@ -19,8 +20,6 @@ PERIOD = "<period>"
 
 class Matrices(ExitStack):
     def __init__(self, files: Sequence[Path], zones: Sequence[str], mapping: Setting) -> None:
-        import openmatrix  # only importing and exporting pay for HDF5
-
         super().__init__()
         self.zones, self.lookup = zones, mapping["lookup"]
         self.no_path = [own.number() for own in mapping["no_path"].each()]
@@ -29,12 +28,9 @@ class Matrices(ExitStack):
         self.holders: dict[str, list[tuple[Path, str]]] = {}
         self.left_out = 0  # zones of the skims that land use lacks
         for path in files:
-            try:
-                self.files[path] = self.enter_context(openmatrix.open_file(path))
+            with damage_reported(path, "an OMX file"):
+                self.files[path] = self.enter_context(omx_library().open_file(path))
                 names = self.files[path].list_matrices()
-            except (OSError, KeyError) as error:
-                self.close()
-                raise InputError(f"{path}: it is damaged, or is not an OMX file") from error
             for name in names:
                 for key in (name, f"{path.name}/{name}"):
                     self.holders.setdefault(key.lower(), []).append((path, name))
@@ -58,6 +54,10 @@ class Matrices(ExitStack):
 
     def read(self, path: Path, name: str) -> Float[np.ndarray, "zones zones"]:
         """With NaN for infinity, and for the values that the file or the mapping calls missing."""
+        with damage_reported(path, "an OMX file"):
+            return self._read(path, name)
+
+    def _read(self, path: Path, name: str) -> Float[np.ndarray, "zones zones"]:
         stored = self.files[path][name]
         if stored.ndim != 2 or len(set(stored.shape)) > 1 or stored.dtype.kind not in "fiub":
             raise InputError(f"{path}: {name} is not a square matrix of numbers")
@@ -66,12 +66,9 @@ class Matrices(ExitStack):
             self.left_out = max(self.left_out, len(stored) - len(self.zones))
         rows = self.positions[path]
         span = slice(rows.min(), rows.max() + 1)
-        try:
-            values = stored[span, span].astype(np.float32, copy=False)
-            if not np.array_equal(rows, np.arange(span.start, span.stop)):
-                values = values[np.ix_(rows - span.start, rows - span.start)]
-        except (OSError, IndexError) as error:
-            raise InputError(f"{path}: the matrix {name} cannot be read: {error}") from None
+        values = stored[span, span].astype(np.float32, copy=False)
+        if not np.array_equal(rows, np.arange(span.start, span.stop)):
+            values = values[np.ix_(rows - span.start, rows - span.start)]
         missing = pd.to_numeric(np.ravel(stored.attrs.get("NA", [])), errors="coerce")
         values[np.isinf(values) | np.isin(values, np.array([*self.no_path, *missing], "f4"))] = (
             np.nan

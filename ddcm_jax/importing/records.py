@@ -14,7 +14,7 @@ from jaxtyping import Float, Int
 
 from ddcm_jax.day.clock import DAY_MINUTES
 from ddcm_jax.day.types import identifier_key, name_key
-from ddcm_jax.errors import InputError
+from ddcm_jax.errors import InputError, damage_reported
 from ddcm_jax.importing.mapping import Setting
 from ddcm_jax.io.files import decimal_mark, find_header, reading
 from ddcm_jax.io.table import Table, tidy
@@ -33,6 +33,10 @@ class Records(NamedTuple):
     destination: Int[np.ndarray, "records"]
     minutes: Float[np.ndarray, "records"]
     fare: Float[np.ndarray, "records"]  # NaN if there is none
+
+
+def _frame(batch: pa.RecordBatch, names: list[str], chosen: dict[str, int]) -> pd.DataFrame:
+    return pd.DataFrame({key: batch[names[at]].to_pandas() for key, at in chosen.items()})
 
 
 class RecordReader:
@@ -71,39 +75,47 @@ class RecordReader:
 
     def _batches(self, path: Path) -> Iterator[tuple[pd.DataFrame, str]]:
         if path.suffix.lower() == ".parquet":
-            from pyarrow.parquet import ParquetFile
-
-            file, separator = ParquetFile(path), ","
-            names = file.schema_arrow.names
-            chosen = self._chosen(path, [name_key(tidy(name)) for name in names])
-            batches = file.iter_batches(BATCH_ROWS, columns=[names[at] for at in chosen.values()])
+            with damage_reported(path, "a Parquet file"):
+                yield from self._parquet_batches(path)
         else:
-            wanted = [name_key(name) for _, own in self.columns.items() for name in own.texts()]
-            skipped, separator, header = find_header(path, wanted)
-            chosen, names = self._chosen(path, header), [str(at) for at in range(len(header))]
-            read = [names[at] for at in chosen.values()]
+            yield from self._csv_batches(path)
 
-            def count(row: Any) -> str:
-                self.dropped[RAGGED] += bool(row.text.strip(separator + " "))
-                return "skip"
+    def _parquet_batches(self, path: Path) -> Iterator[tuple[pd.DataFrame, str]]:
+        from pyarrow.parquet import ParquetFile
 
-            batches = pyarrow.csv.open_csv(
-                path,
-                pyarrow.csv.ReadOptions(
-                    skip_rows=skipped + 1, column_names=names, block_size=BATCH_BYTES
-                ),
-                pyarrow.csv.ParseOptions(
-                    delimiter=separator, newlines_in_values=True, invalid_row_handler=count
-                ),
-                pyarrow.csv.ConvertOptions(
-                    column_types=dict.fromkeys(read, pa.string()), include_columns=read
-                ),
-            )
-        for batch in batches:
-            yield (
-                pd.DataFrame({key: batch[names[at]].to_pandas() for key, at in chosen.items()}),
-                separator,
-            )
+        file = ParquetFile(path, page_checksum_verification=True)
+        names, rows = file.schema_arrow.names, 0
+        chosen = self._chosen(path, [name_key(tidy(name)) for name in names])
+        for batch in file.iter_batches(BATCH_ROWS, columns=[names[at] for at in chosen.values()]):
+            batch.validate(full=True)
+            rows += len(batch)
+            yield _frame(batch, names, chosen), ","
+        if rows != file.metadata.num_rows:
+            raise ValueError("its pages hold another number of rows than its footer says")
+
+    def _csv_batches(self, path: Path) -> Iterator[tuple[pd.DataFrame, str]]:
+        wanted = [name_key(name) for _, own in self.columns.items() for name in own.texts()]
+        skipped, separator, header = find_header(path, wanted)
+        chosen, names = self._chosen(path, header), [str(at) for at in range(len(header))]
+        read = [names[at] for at in chosen.values()]
+
+        def count(row: Any) -> str:
+            self.dropped[RAGGED] += bool(row.text.strip(separator + " "))
+            return "skip"
+
+        for batch in pyarrow.csv.open_csv(
+            path,
+            pyarrow.csv.ReadOptions(
+                skip_rows=skipped + 1, column_names=names, block_size=BATCH_BYTES
+            ),
+            pyarrow.csv.ParseOptions(
+                delimiter=separator, newlines_in_values=True, invalid_row_handler=count
+            ),
+            pyarrow.csv.ConvertOptions(
+                column_types=dict.fromkeys(read, pa.string()), include_columns=read
+            ),
+        ):
+            yield _frame(batch, names, chosen), separator
 
     def _times(self, table: Table, key: str) -> pd.Series:
         times, pattern = table.frame[key], self.mapping["time_format"].text("ISO8601")

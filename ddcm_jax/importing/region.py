@@ -17,6 +17,7 @@ from ddcm_jax.importing.omx import Matrices
 from ddcm_jax.importing.skims import ImportedSkims, import_skims
 from ddcm_jax.importing.starter import starter_parameters
 from ddcm_jax.importing.survey import import_survey
+from ddcm_jax.io.omx import omx_library
 from ddcm_jax.io.region import COLUMNS
 from ddcm_jax.io.settings import resolve_settings
 
@@ -52,6 +53,7 @@ def import_region(
     folder, settings = Path(source).expanduser(), _checked(load_mapping(mapping))
     if not folder.is_dir():
         raise InputError(f"source: {str(source)!r} is not a folder")
+    omx_library()  # before the tables are read, which can take a while
     land_use, activities = LandUse(folder, settings), _activities(settings)
     sizes = {
         f"size_{name_key(n)}": land_use.size(own["size"])

@@ -10,7 +10,7 @@ from jaxtyping import Float
 from ddcm_jax.day.clock import DAY_MINUTES, format_time
 from ddcm_jax.importing.mapping import Setting
 from ddcm_jax.importing.omx import Matrices
-from ddcm_jax.io.network import MOST_SKIM_CELLS
+from ddcm_jax.io.skims import MOST_SKIM_CELLS
 
 PARTS = ("minutes", "wait", "cost")
 LONGEST_MINUTES = 120

@@ -4,6 +4,9 @@ import math
 import re
 
 TIME = re.compile(r"(\d{1,2})(?::([0-5]\d)(?::([0-5]\d(?:\.\d+)?))?)?\s*(?:([ap])\.?m\.?)?", re.I)
+# A spreadsheet runs text that begins so, unless it is a plain number or follows an apostrophe.
+FORMULA_START, PLAIN_NUMBER = r"^[\s]*[=+\-@]", r"^[-+]?[0-9]*\.?[0-9]+([eE][-+]?[0-9]+)?$"
+FORMULA_GUARD = re.compile(r"^'+(?=\s*[=+\-@])")
 FLAGS = {"1": 1, "true": 1, "yes": 1, "y": 1, "0": 0, "false": 0, "no": 0, "n": 0}
 
 

@@ -2,13 +2,11 @@
 
 import io
 import json
-import zlib
 from dataclasses import asdict
 from hashlib import sha256
 from os import PathLike
 from pathlib import Path
 from typing import Any
-from zipfile import BadZipFile
 
 import numpy as np
 from flax.traverse_util import flatten_dict, unflatten_dict
@@ -17,7 +15,7 @@ from ddcm_jax.checkpoint import Checkpoint
 from ddcm_jax.day.learned.features import LinearValue
 from ddcm_jax.day.learned.network import NeuralValue
 from ddcm_jax.dispatch_checkpoint import DISPATCHERS, DispatcherCheckpoint
-from ddcm_jax.errors import InputError
+from ddcm_jax.errors import InputError, damage_reported
 from ddcm_jax.io.output import publish
 from ddcm_jax.io.provenance import note_input
 
@@ -67,21 +65,12 @@ def load_checkpoint(path: str | PathLike[str]) -> Checkpoint | DispatcherCheckpo
         by_seed = [f"; name a seed's folder, such as {own}" for own in file.parent.glob("seed_*")]
         raise InputError(f"{file}: there is no such checkpoint{min(by_seed, default='')}")
     note_input(file)
-    try:
-        with file.open("rb") as stream, np.lib.npyio.NpzFile(stream, allow_pickle=False) as archive:
-            return _read(str(file), archive)
-    except InputError:
-        raise
-    except (
-        BadZipFile,
-        zlib.error,
-        EOFError,
-        ValueError,
-        KeyError,
-        TypeError,
-        AttributeError,
-    ) as error:
-        raise InputError(f"{file}: it is damaged, or is not a checkpoint") from error
+    with (
+        damage_reported(file, "a checkpoint"),
+        file.open("rb") as stream,
+        np.lib.npyio.NpzFile(stream, allow_pickle=False) as archive,
+    ):
+        return _read(str(file), archive)
 
 
 def _read(source: str, archive: Any) -> Checkpoint | DispatcherCheckpoint:

@@ -16,7 +16,7 @@ from ddcm_jax.io.table import Table
 REQUIRED = ("person", "depart", "origin", "destination", "mode", "activity", "on_agenda")
 COLUMNS = {"diaries": (REQUIRED, ("day",))}
 MOST_DIARY_DAYS = 1_000
-MOST_ABSENT = 10
+MOST_ABSENT_SHARE = 0.01
 
 
 class Survey(NamedTuple):
@@ -54,9 +54,15 @@ def read_survey(region: Region, source: Any = None) -> Survey:
     table, persons = _diaries_table(region, source), region.on_host.tables["persons"]
     everyone, surveyed = persons.identifiers("person"), _diary_days(persons)
     whose = table.lookup("person", everyone, "person", identifier_key)
-    codes, cells = table.text("day", None if "day" in table else "")
+    codes, cells = table.text("day", "")
     labels, same = np.unique([identifier_key(label) for label in cells], return_inverse=True)
-    keys, diary = np.unique(whose.astype(np.int64) * len(labels) + same[codes], return_inverse=True)
+    nth, blank = same[codes], (labels == "")[same[codes]]
+    if "day" in table:  # a blank can only mean the person's one day
+        table.forbid(blank & (surveyed[whose] > 1), "day", "it is empty")
+        only_day = np.zeros(len(everyone), int)
+        np.maximum.at(only_day, whose, nth)
+        nth = np.where(blank, only_day[whose], nth)
+    keys, diary = np.unique(whose.astype(np.int64) * len(labels) + nth, return_inverse=True)
     owner, day = np.divmod(keys, max(len(labels), 1))
     reported = np.bincount(owner, minlength=len(everyone))
     table.forbid(
@@ -81,14 +87,14 @@ def read_survey(region: Region, source: Any = None) -> Survey:
         raise InputError(f"{persons.source}: nobody has diary_days above 0")
 
     due = (row_of >= 0) & (region.persons.agenda.length[row_of] > 0)
-    if (absent := due & (reported == 0)).sum() > max(due.sum() / 2, MOST_ABSENT):
+    if (absent := due & (reported == 0)).sum() > MOST_ABSENT_SHARE * due.sum():
         table.fail(
             f"it has no trips for {absent.sum():,} of the {due.sum():,} surveyed persons with an "
             f"agenda, such as {everyone[absent.argmax()]!r}. Set diary_days to 0 for those whom it "
             "does not cover, or they would count as staying at home"
         )
 
-    minute = region.clock.since_start(table.times("depart"))
+    minute = region.clock.since_start(table.times("depart", np.nan))
     row = np.lexsort((minute, diary))[np.count_nonzero(diary < 0) :]
     origin, destination = (
         table.lookup(end, region.zones, "zone", identifier_key, "", strict=False)[row]

@@ -1,6 +1,7 @@
 """The parts of a parameter table that estimation reads, and the covariance table."""
 
 from os import PathLike
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,16 @@ import pandas as pd
 from jaxtyping import Float, Int
 
 from ddcm_jax.day.types import EVERYONE, Parameters, Region, name_key
+from ddcm_jax.io.files import read_table
 from ddcm_jax.io.folder import read_tables
+from ddcm_jax.io.table import Table
+
+LIMIT_WORDS = {
+    "fixed": r"fixed|^fix$|^constrain|^hold",
+    "lower": r"^lower_?(bound|limit)|^min(imum)?$|^lb$",
+    "upper": r"^upper_?(bound|limit)|^max(imum)?$|^ub$",
+}
+ERROR_TOLERANCE = 0.01  # as a share of a standard error. It allows for a spreadsheet's rounding.
 
 
 def label(name: str, segment: str) -> str:
@@ -48,6 +58,8 @@ def search_space(region: Region) -> pd.DataFrame:
     """`parameter`, `segment`, `value`, `fixed`, `lower` and `upper`. Rows set later are free."""
     table, rows = region.on_host.tables["parameters"], region.on_host.parameter_rows
     table.require([], ["fixed", "lower", "upper"])
+    for column, words in LIMIT_WORDS.items():
+        table.forbid_other_name(column, words, "with blank cells")
     lower, upper = (table.numbers(end, np.nan, signed=True) for end in ("lower", "upper"))
     table.forbid(lower > upper, "upper", "{} is below the lower bound")
     limits = pd.DataFrame({"fixed": table.flags("fixed", False), "lower": lower, "upper": upper})
@@ -56,8 +68,54 @@ def search_space(region: Region) -> pd.DataFrame:
     return space.assign(fixed=space.fixed.eq(True))
 
 
-def covariance_table(labels: list[str], covariance: Float[np.ndarray, "rows rows"]) -> pd.DataFrame:
-    return pd.DataFrame(covariance, pd.Index(labels, name="parameter"), labels)
+def covariance_table(
+    labels: list[str],
+    estimates: Float[np.ndarray, "rows"],
+    covariance: Float[np.ndarray, "rows rows"],
+) -> pd.DataFrame:
+    """It remembers the `estimates`, so that it can be refused beside other values."""
+    table = pd.DataFrame(covariance, pd.Index(labels, name="parameter"), labels)
+    table.attrs["estimates"] = dict(zip(labels, estimates.tolist(), strict=True))
+    return table
+
+
+def _estimates_in(parameters: Table, errors: pd.Series) -> pd.Series | None:
+    """A parameter table's values by label, if it states these standard errors."""
+    names, segments = parameters.cells("parameter"), parameters.cells("segment", EVERYONE)
+    labels = [name_key(label(*map(name_key, row))) for row in zip(names, segments, strict=True)]
+    stated = pd.Series(parameters.numbers("std_error", np.nan), labels).reindex(errors.index)
+    # A parameter that is not identified has a huge variance, and no error in the table.
+    unidentified = [own.startswith("not identified") for own in parameters.cells("note", "")]
+    exempt = pd.Series(unidentified, labels).reindex(errors.index, fill_value=False)
+    if not (np.isclose(stated, errors, rtol=ERROR_TOLERANCE, atol=0) | exempt).all():
+        return None
+    return pd.Series(parameters.numbers("value", signed=True), labels)
+
+
+def _check_belonging(
+    region: Region, source: object, table: Table, values: pd.Series, errors: pd.Series
+) -> None:
+    """The `values` must be the estimates that came with the matrix, whose roots are `errors`."""
+    stated = [_estimates_in(region.on_host.tables["parameters"], errors)]
+    if isinstance(source, pd.DataFrame) and "estimates" in source.attrs:
+        stated.append(pd.Series(source.attrs["estimates"], dtype=float).rename(name_key))
+    elif isinstance(source, str | PathLike):
+        file = Path(source).expanduser()
+        if (beside := file.with_stem("parameters")).is_file():
+            stated.append(_estimates_in(read_table(beside, ("parameter", "value")), errors))
+    causes = []
+    for estimates in (own.reindex(values.index) for own in stated if own is not None):
+        differs = ~((estimates - values).abs() <= ERROR_TOLERANCE * errors + 1e-3 * values.abs())
+        if not differs.any():
+            return
+        name = differs.idxmax()
+        causes.append(f"{name} was estimated at {estimates[name]:.6g}, and is {values[name]:.6g}")
+    cause = causes[-1] if causes else "their table does not have its standard errors"
+    table.fail(
+        f"it does not belong to these parameters: {cause}. Give the same estimation's parameters. "
+        "If it is meant for these values, put them in the parameter table, with the square roots "
+        "of its diagonal in a column std_error"
+    )
 
 
 def read_covariance(
@@ -81,5 +139,10 @@ def read_covariance(
     variances, directions = np.linalg.eigh(correlation)
     if variances[0] < -1e-3:
         table.fail("it is no covariance matrix: it gives some combination a negative variance")
+    covered = [known[row] for row in rows]
+    values = pd.Series(Cells(region, covered).read(region.parameters), keys)
+    _check_belonging(
+        region, source, table, values, pd.Series(np.sqrt(np.diag(matrix).clip(0)), keys)
+    )
     factor = spread[:, None] * directions * np.sqrt(variances.clip(0))
-    return [known[row] for row in rows], factor[:, variances > 0]
+    return covered, factor[:, variances > 0]

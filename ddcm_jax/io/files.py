@@ -12,7 +12,7 @@ import pandas as pd
 import pyarrow as pa
 
 from ddcm_jax.day.types import name_key
-from ddcm_jax.errors import InputError
+from ddcm_jax.errors import InputError, damage_reported
 from ddcm_jax.io.provenance import note_input
 from ddcm_jax.io.table import Table, tidy
 
@@ -50,7 +50,8 @@ def read_table(path: Path, required: Sequence[str], text: Collection[str] = ()) 
     """`required` columns tell a CSV file's header from a title above it. `text` ones stay text."""
     with reading(path):
         if path.suffix.lower() == ".parquet":
-            return frame_table(str(path), _read_parquet(path))
+            with damage_reported(path, "a Parquet file"):
+                return frame_table(str(path), _read_parquet(path))
         return _read_csv(path, required, TEXT_COLUMNS.union(text))
 
 
@@ -76,7 +77,8 @@ def _read_parquet(path: Path) -> pd.DataFrame:
     import pyarrow.parquet as pq  # only regions with Parquet files pay for the import
 
     text = [name for name in pq.read_schema(path).names if name_key(name) in TEXT_COLUMNS]
-    table = pq.read_table(path, read_dictionary=text)
+    table = pq.read_table(path, read_dictionary=text, page_checksum_verification=True)
+    table.validate(full=True)
     return table.to_pandas(split_blocks=True, self_destruct=True)
 
 

@@ -9,7 +9,7 @@ import pandas as pd
 
 from ddcm_jax.errors import InputError, suggestion
 from ddcm_jax.io.files import frame_table, read_table
-from ddcm_jax.io.provenance import note_input
+from ddcm_jax.io.provenance import ANY_SUFFIX, note_input
 from ddcm_jax.io.table import Table, misspelling_of
 
 DATA = Path(__file__).parents[1] / "data"
@@ -37,10 +37,10 @@ def find_folder(
 
 def table_files(folder: Path, tables: Iterable[str], settings: str = "") -> dict[str, Any]:
     """The file of each table that has one, and the YAML file named `settings`."""
-    note_input(folder)
     files = sorted(folder.glob("*"))
     found = {}
     for name in filter(None, (*tables, settings)):
+        note_input(folder / (name + ANY_SUFFIX))  # a table that is added later would be read
         suffixes = (".yaml", ".yml") if name == settings else (".csv", ".parquet")
         strangers = {
             f.stem.lower(): f

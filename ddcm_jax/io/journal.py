@@ -4,13 +4,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from hashlib import sha256
-from importlib.metadata import version
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 from ddcm_jax.errors import InputError
 from ddcm_jax.io.output import publish
+from ddcm_jax.io.provenance import versions
 from ddcm_jax.running.hosts import from_first_host, is_first_host
 from ddcm_jax.running.journal import JOURNAL, Journal
 from ddcm_jax.running.packing import pack, unpack
@@ -19,8 +19,8 @@ VERSION, SUFFIX = 1, ".progress"
 
 
 def _header() -> bytes:
-    """Another release may work things out in another way, so it starts afresh."""
-    return f"ddcm-jax progress {VERSION} {version('ddcm-jax')} jax {version('jax')}".encode()
+    """Other code may work things out in another way, so it starts afresh."""
+    return f"ddcm-jax progress {VERSION} {versions()}".encode()
 
 
 def _sealed(entry: Any) -> bytes:
@@ -39,7 +39,7 @@ def journal_files(folder: Path) -> list[Path]:
 
 def _load(folder: Path) -> dict[str, Any]:
     files = journal_files(folder) if is_first_host() else []
-    entries, own = {}, _header()
+    entries, own = {}, from_first_host(_header())
     for name, sealed in from_first_host({file.stem: file.read_bytes() for file in files}).items():
         seal, content = sealed[:32], sealed[32:]
         if sha256(content).digest() != seal:

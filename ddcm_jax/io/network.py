@@ -1,65 +1,17 @@
-"""The `skims`, `modes` and `activities` tables as the rules of a day."""
+"""The `zones`, `modes` and `activities` tables as the rules of a day."""
 
-import math
+import re
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Float
 
-from ddcm_jax.day.clock import DAY_MINUTES, Clock, format_time
-from ddcm_jax.day.types import Rules, identifier_key, name_key
+from ddcm_jax.day.clock import DAY_MINUTES, Clock
+from ddcm_jax.day.types import Rules, name_key
+from ddcm_jax.io.skims import Skims
 from ddcm_jax.io.table import Table
 
-MOST_SKIM_CELLS = 500_000_000
-SKIM_KEYS = ("origin", "destination", "mode", "period")
-
-
-class Skims(NamedTuple):
-    periods: tuple[str, ...]
-    period_of_step: Int[np.ndarray, "steps"]
-    travel_steps: Int[np.ndarray, "periods modes zones zones"]
-    columns: dict[str, Float[np.ndarray, "periods modes zones zones"]]
-
-
-def travel_steps_of(
-    clock: Clock, minutes: Float[np.ndarray, "*trips"]
-) -> Int[np.ndarray, "*trips"]:
-    steps = clock.to_steps(minutes)
-    steps[steps >= clock.steps] = 0  # no activity could follow such a trip
-    return steps
-
-
-def read_skims(table: Table, clock: Clock, zones: Sequence[str], modes: Sequence[str]) -> Skims:
-    time = table.times("period")
-    time %= DAY_MINUTES
-    begins = np.unique(time)
-    shape = (len(begins), len(modes), len(zones), len(zones))
-    if math.prod(shape) > MOST_SKIM_CELLS:
-        table.fail(
-            f"{len(begins)} periods × {len(modes)} modes × {len(zones)}² zones "
-            f"is past the limit of {MOST_SKIM_CELLS:,} cells"
-        )
-    cell = np.searchsorted(begins, time).astype(np.int32)
-    del time
-    cell = cell * len(modes) + table.lookup("mode", modes, "mode")
-    for end in ("origin", "destination"):
-        cell = cell * len(zones) + table.lookup(end, zones, "zone", identifier_key)
-
-    def dense(values: np.ndarray) -> np.ndarray:
-        cells = np.zeros(shape, values.dtype)
-        cells.ravel()[cell] = values
-        return cells
-
-    values = {"minutes": table.numbers("minutes")}
-    values |= {c: table.numbers(c, 0, signed=c == "cost") for c in ("wait", "cost") if c in table}
-    values |= table.numeric_columns(skip=[*SKIM_KEYS, *values])
-    travel_steps = dense(travel_steps_of(clock, values["minutes"]))
-    if np.count_nonzero(travel_steps) < len(table):
-        table.forbid_repeats(cell, "origin, destination, mode and period")
-    columns = {name: dense(column) for name, column in values.items()}
-    periods = tuple(map(format_time, begins))
-    return Skims(periods, clock.period_of_steps(begins), travel_steps, columns)
+TOTAL = re.compile(r"(grand |sub ?)?(totals?|sum|average|mean)\b|all( zones)?$", re.IGNORECASE)
 
 
 def read_vehicles(modes: Table) -> tuple[tuple[int, ...], tuple[str, ...]]:
@@ -72,6 +24,27 @@ def read_sizes(zones: Table, free: Sequence[str]) -> dict[str, Float[np.ndarray,
     columns = [f"size_{name_key(activity)}" for activity in free]
     zones.require(columns)
     return {column: zones.numbers(column) for column in columns}
+
+
+def forbid_total_row(
+    zones: Table, skims: Skims, sizes: Sequence[Float[np.ndarray, "zones"]]
+) -> None:
+    """Refuse a zone without trips that has the name of a total, or the sum of the others' sizes."""
+    suspect = np.array([bool(TOTAL.match(name)) for name in zones.cells("zone")])
+    if len(zones) > 2 and np.any(sizes):
+        suspect |= np.isclose(sizes, np.sum(sizes, axis=1, keepdims=True) / 2, rtol=1e-3).all(
+            axis=0
+        )
+    for zone in np.flatnonzero(suspect):
+        suspect[zone] = not (
+            skims.travel_steps[:, :, zone].any() or skims.travel_steps[..., zone].any()
+        )
+    zones.forbid(
+        suspect,
+        "zone",
+        "'{}' looks like a total of the other rows; remove it. If it is a zone, give it a trip in "
+        "the skims",
+    )
 
 
 def make_rules(

@@ -12,8 +12,10 @@ from jaxtyping import Array, Float
 from ddcm_jax.day.clock import DAY_MINUTES
 from ddcm_jax.day.types import EVERYONE, Parameters, Region, Utilities, name_key
 from ddcm_jax.day.utility import KNOT, knots_by_curve
+from ddcm_jax.day.utility_checks import check_shared_parts
 from ddcm_jax.errors import InputError, suggestion
 from ddcm_jax.io.cells import parse_number
+from ddcm_jax.io.strays import forbid_strays
 from ddcm_jax.io.table import Table
 
 
@@ -42,6 +44,7 @@ def replace_parameters(region: Region, table: Table) -> Region:
         host=replace(region.on_host, parameter_rows=(), tables=tables),
     )
     names = [name_key(name) for name in table.cells("parameter")]
+    table.forbid_other_name("segment", "segment", "with blank cells")
     segments = table.cells("segment", blank=EVERYONE)
     pairs = [f"{name} {name_key(segment)}" for name, segment in zip(names, segments, strict=True)]
     table.forbid_repeats(np.array(pairs), "parameter and segment")
@@ -93,6 +96,8 @@ def _with_rows(region: Region, rows: list[_Row]) -> Region:
     region = region.replace(parameters=Parameters(names, base, by_segment), host=host)
     if added or not names:
         _check_names(region, {row.name: row.place for row in rows if row.name not in old.names})
+        check_shared_parts(region)
+    forbid_strays(region)
     return region
 
 

@@ -7,10 +7,10 @@ import numpy as np
 
 from ddcm_jax.day.clock import DAY_MINUTES, Clock
 from ddcm_jax.day.types import EVERYONE, HOME, Agenda, Persons, identifier_key, name_key
-from ddcm_jax.errors import suggestion
 from ddcm_jax.io.table import Table
 
 MOST_AGENDA_ITEMS = 48
+CAR_MODES = ("drive", "driver", "drive_alone", "car_driver", "auto", "sov")
 
 
 def read_persons(
@@ -18,14 +18,19 @@ def read_persons(
     identifiers: Sequence[str],
     zones: Sequence[str],
     vehicles: Sequence[str],
+    unowned_modes: Sequence[str],
     agenda: Agenda,
 ) -> tuple[Persons, tuple[str, ...]]:
-    """The persons, and the names of their segments."""
+    """The persons, and the names of their segments. `unowned_modes` need no vehicle."""
     ownership = [f"has_{name_key(vehicle)}" for vehicle in vehicles]
-    for column in table.frame.columns:
-        if column.startswith("has_") and column not in ownership:
-            hint = suggestion(column, ownership)
-            table.fail(f"no mode uses the vehicle {column[4:]!r}.{hint}", column=column)
+    for mode in map(name_key, unowned_modes):
+        column = f"has_{'car' if mode in CAR_MODES else mode}"
+        if column in table and column not in ownership:
+            table.fail(
+                f"it would be ignored, and anyone could go by {mode}. In modes, give {mode} the "
+                f"vehicle {column[4:]!r}. If it needs none, rename this column",
+                column=column,
+            )
     table.require(ownership)
     segment, segments = table.categories("segment", blank=EVERYONE)
     keys = (identifier_key(name).encode() for name in identifiers)
@@ -81,7 +86,7 @@ def read_agenda(
     table.forbid(item >= MOST_AGENDA_ITEMS, "person", too_long)
 
     def by_person(values: np.ndarray, padding: float, dtype: type = np.int32) -> np.ndarray:
-        padded = np.full((len(length), int(length.max(initial=1))), padding, dtype)
+        padded: np.ndarray = np.full((len(length), int(length.max(initial=1))), padding, dtype)
         padded[person, item] = values
         return padded
 

@@ -4,6 +4,7 @@ import platform
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import cache
 from hashlib import file_digest, sha256
 from importlib.metadata import version
 from pathlib import Path
@@ -12,21 +13,32 @@ from typing import Any
 PACKAGES = ("ddcm-jax", "jax", "jaxlib", "numpy", "scipy", "pandas", "pyarrow", "flax", "optax")
 DATA_SUFFIXES = (".csv", ".parquet", ".yaml", ".yml", ".omx")
 _INPUTS: ContextVar[dict[str, str | None] | None] = ContextVar("inputs", default=None)
+ANY_SUFFIX = ".*"
 
 
+@cache
 def versions() -> dict[str, str]:
-    return {"python": platform.python_version()} | {name: version(name) for name in PACKAGES}
+    """Of Python and the libraries, and as `code` a digest of this package's own source."""
+    sources = sorted(Path(__file__).parents[1].rglob("*.py"))
+    code = sha256("".join(map(file_sha256, sources)).encode()).hexdigest()
+    libraries = {name: version(name) for name in PACKAGES}
+    return {"python": platform.python_version(), **libraries, "code": code}
+
+
+def file_sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return file_digest(file, "sha256").hexdigest()
 
 
 def input_digest(path: Path) -> str | None:
-    """SHA-256 of a file, or of the names of a folder's tables, since a new one would be read."""
-    if path.is_dir():
-        names = sorted(f.name for f in path.iterdir() if f.suffix.lower() in DATA_SUFFIXES)
-        return sha256(repr(names).encode()).hexdigest()
-    if not path.is_file():
-        return None
-    with path.open("rb") as file:
-        return file_digest(file, "sha256").hexdigest()
+    """SHA-256 of a file, or of the names of the tables in a folder or called `FOLDER/NAME.*`."""
+    if path.is_file():
+        return file_sha256(path)
+    found = path.glob("*")
+    if path.suffix == ANY_SUFFIX:
+        found = path.parent.glob(path.name, case_sensitive=False)
+    names = sorted(file.name for file in found if file.suffix.lower() in DATA_SUFFIXES)
+    return sha256(repr(names).encode()).hexdigest() if names else None
 
 
 def changed_inputs(inputs: Mapping[str, str | None]) -> list[str]:

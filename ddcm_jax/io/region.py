@@ -13,10 +13,12 @@ from ddcm_jax.day.types import HostData, Parameters, Region, UtilityFn, name_key
 from ddcm_jax.day.utility import default_utility
 from ddcm_jax.errors import check_whole
 from ddcm_jax.io.folder import DATA, Columns, find_folder, read_tables, table_files
-from ddcm_jax.io.network import SKIM_KEYS, make_rules, read_sizes, read_skims, read_vehicles
+from ddcm_jax.io.network import forbid_total_row, make_rules, read_sizes, read_vehicles
 from ddcm_jax.io.parameters import replace_parameters
 from ddcm_jax.io.persons import read_agenda, read_persons
 from ddcm_jax.io.settings import resolve_settings
+from ddcm_jax.io.skims import SKIM_KEYS, read_skims
+from ddcm_jax.io.strays import stray_columns
 from ddcm_jax.io.table import Table
 from ddcm_jax.io.terms import read_terms, read_zone_times
 from ddcm_jax.synthetic import PRESETS, synthetic_city
@@ -53,7 +55,8 @@ def load_region(
 
     Args:
         source: a bundled name, a folder, or data frames by table name.
-        persons: keep this many, those with the lowest identifier hashes. A synthetic preset grows.
+        persons: keep this many, those with the lowest identifier hashes. Their weights are
+            scaled to the whole region's. A synthetic preset grows.
         parameters: a table, or its file, to use in place of the region's own.
         utility_fn: maps `(parameters, region)` to `Utilities`; JAX must be able to trace it.
         model: `step_minutes`, `day_start`, `duration_cap_minutes`, `discount` or `precision`.
@@ -99,8 +102,12 @@ def _assemble(
     mode_class, vehicles = read_vehicles(tables["modes"])
     identifiers = tables["persons"].identifiers("person")
     agenda, activities = read_agenda(tables["agenda"], clock, identifiers, zones, ["home", *free])
-    persons, segments = read_persons(tables["persons"], identifiers, zones, vehicles, agenda)
-    skims = read_skims(tables["skims"], clock, zones, modes)
+    unowned = [mode for mode, own in zip(modes, mode_class, strict=True) if own == 0]
+    persons, segments = read_persons(
+        tables["persons"], identifiers, zones, vehicles, unowned, agenda
+    )
+    skims = read_skims(tables["skims"], clock, zones, modes, mode_class)
+    forbid_total_row(tables["zones"], skims, list(sizes.values()))
     kept = {"activities": tables["activities"]}
     kept["persons"] = tables["persons"].only(
         lambda name: name in ("person", "household_id") or name[:5] == "diary"
@@ -114,7 +121,7 @@ def _assemble(
         terms=(),
         utility_fn=utility_fn,
         precision=settings["precision"],
-        host=HostData(np.array(identifiers, object), (), kept, diaries),
+        host=HostData(np.array(identifiers, object), (), kept, diaries, stray_columns(tables)),
         discount=settings["discount"],
         rules=make_rules(clock, skims, mode_class, tables["activities"], list(sizes.values())),
         skims=skims.columns,

@@ -1,6 +1,7 @@
 """Read the runs that a sweep has left in a folder."""
 
 import json
+import os
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -30,11 +31,11 @@ class Sweep(NamedTuple):
 def read_record(file: Path, parse: Any, kind: type) -> Any:
     try:
         content = parse(file.read_bytes())
+    except OSError as error:
+        raise InputError(f"{file}: cannot be read: {error.strerror}") from None
     except (ValueError, yaml.YAMLError) as error:
         cause = " ".join(str(error).split())
-        raise InputError(
-            f"{file}: it is damaged, so move that run's folder away: {cause}"
-        ) from None
+        raise InputError(f"{file}: it is damaged: {cause}") from None
     if not isinstance(content, kind):
         raise InputError(f"{file}: it is not what ddcm writes there")
     return content
@@ -59,6 +60,8 @@ def _runs(name: str, folder: Path) -> list[Run]:
     overrides = read_record(folder / OVERRIDES, yaml.safe_load, list)
     typed = dotted({str(override).lstrip("+").partition("=")[0]: None for override in overrides})
     names, seeds = [key for key, _ in typed], settings.pop("seeds", None) or []
+    if not isinstance(seeds, list) or not isinstance(settings.get("seed"), int):
+        raise InputError(f"{folder / CONFIG}: it is damaged: its seed is no whole number")
     parts = {seed_folder(seed): settings | {"seed": seed} for seed in seeds} or {"": settings}
     return [
         Run(
@@ -103,16 +106,17 @@ def read_sweep(folder: Path) -> Sweep:
     """Every run at any depth, so several sweeps in one folder are gathered together."""
     if not folder.is_dir():
         raise InputError(f"sweep: {str(folder)!r} is not a folder")
-    finished = _in_order(
-        f.parent
-        for f in folder.rglob(METRICS)
-        if (f.parent / CONFIG).is_file() and _has_results(f.parent)
-    )
-    unfinished = unfinished_jobs(folder)
-    if not finished:
+    finished = (f.parent for f in folder.rglob(METRICS) if (f.parent / ".hydra").is_dir())
+    runs, unfinished = [], unfinished_jobs(folder)
+    for run in _in_order(filter(_has_results, finished)):
+        name = run.relative_to(folder).as_posix()
+        try:
+            runs += _runs(name, run)
+        except InputError as error:
+            unfinished[name] = str(error).removeprefix(f"{run}{os.sep}")
+    if not runs:
         first = "".join(f". Job {job}: {why}" for job, why in [*unfinished.items()][:1])
         raise InputError(
             f"sweep: {str(folder)!r} holds no finished run, which would have a {METRICS}{first}"
         )
-    runs = (_runs(run.relative_to(folder).as_posix(), run) for run in finished)
-    return Sweep([run for own in runs for run in own], unfinished)
+    return Sweep(runs, unfinished)

@@ -16,16 +16,17 @@ from jaxtyping import Bool, Float, Int
 from ddcm_jax.day.clock import format_time
 from ddcm_jax.day.types import identifier_key, name_key
 from ddcm_jax.errors import InputError, suggestion
-from ddcm_jax.io.cells import parse_flag, parse_number, parse_time
+from ddcm_jax.io.cells import FORMULA_GUARD, parse_flag, parse_number, parse_time
 
 
 def tidy(cell: object) -> str:
-    if type(cell) is str and cell.isascii():  # nearly all, and there may be millions
+    """A cell as text, without the apostrophe that keeps a spreadsheet from running it."""
+    if type(cell) is str and cell.isascii() and "'" not in cell:  # nearly all, of maybe millions
         return cell.strip()
     if isinstance(cell, timedelta):
         minutes, seconds = divmod(int(cell.total_seconds()), 60)
         return f"{format_time(minutes)}:{seconds:02d}"
-    return unicodedata.normalize("NFC", str(cell)).strip()
+    return FORMULA_GUARD.sub("", unicodedata.normalize("NFC", str(cell)).strip()).strip()
 
 
 def misspelling_of(name: str, found: Iterable[str]) -> str | None:
@@ -35,6 +36,13 @@ def misspelling_of(name: str, found: Iterable[str]) -> str | None:
         if alike and other[:1] == name[:1]:
             return other
     return None
+
+
+def other_name_advice(column: str, otherwise: str) -> str:
+    return (
+        f"it would be ignored, and there is no column {column!r}. If it is that column, rename it. "
+        f"If not, add a column {column!r} {otherwise}"
+    )
 
 
 class Table:
@@ -92,6 +100,12 @@ class Table:
         for column in optional:
             if column not in self and (near := misspelling_of(column, others)):
                 self.fail(f"the column {near!r} looks like a misspelling of {column!r}; rename it")
+
+    def forbid_other_name(self, column: str, words: str, otherwise: str) -> None:
+        """Refuse to do without `column` if another column's name matches the pattern `words`."""
+        if column not in self:
+            for other in filter(re.compile(words).search, self.frame.columns):
+                self.fail(other_name_advice(column, otherwise), column=other)
 
     def text(
         self, column: str, blank: str | None = None
@@ -188,6 +202,15 @@ class Table:
         if not signed:
             self.forbid(values < 0, column, "{} is negative")
         return values
+
+    def take_word(self, column: str, word: str) -> Bool[np.ndarray, "rows"]:
+        """Find the cells of a numeric column that hold a word, and put 0 in its place."""
+        if self.frame[column].dtype.kind in "fiub":
+            return np.zeros(len(self), bool)
+        codes, labels = self.text(column, "")
+        found = np.array([label.lower() == word for label in labels])[codes]
+        self.frame = self.frame.assign(**{column: self.frame[column].astype(object).mask(found, 0)})
+        return found
 
     def numeric_columns(self, skip: Iterable[str]) -> dict[str, Float[np.ndarray, "rows"]]:
         """Every other column that holds a number in each row."""

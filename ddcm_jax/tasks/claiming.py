@@ -36,7 +36,7 @@ def _other_origin(folder: Path) -> str | None:
     record = read_record(folder / PROVENANCE, json.loads, dict)
     if changed := changed_inputs(record.get("inputs", {})):
         return f"{changed[0]} has changed"
-    return "the versions differ" if record.get("versions") != versions() else None
+    return "the code or its libraries differ" if record.get("versions") != versions() else None
 
 
 def _is_finished(folder: Path, config: Config, settings: str) -> bool:

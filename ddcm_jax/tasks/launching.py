@@ -2,6 +2,7 @@
 
 import os
 import re
+import ssl
 from functools import cache
 from itertools import count
 from pathlib import Path
@@ -9,10 +10,11 @@ from pathlib import Path
 import jax
 from filelock import FileLock, Timeout
 
-from ddcm_jax.config import Config, Hosts
+from ddcm_jax.config import TLS_FILES, Config, Hosts
 from ddcm_jax.errors import InputError, check_whole
 
 MOST_GPUS, MOST_HOSTS = 1_024, 65_536
+JOIN_SECONDS = 300
 
 
 def choose_devices(config: Config, sweep: Path) -> None:
@@ -38,16 +40,57 @@ def worker_number(sweep: Path) -> tuple[int, FileLock]:
     return number, lock
 
 
-def _join(hosts: Hosts) -> None:
-    if not hosts.detect:
-        if not re.fullmatch(r".+:\d+", hosts.coordinator or ""):
-            raise InputError("hosts.coordinator: give the first host's ADDRESS:PORT")
-        check_whole("hosts.count", hosts.count, 1, MOST_HOSTS)
-        check_whole("hosts.index", hosts.index, 0, (hosts.count or 1) - 1)
+def _detected_coordinator(hosts: Hosts) -> str | None:
+    """The address that JAX would give the others. It has no public way to ask for that."""
+    from jax._src.clusters import ClusterEnv
+
+    given = hosts.coordinator or os.environ.get("JAX_COORDINATOR_ADDRESS")
+    detect = ClusterEnv.auto_detect_unset_distributed_params
+    return detect(given, hosts.count, hosts.index, None, None, JOIN_SECONDS)[0]
+
+
+def _check_tls(hosts: Hosts) -> None:
+    """JAX would wait for minutes on a file that it cannot use."""
+    files = {name: getattr(hosts, name) for name in TLS_FILES}
+    if not any(files.values()) and not hosts.peer_uri_prefix:
+        return
+    for name, file in files.items():
+        if not file:
+            raise InputError(f"hosts.{name}: mutual TLS needs all of {', '.join(TLS_FILES)}")
+        if not Path(file).is_file():
+            raise InputError(f"hosts.{name}: there is no file {file!r}")
     try:
-        # Left to itself, JAX would listen on every network interface.
+        context = ssl.create_default_context(cafile=hosts.authority)
+        context.load_cert_chain(files["certificate"], hosts.key, password="")
+    except ssl.SSLError as error:
+        raise InputError(
+            f"hosts: {', '.join(files.values())} are not a PEM certificate, its key without a "
+            f"password, and an authority: {error.reason or error}"
+        ) from None
+
+
+def _join(hosts: Hosts) -> None:
+    _check_tls(hosts)
+    try:
+        address = _detected_coordinator(hosts) if hosts.detect else hosts.coordinator
+        if not re.fullmatch(r".+:\d+", address or ""):
+            found = "found no cluster, so " * hosts.detect
+            raise InputError(f"hosts.coordinator: {found}give the first host's ADDRESS:PORT")
+        if not hosts.detect:
+            check_whole("hosts.count", hosts.count, 1, MOST_HOSTS)
+            check_whole("hosts.index", hosts.index, 0, (hosts.count or 1) - 1)
         jax.distributed.initialize(
-            hosts.coordinator, hosts.count, hosts.index, coordinator_bind_address=hosts.coordinator
+            address,
+            hosts.count,
+            hosts.index,
+            initialization_timeout=JOIN_SECONDS,
+            coordinator_bind_address=address,  # by default, JAX listens on every interface
+            mtls_cert_file=hosts.certificate,
+            mtls_key_file=hosts.key,
+            mtls_ca_file=hosts.authority,
+            mtls_peer_uri_prefix=hosts.peer_uri_prefix,
         )
+    except InputError:
+        raise
     except (ValueError, RuntimeError) as error:
         raise InputError(f"hosts: they could not be joined: {str(error).splitlines()[0]}") from None

@@ -8,13 +8,13 @@ from typing import NamedTuple
 from ddcm_jax.config import Config
 from ddcm_jax.errors import InputError, suggestion
 from ddcm_jax.io.output import Content, publish
+from ddcm_jax.io.provenance import file_sha256
 from ddcm_jax.io.runs import ERROR, METRICS, read_record
 
 FORMATS = ("csv", "parquet")
 MANIFEST = ".hydra/files.json"
 # Their folders become inputs, where any other table would be read too.
 NEED_OWN_FOLDER = ("estimate", "import_region", "import_fleet", "make_fleet")
-SLACK_SECONDS = 2  # the coarsest clock of a file system
 
 
 class Earlier(NamedTuple):
@@ -26,11 +26,11 @@ class Earlier(NamedTuple):
 def earlier_run(folder: Path) -> Earlier:
     if not (manifest := folder / MANIFEST).is_file():
         return Earlier(None, [], set())
-    record, then = read_record(manifest, json.loads, dict), manifest.stat().st_mtime
-    listed = [str(name) for name in record.get("files", [])]
+    record = read_record(manifest, json.loads, dict)
+    listed, digests = [str(name) for name in record.get("files", [])], record.get("sha256", {})
     inside = (name for name in listed if not Path(name).anchor and ".." not in Path(name).parts)
     there = (name for name in inside if (folder / name).is_file())
-    unedited = {name for name in there if (folder / name).stat().st_mtime <= then + SLACK_SECONDS}
+    unedited = {name for name in there if file_sha256(folder / name) == digests.get(name)}
     return Earlier(record.get("task"), listed, unedited)
 
 
@@ -51,7 +51,8 @@ class RunFolder:
         for name in sorted(names)[:1]:
             raise InputError(
                 f"hydra.run.dir: {self.path / name} is not from an earlier run of this task, or "
-                "has been edited since, and might be overwritten. Move it, or name a new folder"
+                "may have been edited since. It might be overwritten, so move it, or name a new "
+                "folder"
             )
 
     def save(self, files: Mapping[str, Content], records: Mapping[str, str]) -> None:
@@ -65,5 +66,9 @@ class RunFolder:
         self._spare({name for name in present if (self.path / name).exists()} - written)
         stale = dict.fromkeys(written - present.keys() if task == self.config.task else ())
         last = {METRICS: present.pop(METRICS)} if METRICS in present else {}
-        manifest = json.dumps({"task": self.config.task, "files": [*present, *last]})
-        publish(self.path, {**stale, **records, **present, MANIFEST: manifest, **last})
+
+        def manifest(digests: dict[str, str]) -> dict[str, Content]:
+            record = {"task": self.config.task, "files": [*digests], "sha256": digests}
+            return {MANIFEST: json.dumps(record)}
+
+        publish(self.path, {**stale, **records, **present, **last}, manifest)

@@ -60,6 +60,9 @@ def _summary(config: Config, result: Simulation) -> str:
         lines.append(f"  with values learned by {metrics['values']}, so logsums are estimates")
     if config.persons and config.persons > metrics["persons"]:
         lines.append(f"  persons={config.persons} is more than the region has, so that is everyone")
+    elif config.persons:
+        everyone = result.region.persons.weight.sum()
+        lines.append(f"  their weights add up to the whole region's {everyone:,.0f}")
     if metrics["trips_per_person"] is not None:
         lines.append(
             f"  {metrics['trips']:,} trips, {metrics['trips_per_person']:.2f} per person and day; "

@@ -27,7 +27,8 @@ template: |
 
   Settings
     region=NAME_OR_FOLDER      sf25 (default), report14, city144, city1240, or a folder of tables
-    persons=N                  only the N persons with the lowest identifier hashes
+    persons=N                  only the N persons with the lowest identifier hashes, with
+                               their weights scaled to the whole region's
     days=N                     days to draw for each person (1)
     seed=N                     seed of the draws (0)
     expected=true              also write exact expected trips, flows and time use
@@ -48,6 +49,7 @@ template: |
     hydra/launcher=slurm       a Slurm job array, with hydra.launcher.partition=NAME
     hosts.coordinator=ADDRESS:PORT  hosts.count=N  hosts.index=N     one run on several hosts,
     hosts.detect=true          or as Slurm, MPI or a TPU describes them
+    hosts.certificate=FILE  hosts.key=FILE  hosts.authority=FILE     mutual TLS between them
 
   Model settings (a region's region.yaml gives their defaults, and otherwise these hold)
     model.step_minutes=15  model.day_start=03:00  model.duration_cap_minutes=105

@@ -48,13 +48,15 @@ modes:
     wait: {WLK_LOC_WLK_IWAIT: 0.01, WLK_LOC_WLK_XWAIT: 0.01}
     cost: {WLK_LOC_WLK_FAR: 0.01}
     fill_diagonal: no
+  # The first matrix says where there is a path. KEYIVT is the time on the mode's own lines, and
+  # where it is 0 the best path only takes buses.
   tram:
-    minutes: {WLK_LRF_WLK_TOTIVT: 0.01, WLK_LRF_WLK_WAUX: 0.01, constant: 8}
+    minutes: {WLK_LRF_WLK_KEYIVT: 0, WLK_LRF_WLK_TOTIVT: 0.01, WLK_LRF_WLK_WAUX: 0.01, constant: 8}
     wait: {WLK_LRF_WLK_IWAIT: 0.01, WLK_LRF_WLK_XWAIT: 0.01}
     cost: {WLK_LRF_WLK_FAR: 0.01}
     fill_diagonal: no
   rail:
-    minutes: {WLK_HVY_WLK_TOTIVT: 0.01, WLK_HVY_WLK_WAUX: 0.01, constant: 10}
+    minutes: {WLK_HVY_WLK_KEYIVT: 0, WLK_HVY_WLK_TOTIVT: 0.01, WLK_HVY_WLK_WAUX: 0.01, constant: 10}
     wait: {WLK_HVY_WLK_IWAIT: 0.01, WLK_HVY_WLK_XWAIT: 0.01}
     cost: {WLK_HVY_WLK_FAR: 0.01}
     fill_diagonal: no

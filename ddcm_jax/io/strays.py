@@ -1,0 +1,65 @@
+"""Columns that may be `cost`, `wait` or `weight` under another name, and must not be ignored."""
+
+import re
+from collections.abc import Iterator, Mapping
+
+import pandas as pd
+
+from ddcm_jax.day.types import Region, Stray, name_key
+from ddcm_jax.day.utility_checks import columns_read
+from ddcm_jax.errors import InputError
+from ddcm_jax.io.skims import SKIM_KEYS
+from ddcm_jax.io.table import Table, other_name_advice
+
+# Patterns for a column's name, by what it holds.
+SKIM_WORDS = {
+    "cost": r"cost|fare|price|toll|charge|money|[$€£]",
+    "wait": r"wait|headway",
+    "neither": r"dist|(^|[\W_])(km|id)($|[\W_])|kilomet|miles|length|speed|transfers|^unnamed",
+}
+WEIGHT_WORDS = r"weight|wgt|wght|(^|[\W_])wt|expansion|exp_?fac"
+
+
+def stray_columns(tables: Mapping[str, Table]) -> list[Stray]:
+    """The candidates for each of the three that is absent."""
+
+    def stray(table: Table, absent: str, name: str, otherwise: str) -> Stray:
+        cause = other_name_advice(absent, otherwise)
+        return Stray(absent, name, f"{table.source}, column {name!r}: {cause}")
+
+    skims, persons = tables["skims"], tables["persons"]
+    found = [
+        stray(skims, absent, name, "of zeros")
+        for absent in ("cost", "wait")
+        if absent not in skims
+        for name in _skim_candidates(skims, absent)
+    ]
+    names = [] if "weight" in persons else persons.frame.columns
+    return found + [
+        stray(persons, "weight", n, "of ones") for n in names if re.search(WEIGHT_WORDS, n)
+    ]
+
+
+def _skim_candidates(skims: Table, absent: str) -> Iterator[str]:
+    """A column of numbers may be it under any name that does not say otherwise."""
+    for name in skims.frame.columns.difference([*SKIM_KEYS, "minutes"]):
+        kinds = [kind for kind, words in SKIM_WORDS.items() if re.search(words, name)]
+        filled = skims.frame[name].dropna()[:1_000].astype(str).str.replace(",", ".")
+        if absent in kinds or (not kinds and pd.to_numeric(filled, errors="coerce").notna().any()):
+            yield name
+
+
+def forbid_strays(region: Region) -> None:
+    """Refuse a stray that the utility does not read, if the absent column would have counted."""
+    table = region.parameters
+    nonzero = {
+        name
+        for name, base, by_segment in zip(table.names, table.base, table.by_segment, strict=True)
+        if base or by_segment.any()
+    }
+    counts = {"weight": True, "cost": "cost" in nonzero}
+    counts["wait"] = any(f"{name_key(mode)}.wait" in nonzero for mode in region.modes)
+    for stray in region.on_host.strays:
+        needed = counts[stray.absent] and stray.absent not in region.skims
+        if needed and stray.name not in columns_read(region):
+            raise InputError(stray.message)
