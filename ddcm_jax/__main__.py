@@ -1,3 +1,3 @@
-from ddcm_jax.cli import main
+from ddcm_jax.cli.main import main
 
 main()

@@ -3,12 +3,12 @@
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
-from ddcm_jax.checkpoint import difference
-from ddcm_jax.day.types import identifier_key
-from ddcm_jax.errors import InputError
-from ddcm_jax.fleet.days import Dispatcher
+from ddcm_jax.core.errors import InputError
+from ddcm_jax.core.names import identifier_key
+from ddcm_jax.fleet.rollout import Dispatcher
 from ddcm_jax.fleet.types import Fleet
-from ddcm_jax.learners import LEARNERS
+from ddcm_jax.training.checkpoint import difference
+from ddcm_jax.training.presets import LEARNERS
 
 DISPATCHERS = {
     name: kind.dispatcher for name, kind in LEARNERS.items() if hasattr(kind, "dispatcher")

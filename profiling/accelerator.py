@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import ddcm_jax as ddcm
-from ddcm_jax.running.devices import device_name
+from ddcm_jax.runtime.devices import device_name
 from profiling import fleet, likelihood, throughput
 from profiling.measure import Row, in_new_process, report
 

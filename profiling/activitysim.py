@@ -8,7 +8,7 @@ from tempfile import TemporaryDirectory
 import ddcm_jax as ddcm
 from profiling.measure import report
 
-PERSONS, LEAST_TRIPS, MOST_TRIPS, MOST_INFEASIBLE = 2000, 1.5, 5, 0.02
+PERSONS, MIN_TRIPS, MAX_TRIPS, MAX_INFEASIBLE = 2000, 1.5, 5, 0.02
 # Each example's folder, and what its mapping adds to the shipped one.
 EXAMPLES = {
     "prototype_mtc/data": "",
@@ -69,8 +69,8 @@ def rows(examples: Path) -> Iterator[tuple[dict[str, str], list[str]]]:
         row |= {"persons": f"{imported.metrics['persons']:,}"}
         row |= {"trips a day": f"{metrics['trips_per_person']:.2f}"}
         row |= {"infeasible": f"{metrics['infeasible'] / PERSONS:.1%}"}
-        plausible = LEAST_TRIPS < metrics["trips_per_person"] < MOST_TRIPS
-        plausible &= metrics["infeasible"] < MOST_INFEASIBLE * PERSONS
+        plausible = MIN_TRIPS < metrics["trips_per_person"] < MAX_TRIPS
+        plausible &= metrics["infeasible"] < MAX_INFEASIBLE * PERSONS
         yield row, [] if plausible else [f"{name}: its days are not plausible"]
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 import ddcm_jax as ddcm
-from ddcm_jax.synthetic import PRESETS
+from ddcm_jax.io.synthetic import PRESETS
 
 NEW_CITY_PERSONS = 2_000
 

@@ -13,8 +13,8 @@ from profiling.fleet_baseline import random_days
 from profiling.measure import Row, gigabytes, in_new_process, median_seconds, report
 
 DAYS = 1_024
-LEAST_RATIOS = {"random": 1.0, "ppo_atomic": 0.4}
-MOST_GIGABYTES = 8
+MIN_RATIOS = {"random": 1.0, "ppo_atomic": 0.4}
+MAX_GIGABYTES = 8
 
 
 def synthetic_fleet(
@@ -57,8 +57,8 @@ def _rollouts(name: str) -> list[Row]:
             metrics["policy"],
         )
         faults = []
-        if speed < LEAST_RATIOS[kind] * baseline:
-            faults.append(f"{kind} on {label}: under {LEAST_RATIOS[kind]} times the baseline")
+        if speed < MIN_RATIOS[kind] * baseline:
+            faults.append(f"{kind} on {label}: under {MIN_RATIOS[kind]} times the baseline")
         if kind == "random" and abs(metrics["fulfilment"] - matches / requests) > 0.0015:
             faults.append(f"random on {label}: its fulfilment differs from the baseline's")
         row = {"fleet": label, "policy": kind, "million decisions/s": f"{speed / 1e6:.0f}"}
@@ -82,7 +82,7 @@ def scale(seconds: float) -> Iterator[Row]:
     peak = gigabytes()
     row = {own.policy: f"{own.fulfilment:.2%}" for own in training.policies.itertuples()}
     row |= {"iterations": str(training.metrics["iterations"]), "peak GB": f"{peak:.1f}"}
-    yield row, [f"over {MOST_GIGABYTES} GB"] * (peak > MOST_GIGABYTES)
+    yield row, [f"over {MAX_GIGABYTES} GB"] * (peak > MAX_GIGABYTES)
 
 
 def main() -> None:

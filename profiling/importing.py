@@ -10,8 +10,8 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
 
-from ddcm_jax.importing.mapping import load_mapping
-from profiling.measure import MOST_GIGABYTES, Row, in_new_process, report, run_ddcm, run_python
+from ddcm_jax.io.importers.mapping import load_mapping
+from profiling.measure import MAX_GIGABYTES, Row, in_new_process, report, run_ddcm, run_python
 
 ZONES, PERSONS, RECORDS = 1_500, 1_000_000, 10_000_000
 LOAD = "import ddcm_jax; ddcm_jax.load_region('city')"
@@ -77,7 +77,7 @@ def rows() -> Iterator[Row]:
             seconds, peak = (
                 run_ddcm(settings, folder) if settings else run_python(["-c", LOAD], folder)
             )
-            faults = [f"{case}: over {MOST_GIGABYTES} GB"] if peak > MOST_GIGABYTES else []
+            faults = [f"{case}: over {MAX_GIGABYTES} GB"] if peak > MAX_GIGABYTES else []
             yield {"input": case, "seconds": f"{seconds:.0f}", "peak GB": f"{peak:.1f}"}, faults
 
 

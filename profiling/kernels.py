@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 
 import ddcm_jax as ddcm
-from ddcm_jax.learners.day import Fqi, PpoDay, TdPost
+from ddcm_jax.training.presets.day import Fqi, PpoDay, TdPost
 from profiling.fleet import synthetic_fleet
 from profiling.measure import Row, in_new_process, matmul_rate, median_seconds, seconds_of
 

@@ -5,14 +5,14 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import ddcm_jax as ddcm
-from ddcm_jax.learners import LEARNERS
-from ddcm_jax.learners.day import Shared
+from ddcm_jax.training.presets import LEARNERS
+from ddcm_jax.training.presets.day import Shared
 from profiling.measure import Row, median_seconds, report
 
 REGIONS = ["report14", "city144", "city1240"]
 TARGET_SCORES = {"td": 0.92, "td_post": 0.95, "fqi": 0.95, "neural": 0.99, "ppo_day": 0.95}
 TARGET_UP_TO_ZONES = 100
-MOST_GROWTH = 1.25  # of the network's seconds per person and zone, from one region to a larger
+MAX_GROWTH = 1.25  # of the network's seconds per person and zone, from one region to a larger
 
 
 def seconds_each(region: ddcm.Region, checkpoint: ddcm.Checkpoint | None) -> float:
@@ -39,7 +39,7 @@ def rows(options: argparse.Namespace) -> Iterator[Row]:
             if zones <= TARGET_UP_TO_ZONES and metrics["score"] < TARGET_SCORES[learner]:
                 faults.append(f"{learner} on {label}: a score under {TARGET_SCORES[learner]}")
             if learner == "neural":
-                if each / zones > MOST_GROWTH * per_zone:
+                if each / zones > MAX_GROWTH * per_zone:
                     faults.append(f"{learner} on {label}: the cost grows faster than the zones")
                 per_zone = each / zones
             row = {

@@ -5,11 +5,11 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 
 import ddcm_jax as ddcm
-from ddcm_jax.synthetic import PRESETS
+from ddcm_jax.io.synthetic import PRESETS
 from profiling.measure import Row, gigabytes, in_new_process, median_seconds, report
 
 CASES = ["report14", "sf25", "city144", "city144:50000", "400:500"]
-MOST_SOLVES = 3
+MAX_SOLVES = 3
 
 
 def measure(case: str, seed: int, model: dict[str, object]) -> Row:
@@ -36,7 +36,7 @@ def measure(case: str, seed: int, model: dict[str, object]) -> Row:
         "ratio": f"{gradient / solve:.1f}×",
         "peak GB": f"{gigabytes():.1f}",
     }
-    return row, [f"{case}: over {MOST_SOLVES} solves"] if gradient > MOST_SOLVES * solve else []
+    return row, [f"{case}: over {MAX_SOLVES} solves"] if gradient > MAX_SOLVES * solve else []
 
 
 def rows(cases: Sequence[str], seed: int, **model: object) -> Iterator[Row]:

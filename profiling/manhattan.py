@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from ddcm_jax.importing.demand import DemandSettings, Sums, fleet_from
 from ddcm_jax.io.folder import DATA
+from ddcm_jax.io.importers.demand import DemandSettings, Sums, fleet_from
 
 BUSINESS_DAYS, STREET_ANGLE = 251, np.radians(29)
 FARE, FARE_PER_KM = 10.75, 4.02

@@ -18,10 +18,10 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from ddcm_jax.running.devices import device_limits, device_name
+from ddcm_jax.runtime.devices import device_limits, device_name
 
 SECONDS = 5  # to spend on a measurement, if one call takes less
-MOST_GIGABYTES = 4
+MAX_GIGABYTES = 4
 # A table's cells by column, and the targets that it missed.
 type Row = tuple[Mapping[str, str], list[str]]
 

@@ -12,7 +12,7 @@ from ddcm_jax.io.folder import DATA
 from profiling.measure import report
 
 FALSE_ALARM = 0.01  # the chance that an unbiased estimator fails the test of bias
-LEAST_COVERAGE, MOST_COVERAGE = 0.92, 0.98
+MIN_COVERAGE, MAX_COVERAGE = 0.92, 0.98
 
 
 def rows(options: argparse.Namespace) -> Iterator[tuple[dict[str, str], list[str]]]:
@@ -24,7 +24,7 @@ def rows(options: argparse.Namespace) -> Iterator[tuple[dict[str, str], list[str
     free = tables["parameters"].fixed == 0
     error = np.array([(own.parameters.value - tables["parameters"].value)[free] for own in found])
     bias = np.abs(stats.ttest_1samp(error, 0).statistic).max()
-    most_bias = stats.t.isf(FALSE_ALARM / 2 / free.sum(), len(found) - 1)
+    max_bias = stats.t.isf(FALSE_ALARM / 2 / free.sum(), len(found) - 1)
     converged = sum(own.metrics["converged"] for own in found)
     for column in ("std_error", "robust_std_error"):
         spread = np.array([own.parameters[column][free] for own in found])
@@ -34,10 +34,10 @@ def rows(options: argparse.Namespace) -> Iterator[tuple[dict[str, str], list[str
             "converged": f"{converged} of {len(found)}",
             "95% intervals that cover": f"{coverage:.1%} of {error.size:,}",
             "spread / standard error": f"{np.median(error.std(0, ddof=1) / spread.mean(0)):.2f}",
-            "largest t of a bias": f"{bias:.1f} (limit {most_bias:.1f})",
+            "largest t of a bias": f"{bias:.1f} (limit {max_bias:.1f})",
         }
-        faults = ["a parameter is biased"] if bias > most_bias else []
-        if not LEAST_COVERAGE <= coverage <= MOST_COVERAGE or converged < len(found):
+        faults = ["a parameter is biased"] if bias > max_bias else []
+        if not MIN_COVERAGE <= coverage <= MAX_COVERAGE or converged < len(found):
             faults.append(f"{column}: the coverage is off, or a search did not converge")
         yield row, faults
 

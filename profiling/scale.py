@@ -6,10 +6,10 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from profiling.cities import write_distinct_city144
-from profiling.measure import MOST_GIGABYTES, Row, in_new_process, run_ddcm
+from profiling.measure import MAX_GIGABYTES, Row, in_new_process, run_ddcm
 
-MOST_TIME_GROWTH, MOST_MEMORY_GROWTH = 11, 1.5  # for ten times the persons
-JOBS, MOST_SWEEP_RATIO = 20, 1.5
+MAX_TIME_GROWTH, MAX_MEMORY_GROWTH = 11, 1.5  # for ten times the persons
+JOBS, MAX_SWEEP_RATIO = 20, 1.5
 SWEEPS = {
     "region=sf25": "+set.all.cost=range(-1,0,0.05)",
     "task=dispatch days=64": "seed=range(20)",
@@ -28,9 +28,9 @@ def population_rows(most: int) -> Iterator[Row]:
             seconds, peak = run_ddcm(f"region={count}", folder)
             fewer = fewer or (seconds, peak)
             limits = {
-                f"over {MOST_GIGABYTES} GB": peak > MOST_GIGABYTES,
-                "time grows too fast": seconds > MOST_TIME_GROWTH * fewer[0],
-                "memory grows too fast": peak > MOST_MEMORY_GROWTH * fewer[1],
+                f"over {MAX_GIGABYTES} GB": peak > MAX_GIGABYTES,
+                "time grows too fast": seconds > MAX_TIME_GROWTH * fewer[0],
+                "memory grows too fast": peak > MAX_MEMORY_GROWTH * fewer[1],
             }
             row = {
                 "distinct persons on city144": f"{count:,}",
@@ -57,4 +57,4 @@ def sweep_rows() -> Iterator[Row]:
             "their arithmetic s": f"{arithmetic:.1f}",
             "ratio": f"{ratio:.2f}×",
         }
-        yield row, [f"{settings}: a sweep costs too much"] * (ratio > MOST_SWEEP_RATIO)
+        yield row, [f"{settings}: a sweep costs too much"] * (ratio > MAX_SWEEP_RATIO)

@@ -8,13 +8,13 @@ from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 import ddcm_jax as ddcm
-from ddcm_jax.appraisal.edits import example_edits
+from ddcm_jax.api.appraisal.edits import example_edits
+from ddcm_jax.api.sweeps import summarize
 from ddcm_jax.io.runs import read_sweep
-from ddcm_jax.summary import summarize
 from profiling import importing
 from profiling.cities import write_surveyed_city, write_tables
 from profiling.fleet import synthetic_fleet
-from profiling.measure import MOST_GIGABYTES, Row, in_new_process, run_ddcm, seconds_of
+from profiling.measure import MAX_GIGABYTES, Row, in_new_process, run_ddcm, seconds_of
 
 
 class Size(NamedTuple):
@@ -151,4 +151,4 @@ def rows(sizes: Sequence[str], seed: int) -> Iterator[Row]:
                     "per second": f"{case.count / again:,.0f} {case.unit}",
                     "peak GB": f"{peak:.1f}",
                 }
-                yield row, [f"{name}, {label}: over {MOST_GIGABYTES} GB"] * (peak > MOST_GIGABYTES)
+                yield row, [f"{name}, {label}: over {MAX_GIGABYTES} GB"] * (peak > MAX_GIGABYTES)

@@ -11,12 +11,12 @@ from tempfile import TemporaryDirectory
 
 import jax
 
-from ddcm_jax import cli
-from ddcm_jax.running import journal
+from ddcm_jax.cli.main import main
+from ddcm_jax.runtime import journal
 from tests.regions import ROOT
 
 FORKS = multiprocessing.get_context("forkserver")
-FORKS.set_forkserver_preload(["ddcm_jax.cli", "pytest"])
+FORKS.set_forkserver_preload(["ddcm_jax.cli.main", "pytest"])
 
 
 def _main(folder, arguments, outputs):
@@ -27,7 +27,7 @@ def _main(folder, arguments, outputs):
     jax.config.update("jax_disable_most_optimizations", True)
     journal.SAVE_EVERY_SECONDS = 0.2
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a background shell ignores it
-    cli.main()
+    main()
 
 
 class Command:

@@ -7,10 +7,10 @@ import pandas as pd
 import pytest
 
 import ddcm_jax as ddcm
-from ddcm_jax.config import Config, ModelConfig
+from ddcm_jax.cli.config import Config, ModelConfig
+from ddcm_jax.cli.region import configured_region
+from ddcm_jax.cli.tasks.compare import _scenario
 from ddcm_jax.report.compare import compare_page
-from ddcm_jax.tasks.compare import _scenario
-from ddcm_jax.tasks.region import configured_region
 from tests.reference import Reference
 from tests.regions import awkward_tables, write_tables
 from tests.surveys import COARSE

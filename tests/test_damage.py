@@ -8,12 +8,12 @@ import pandas as pd
 import pytest
 
 import ddcm_jax as ddcm
-from ddcm_jax.importing.mapping import load_mapping
-from ddcm_jax.importing.omx import Matrices
-from ddcm_jax.importing.records import RecordReader
 from ddcm_jax.io.files import read_table
+from ddcm_jax.io.importers.mapping import load_mapping
+from ddcm_jax.io.importers.omx import Matrices
+from ddcm_jax.io.importers.records import RecordReader
 from ddcm_jax.io.output import publish
-from ddcm_jax.running.journal import Notes
+from ddcm_jax.runtime.journal import JournalSection
 from tests.models import MATRICES, ZONES, records, write_omx
 from tests.regions import ROOT, awkward_tables
 
@@ -93,7 +93,7 @@ def test_an_omx_file_gives_no_traceback(tmp_path):
 
 def test_saved_progress_is_always_refused(tmp_path):
     with suppress(KeyboardInterrupt), ddcm.resumable(tmp_path):
-        Notes(lambda: "work").keep(0, np.arange(50))
+        JournalSection(lambda: "work").keep(0, np.arange(50))
         raise KeyboardInterrupt
 
     def read():

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import ddcm_jax as ddcm
-from ddcm_jax.estimation.screening import Screening
+from ddcm_jax.api.estimation.screening import Screening
 from ddcm_jax.io.diaries import read_survey
 from ddcm_jax.io.estimates import search_space
 from tests.reference import minutes_of
@@ -42,9 +42,9 @@ def town(diaries, **persons):
     }
 
 
-def screen(source, most_minutes=60):
+def screen(source, max_minutes=60):
     region = source if isinstance(source, ddcm.Region) else ddcm.load_region(source)
-    return Screening(region, read_survey(region), most_minutes)
+    return Screening(region, read_survey(region), max_minutes)
 
 
 def test_sf25s_diaries_as_they_stand_and_moved(sf25):

@@ -9,9 +9,9 @@ import pandas as pd
 import pytest
 
 import ddcm_jax as ddcm
-from ddcm_jax.dispatching import fulfilment_bound
-from ddcm_jax.fleet.agents import AtomicDispatcher, ZoneDispatcher
-from ddcm_jax.fleet.baselines import Greedy, Random
+from ddcm_jax.api.dispatching import fulfilment_bound
+from ddcm_jax.fleet.policies.agents import AtomicDispatcher, ZoneDispatcher
+from ddcm_jax.fleet.policies.baselines import Greedy, Random
 from tests.fleets import fleet_tables
 from tests.regions import ROOT, write_tables
 

@@ -9,10 +9,10 @@ import pandas as pd
 import pytest
 
 import ddcm_jax as ddcm
-from ddcm_jax.fleet.agents import MarginAgent, ZoneDispatcher
-from ddcm_jax.fleet.days import play_days
-from ddcm_jax.fleet.network import Forecast
-from ddcm_jax.fleet.published import PublishedAgent, PublishedDispatcher, action_log_probs
+from ddcm_jax.fleet.policies.agents import ShadowPriceAgent, ZoneDispatcher
+from ddcm_jax.fleet.policies.network import Forecast
+from ddcm_jax.fleet.policies.published import PublishedAgent, PublishedDispatcher, action_log_probs
+from ddcm_jax.fleet.rollout import play_days
 from tests.fleets import fleet_tables
 from tests.regions import ROOT
 
@@ -114,7 +114,8 @@ def test_no_policy_normalises_over_its_batch_of_days():
     assert not together.reshape(4, 3, 3)[:, 1].any()  # zone 1 has no cars
 
     weights = jax.tree.map(
-        lambda part: part + 0.1, jax.jit(MarginAgent(ZoneDispatcher, 8, 1).untrained)(KEY, fleet)[0]
+        lambda part: part + 0.1,
+        jax.jit(ShadowPriceAgent(ZoneDispatcher, 8, 1).untrained)(KEY, fleet)[0],
     )
     zone = ZoneDispatcher(weights)
     options = jax.jit(lambda s: zone.options(zone.logits(fleet, Forecast.of(fleet), s), None))
@@ -133,7 +134,7 @@ def test_the_published_batch_holds_every_decision_with_its_return():
         played = play_days(
             jax.random.split(KEY, 2), fleet, PublishedDispatcher(weights), lambda _: None
         )[0]
-        return batch.rows, batch.judge(critic)(rows), batch.value_error(critic, rows), played
+        return batch.rows, batch.advantages(critic)(rows), batch.value_error(critic, rows), played
 
     count, judged, returns, played = jax.device_get(look())
     assert count == played.decisions.sum()

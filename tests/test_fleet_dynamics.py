@@ -8,13 +8,13 @@ import pytest
 from scipy import stats
 
 import ddcm_jax as ddcm
-from ddcm_jax.fleet.agents import AtomicDispatcher, MarginAgent, ZoneDispatcher
 from ddcm_jax.fleet.arrays import apportion
-from ddcm_jax.fleet.baselines import Fluid, Greedy, Lookahead, Random
-from ddcm_jax.fleet.days import play_days
 from ddcm_jax.fleet.dynamics import draw_requests
+from ddcm_jax.fleet.policies.agents import AtomicDispatcher, ShadowPriceAgent, ZoneDispatcher
+from ddcm_jax.fleet.policies.baselines import Fluid, Greedy, Lookahead, Random
+from ddcm_jax.fleet.policies.published import PublishedAgent, PublishedDispatcher
 from ddcm_jax.fleet.programs import fluid_plan, lookahead_routes
-from ddcm_jax.fleet.published import PublishedAgent, PublishedDispatcher
+from ddcm_jax.fleet.rollout import play_days
 from tests.fleets import Cars, all_cars, fleet_tables
 
 pytestmark = pytest.mark.usefixtures("quick_compilation")
@@ -45,7 +45,7 @@ def test_the_atomic_step_follows_the_model(seed):
 
 def restless(kind, fleet):
     """Random weights, which decline and drive empty far more than untrained ones."""
-    weights = jax.eval_shape(MarginAgent(kind, 8, 1).untrained, KEY, fleet)[0]
+    weights = jax.eval_shape(ShadowPriceAgent(kind, 8, 1).untrained, KEY, fleet)[0]
     rng = np.random.default_rng(1)
     return kind(jax.tree.map(lambda part: rng.normal(0, 0.45, part.shape).astype("f4"), weights))
 

@@ -11,8 +11,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import ddcm_jax as ddcm
-from ddcm_jax.day.learned.evaluate import evaluate_policy
-from ddcm_jax.day.learned.outlook import Outlook
+from ddcm_jax.day.approx.evaluate import evaluate_policy
+from ddcm_jax.day.approx.lookahead import FactoredLookahead
 from tests.reference import Reference
 from tests.regions import awkward_tables
 
@@ -78,7 +78,7 @@ def episodes_of(model, weights, count):
 
         keys = jax.random.split(jax.random.key(row), count)
         days = jax.vmap(lambda key: ddcm.run_episode(key, ENV, policy, model, row, 12))(keys)
-        means = evaluate_policy(Outlook(model, value, row, True))
+        means = evaluate_policy(FactoredLookahead(model, value, row, True))
         return days, jax.vmap(jax.vmap(listed))(days.state), means
 
     return jax.lax.map(of_person, jnp.arange(24))

@@ -12,8 +12,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import ddcm_jax as ddcm
+from ddcm_jax.core.cells import parse_time
 from ddcm_jax.day.clock import Clock
-from ddcm_jax.io.cells import parse_time
 from tests.regions import SF25, awkward_tables, write_tables
 
 

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ddcm_jax.learn.returns import harmonic_step_size, td_errors, traced_errors
+from ddcm_jax.rl.returns import harmonic_step_size, td_errors, traced_errors
 from tests.regions import ROOT
 
 STEPS = 9

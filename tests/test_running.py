@@ -15,14 +15,14 @@ import pandas as pd
 import pytest
 
 import ddcm_jax as ddcm
-from ddcm_jax import dispatch_training
-from ddcm_jax.config import Config, Hosts
+from ddcm_jax.api import fleet_learning as dispatch_training
+from ddcm_jax.cli.config import Config, Hosts
+from ddcm_jax.cli.launching import choose_devices
 from ddcm_jax.day.exact.arithmetic import Linear
-from ddcm_jax.day.learned import training as day_training
-from ddcm_jax.running.dealing import Kernel
-from ddcm_jax.running.journal import Journal
-from ddcm_jax.running.packing import unpack
-from ddcm_jax.tasks.launching import choose_devices
+from ddcm_jax.engine.loop import Kernel
+from ddcm_jax.runtime.journal import Journal
+from ddcm_jax.runtime.packing import unpack
+from ddcm_jax.training import day as day_training
 from tests.fleets import fleet_tables
 from tests.regions import ROOT, write_tables
 from tests.workloads import QUICK, WORKLOADS, learn_dispatch, personal, small_region

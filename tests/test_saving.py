@@ -13,13 +13,13 @@ import pandas as pd
 import pytest
 
 from ddcm_jax import InputError, resumable
-from ddcm_jax.config import Config
+from ddcm_jax.cli.config import Config
+from ddcm_jax.cli.saving import RunFolder
 from ddcm_jax.io import provenance
 from ddcm_jax.io.files import read_table
 from ddcm_jax.io.output import publish
 from ddcm_jax.io.provenance import LastLoaded, note_input, noting_inputs
-from ddcm_jax.running.journal import Notes
-from ddcm_jax.tasks.saving import RunFolder
+from ddcm_jax.runtime.journal import JournalSection
 from tests.command import Command
 from tests.fleets import fleet_tables
 from tests.regions import ROOT, write_tables
@@ -66,7 +66,7 @@ def test_progress_is_not_recalled_by_other_code(tmp_path, monkeypatch):
 
     def recalled():
         with suppress(KeyboardInterrupt), resumable(tmp_path):
-            found = (notes := Notes(lambda: "work")).recall(0)
+            found = (notes := JournalSection(lambda: "work")).recall(0)
             notes.keep(0, 1)
             raise KeyboardInterrupt
         return found

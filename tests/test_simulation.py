@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 import ddcm_jax as ddcm
 from ddcm_jax.day.exact.arithmetic import Linear
-from ddcm_jax.day.exact.layout import lay_out
-from ddcm_jax.running.devices import Limits
+from ddcm_jax.engine.layout import lay_out
+from ddcm_jax.runtime.devices import Limits
 from tests.reference import Reference
 from tests.regions import SF25, awkward_tables, read_tables, scaled
 
@@ -106,7 +106,7 @@ def test_chunks_hold_everyone_once_within_the_batch_size(sf25, batch_size):
 
 def test_a_device_with_much_memory_takes_each_segment_in_one_chunk(sf25, monkeypatch):
     device = Limits(memory=2**35, threads=2, lanes=4096, persons=2**16, jobs=2**17)
-    monkeypatch.setattr("ddcm_jax.day.exact.layout.device_limits", lambda: device)
+    monkeypatch.setattr("ddcm_jax.engine.layout.device_limits", lambda: device)
     layout = lay_out(Linear("float32"), sf25.rules, sf25.persons, None)
     assert sorted(len(rows) for rows, _ in layout.chunks) == [1502, 1835]
 

@@ -9,9 +9,9 @@ import yaml
 from scipy import stats
 
 from ddcm_jax import InputError
+from ddcm_jax.api.sweeps import summarize
 from ddcm_jax.io.runs import read_sweep
 from ddcm_jax.report.summary import summary_chart, summary_page
-from ddcm_jax.summary import summarize
 
 SCORES = dict(zip(("td", "td_post"), np.random.default_rng(0).uniform(0.8, 1, (2, 5)), strict=True))
 

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 import ddcm_jax as ddcm
-from ddcm_jax.checkpoint import describe_region
+from ddcm_jax.training.checkpoint import describe_region
 from tests.compiling import optimiser
 from tests.reference import Reference
 from tests.regions import ROOT, awkward_tables

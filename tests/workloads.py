@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 import ddcm_jax as ddcm
-from ddcm_jax.running.packing import pack
+from ddcm_jax.runtime.packing import pack
 from tests.fleets import fleet_tables
 from tests.regions import awkward_tables
 from tests.surveys import COARSE, EXACT, surveyed

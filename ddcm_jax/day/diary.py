@@ -11,8 +11,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
+from ddcm_jax.core.arrays import AnyArray
 from ddcm_jax.day.dynamics import min_steps, startable
-from ddcm_jax.day.types import AnyArray, Persons, Rules
+from ddcm_jax.day.types import Persons, Rules
 
 TRIPS_AT_A_TIME = 4096
 
@@ -101,8 +102,8 @@ def _departures(
     return jax.vmap(of_trip)(persons, trips)
 
 
-def lay_on_grid(rules: Rules, persons: Persons, trips: Reported, most_minutes: float) -> Timing:
-    """No departure moves by more than `most_minutes`, unless to the nearest step."""
+def lay_on_grid(rules: Rules, persons: Persons, trips: Reported, max_minutes: float) -> Timing:
+    """No departure moves by more than `max_minutes`, unless to the nearest step."""
     firsts, parts, done = np.flatnonzero(trips.is_first), [], 0
     borders, resident = np.append(firsts, len(trips.diary)), jax.device_put(rules)
     while done < len(trips.diary):
@@ -111,7 +112,7 @@ def lay_on_grid(rules: Rules, persons: Persons, trips: Reported, most_minutes: f
         found = _departures(resident, persons.replace(columns={}).take(block.person), block)
         may, arrive, minimum = (np.asarray(part)[: end - done] for part in found)
         own = trips.take(slice(done, end))
-        parts.append(_least_moves(rules, own, may, arrive, minimum, most_minutes))
+        parts.append(_least_moves(rules, own, may, arrive, minimum, max_minutes))
         done = end
     nothing = Timing(*np.zeros((2, 0), bool), *np.zeros((3, 0), int))
     return Timing._make(np.concatenate(column) for column in zip(nothing, *parts, strict=True))
@@ -123,12 +124,12 @@ def _least_moves(
     may: Bool[np.ndarray, "trips steps"],
     arrive: Int[np.ndarray, "trips steps"],
     minimum: Int[np.ndarray, "trips"],
-    most_minutes: float,
+    max_minutes: float,
 ) -> Timing:
     """Dynamic programming over the trips of all the diaries at once."""
     steps, row, is_last = rules.clock.steps, np.arange(len(may)), trips.is_last
     move = np.abs(rules.clock.elapsed - trips.minute[:, None])
-    allowed = may & (move <= np.maximum(move.min(axis=1, keepdims=True), most_minutes))
+    allowed = may & (move <= np.maximum(move.min(axis=1, keepdims=True), max_minutes))
     ready = np.minimum(arrive + minimum[:, None], steps)
     first = np.maximum.accumulate(np.where(trips.is_first, row, 0))
     by_position = [np.flatnonzero(row - first == nth) for nth in range((row - first).max() + 1)]

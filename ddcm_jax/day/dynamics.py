@@ -13,10 +13,10 @@ import numpy as np
 from flax.struct import PyTreeNode
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
+from ddcm_jax.core.environment import TimeStep
+from ddcm_jax.core.errors import check_whole
 from ddcm_jax.day.types import HOME, Parameters, Persons, Region, Rules, Utilities
 from ddcm_jax.day.utility import stay_utility
-from ddcm_jax.environment import TimeStep
-from ddcm_jax.errors import check_whole
 
 NO_MODE = -1
 

@@ -14,24 +14,12 @@ import numpy as np
 from flax.struct import PyTreeNode, field
 from jaxtyping import Array, Bool, Float, Int, Shaped, UInt32
 
+from ddcm_jax.core.arrays import AnyArray
+from ddcm_jax.core.names import name_key
 from ddcm_jax.day.clock import Clock
-
-# A loaded region holds NumPy arrays; the same fields hold JAX arrays inside a kernel.
-type AnyArray = Any
 
 HOME = 0
 EVERYONE = "all"
-
-
-def identifier_key(identifier: str) -> str:
-    """What is compared of a zone or a person. Spreadsheets and data frames save 12 as 12.0."""
-    is_whole = identifier.endswith(".0") and identifier[:-2].lstrip("-").isdigit()
-    return identifier[:-2] if is_whole else identifier
-
-
-def name_key(name: str) -> str:
-    """What is compared of a column, mode, activity, segment or parameter name."""
-    return identifier_key("_".join(name.lower().split()))
 
 
 class Rules(PyTreeNode):

@@ -8,8 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
+from ddcm_jax.core.names import name_key
 from ddcm_jax.day.clock import Clock
-from ddcm_jax.day.types import Parameters, Region, Term, Utilities, name_key
+from ddcm_jax.day.types import Parameters, Region, Term, Utilities
 
 KNOT = re.compile(r"(?P<curve>.+\.(?:start|rate))\.h(?P<hour>\d\d)(?P<minute>[0-5]\d)")
 SCHEDULE_VARIABLES = ("early", "late")

@@ -11,9 +11,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax.interpreters.partial_eval import dce_jaxpr
 
-from ddcm_jax.day.types import EVERYONE, Region, Utilities, name_key
+from ddcm_jax.core.errors import InputError
+from ddcm_jax.core.names import name_key
+from ddcm_jax.day.types import EVERYONE, Region, Utilities
 from ddcm_jax.day.utility import default_utility
-from ddcm_jax.errors import InputError
 
 SHARED_PARTS = ("trip", "start", "rate", "duration")
 ITEM_PARTS = ("item_start", "item_rate", "item_duration")

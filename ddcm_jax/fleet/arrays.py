@@ -10,17 +10,17 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
 # On a CPU, written-out sums over a leading axis are several times faster than XLA's reductions.
-MOST_UNROLLED = 16
+MAX_UNROLLED = 16
 
 
 def total(array: Array, axis: int = 0) -> Array:
-    if array.shape[axis] > MOST_UNROLLED:
+    if array.shape[axis] > MAX_UNROLLED:
         return array.sum(axis, dtype=array.dtype)
     return reduce(jnp.add, jnp.unstack(array, axis=axis))
 
 
 def running_total(array: Array, axis: int = 0) -> Array:
-    if array.shape[axis] > MOST_UNROLLED:
+    if array.shape[axis] > MAX_UNROLLED:
         return array.cumsum(axis)
     return jnp.stack(list(accumulate(jnp.unstack(array, axis=axis))), axis)
 

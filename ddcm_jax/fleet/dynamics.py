@@ -8,9 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Int, PRNGKeyArray
 
+from ddcm_jax.core.sampling import typed_key
 from ddcm_jax.fleet.arrays import each_day, running_total, same_zone, total
 from ddcm_jax.fleet.types import Actions, Fleet, FleetState, Outcome
-from ddcm_jax.sampling import typed_key
 
 FAULTS = ("a negative count", "a count that is no whole number", "more cars than are available")
 

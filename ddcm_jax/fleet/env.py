@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
-from ddcm_jax.environment import TimeStep
+from ddcm_jax.core.environment import TimeStep
 from ddcm_jax.fleet.dynamics import atomic_action, carry_out, first_minute, next_minute
 from ddcm_jax.fleet.types import Fleet, FleetState
 

@@ -1,10 +1,10 @@
 """A fleet's data and state."""
 
-import numpy as np
 from flax.struct import PyTreeNode, field
 from jaxtyping import Array, Float, Int, UInt32
 
-type AnyArray = Array | np.ndarray
+from ddcm_jax.core.arrays import AnyArray
+
 # How many cars take each atomic action, by their minutes to go.
 type Actions = Int[Array, "patience+1 origins destinations *days"]
 

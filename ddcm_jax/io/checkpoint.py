@@ -11,13 +11,13 @@ from typing import Any
 import numpy as np
 from flax.traverse_util import flatten_dict, unflatten_dict
 
-from ddcm_jax.checkpoint import Checkpoint
-from ddcm_jax.day.learned.features import LinearValue
-from ddcm_jax.day.learned.network import NeuralValue
+from ddcm_jax.core.errors import InputError, damage_reported
+from ddcm_jax.day.approx.features import LinearValue
+from ddcm_jax.day.approx.network import NeuralValue
 from ddcm_jax.dispatch_checkpoint import DISPATCHERS, DispatcherCheckpoint
-from ddcm_jax.errors import InputError, damage_reported
 from ddcm_jax.io.output import publish
 from ddcm_jax.io.provenance import note_input
+from ddcm_jax.training.checkpoint import Checkpoint
 
 FORMAT, VERSION = "ddcm-jax checkpoint", 1
 FILE_NAME = "checkpoint.npz"

@@ -7,16 +7,17 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Int
 
+from ddcm_jax.core.errors import InputError
+from ddcm_jax.core.names import identifier_key
 from ddcm_jax.day.diary import Reported
-from ddcm_jax.day.types import Region, identifier_key
-from ddcm_jax.errors import InputError
+from ddcm_jax.day.types import Region
 from ddcm_jax.io.folder import read_tables, table_files
 from ddcm_jax.io.table import Table
 
 REQUIRED = ("person", "depart", "origin", "destination", "mode", "activity", "on_agenda")
 COLUMNS = {"diaries": (REQUIRED, ("day",))}
-MOST_DIARY_DAYS = 1_000
-MOST_ABSENT_SHARE = 0.01
+MAX_DIARY_DAYS = 1_000
+MAX_ABSENT_SHARE = 0.01
 
 
 class Survey(NamedTuple):
@@ -44,8 +45,8 @@ def _diary_days(persons: Table) -> Int[np.ndarray, "persons"]:
             "A surveyed day without trips is a day at home"
         )
     days = persons.numbers("diary_days", 0)
-    wrong = (days % 1 > 0) | (days > MOST_DIARY_DAYS)
-    persons.forbid(wrong, "diary_days", f"{{}} is not a whole number up to {MOST_DIARY_DAYS:,}")
+    wrong = (days % 1 > 0) | (days > MAX_DIARY_DAYS)
+    persons.forbid(wrong, "diary_days", f"{{}} is not a whole number up to {MAX_DIARY_DAYS:,}")
     return days.astype(np.int32)
 
 
@@ -87,7 +88,7 @@ def read_survey(region: Region, source: Any = None) -> Survey:
         raise InputError(f"{persons.source}: nobody has diary_days above 0")
 
     due = (row_of >= 0) & (region.persons.agenda.length[row_of] > 0)
-    if (absent := due & (reported == 0)).sum() > MOST_ABSENT_SHARE * due.sum():
+    if (absent := due & (reported == 0)).sum() > MAX_ABSENT_SHARE * due.sum():
         table.fail(
             f"it has no trips for {absent.sum():,} of the {due.sum():,} surveyed persons with an "
             f"agenda, such as {everyone[absent.argmax()]!r}. Set diary_days to 0 for those whom it "

@@ -8,7 +8,8 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float, Int
 
-from ddcm_jax.day.types import EVERYONE, Parameters, Region, name_key
+from ddcm_jax.core.names import name_key
+from ddcm_jax.day.types import EVERYONE, Parameters, Region
 from ddcm_jax.io.files import read_table
 from ddcm_jax.io.folder import read_tables
 from ddcm_jax.io.table import Table

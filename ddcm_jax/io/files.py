@@ -11,8 +11,8 @@ from pathlib import Path
 import pandas as pd
 import pyarrow as pa
 
-from ddcm_jax.day.types import name_key
-from ddcm_jax.errors import InputError, damage_reported
+from ddcm_jax.core.errors import InputError, damage_reported
+from ddcm_jax.core.names import name_key
 from ddcm_jax.io.provenance import note_input
 from ddcm_jax.io.table import Table, tidy
 

@@ -10,8 +10,8 @@ import pandas as pd
 import scipy  # which imports its parts when they are first used
 from jaxtyping import Float, Int, UInt32
 
-from ddcm_jax.day.types import identifier_key
-from ddcm_jax.errors import InputError, check_whole, suggestion
+from ddcm_jax.core.errors import InputError, check_whole, suggestion
+from ddcm_jax.core.names import identifier_key
 from ddcm_jax.fleet.types import Fleet
 from ddcm_jax.io.folder import DATA, Columns, find_folder, read_tables, table_files
 from ddcm_jax.io.table import Table
@@ -23,10 +23,10 @@ COLUMNS: Columns = {
     "demand": (("from_minute", "to_minute", "origin", "destination", "rate", "minutes"), ("fare",)),
 }
 OBJECTIVES = ("matches", "fare")
-MOST_ZONES, MOST_CARS, MOST_PATIENCE = 300, 200_000, 60
-MOST_MINUTES, MOST_TRIP_MINUTES = 7 * 1_440, 1_440
-MOST_RATE, MOST_REQUESTS = 10_000, 1e9
-MOST_CDF_CELLS = 250_000_000
+MAX_ZONES, MAX_CARS, MAX_PATIENCE = 300, 200_000, 60
+MAX_MINUTES, MAX_TRIP_MINUTES = 7 * 1_440, 1_440
+MAX_RATE, MAX_REQUESTS = 10_000, 1e9
+MAX_CDF_CELLS = 250_000_000
 
 
 def load_fleet(
@@ -46,7 +46,7 @@ def load_fleet(
         objective: a match earns 1 ("matches") or its "fare".
         empty_cost: what a minute of empty driving takes from that.
     """
-    check_whole("model.patience", patience, 0, MOST_PATIENCE)
+    check_whole("model.patience", patience, 0, MAX_PATIENCE)
     if objective not in OBJECTIVES:
         hint = suggestion(str(objective), OBJECTIVES)
         raise InputError(f"model.objective: unknown objective {objective!r}.{hint}")
@@ -61,10 +61,10 @@ def load_fleet(
     demand = tables["demand"]
     edges, period = _read_periods(demand)
     rate, minutes = demand.numbers("rate"), _read_minutes(demand)
-    demand.forbid(rate > MOST_RATE, "rate", f"{{}} is past the limit of {MOST_RATE:,} a minute")
+    demand.forbid(rate > MAX_RATE, "rate", f"{{}} is past the limit of {MAX_RATE:,} a minute")
     requests = rate @ np.diff(edges)[period]
-    if not 0 < requests <= MOST_REQUESTS:
-        demand.fail(f"it gives {requests:,.0f} requests a day, not from 1 to {MOST_REQUESTS:,.0f}")
+    if not 0 < requests <= MAX_REQUESTS:
+        demand.fail(f"it gives {requests:,.0f} requests a day, not from 1 to {MAX_REQUESTS:,.0f}")
     if objective == "fare":
         demand.require(["fare"])
     reward = demand.numbers("fare") if objective == "fare" else np.ones(len(demand))
@@ -89,7 +89,7 @@ def load_fleet(
 
 
 def spread_cars(shares: Float[np.ndarray, "zones"], cars: int) -> Int[np.ndarray, "zones"]:
-    check_whole("cars", cars, 1, MOST_CARS)
+    check_whole("cars", cars, 1, MAX_CARS)
     upto = np.round(cars * np.cumsum(shares) / shares.sum())
     return np.diff(upto, prepend=0).astype(np.int32)
 
@@ -102,30 +102,30 @@ def _whole(table: Table, column: str, most: int) -> Int[np.ndarray, "rows"]:
 
 
 def _read_cars(table: Table) -> tuple[list[str], Int[np.ndarray, "zones"]]:
-    if len(table) > MOST_ZONES:
-        table.fail(f"its {len(table):,} zones are past the limit of {MOST_ZONES}")
-    zones, cars = table.identifiers("zone"), _whole(table, "cars", MOST_CARS)
-    if not 0 < cars.sum() <= MOST_CARS:
-        table.fail(f"it has {cars.sum():,} cars, and needs from 1 to {MOST_CARS:,}")
+    if len(table) > MAX_ZONES:
+        table.fail(f"its {len(table):,} zones are past the limit of {MAX_ZONES}")
+    zones, cars = table.identifiers("zone"), _whole(table, "cars", MAX_CARS)
+    if not 0 < cars.sum() <= MAX_CARS:
+        table.fail(f"it has {cars.sum():,} cars, and needs from 1 to {MAX_CARS:,}")
     return zones, cars
 
 
 def _read_minutes(demand: Table) -> Int[np.ndarray, "rows"]:
     minutes = demand.numbers("minutes")
-    limit = f"{{}} is past the limit of {MOST_TRIP_MINUTES:,}"
-    demand.forbid(minutes > MOST_TRIP_MINUTES, "minutes", limit)
+    limit = f"{{}} is past the limit of {MAX_TRIP_MINUTES:,}"
+    demand.forbid(minutes > MAX_TRIP_MINUTES, "minutes", limit)
     return np.maximum(np.ceil(minutes.round(4)), 1).astype(np.int32)
 
 
 def _read_periods(demand: Table) -> tuple[Int[np.ndarray, "periods+1"], Int[np.ndarray, "rows"]]:
     if len(demand) == 0:
         demand.fail("it has no rows")
-    begin, end = (_whole(demand, name, MOST_MINUTES) for name in ("from_minute", "to_minute"))
+    begin, end = (_whole(demand, name, MAX_MINUTES) for name in ("from_minute", "to_minute"))
     demand.forbid(end <= begin, "to_minute", "{} is not after from_minute")
     spans, first_row, period = np.unique(
-        begin * (MOST_MINUTES + 1) + end, return_index=True, return_inverse=True
+        begin * (MAX_MINUTES + 1) + end, return_index=True, return_inverse=True
     )
-    begins, ends = np.divmod(spans, MOST_MINUTES + 1)
+    begins, ends = np.divmod(spans, MAX_MINUTES + 1)
     edges = np.append(0, ends)
     for wrong in np.flatnonzero(begins != edges[:-1])[:1]:
         own, row = f"the period from {begins[wrong]} to {ends[wrong]}", int(first_row[wrong])
@@ -166,10 +166,10 @@ def _poisson_tables(
     fewest, counts = np.maximum(rates - 7 * np.sqrt(rates), 0).astype(np.int32), 2
     while (scipy.special.pdtr(fewest + counts - 1, rates) < 1 - 2.0**-32).any():
         counts *= 2
-    if rate.size * counts > MOST_CDF_CELLS:
+    if rate.size * counts > MAX_CDF_CELLS:
         demand.fail(
             f"{rate.size:,} rows with up to {counts:,} requests a minute are past the limit of "
-            f"{MOST_CDF_CELLS:,} for their product"
+            f"{MAX_CDF_CELLS:,} for their product"
         )
     cdf = scipy.special.pdtr(fewest[:, None] + np.arange(counts), rates[:, None])
     cdf = np.round(cdf * (2**32 - 1)).astype(np.uint32)

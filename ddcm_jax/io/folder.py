@@ -7,7 +7,7 @@ from typing import Any
 
 import pandas as pd
 
-from ddcm_jax.errors import InputError, suggestion
+from ddcm_jax.core.errors import InputError, suggestion
 from ddcm_jax.io.files import frame_table, read_table
 from ddcm_jax.io.provenance import ANY_SUFFIX, note_input
 from ddcm_jax.io.table import Table, misspelling_of

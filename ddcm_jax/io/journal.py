@@ -8,12 +8,12 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from ddcm_jax.errors import InputError
+from ddcm_jax.core.errors import InputError
 from ddcm_jax.io.output import publish
 from ddcm_jax.io.provenance import versions
-from ddcm_jax.running.hosts import from_first_host, is_first_host
-from ddcm_jax.running.journal import JOURNAL, Journal
-from ddcm_jax.running.packing import pack, unpack
+from ddcm_jax.runtime.hosts import from_first_host, is_first_host
+from ddcm_jax.runtime.journal import JOURNAL, Journal
+from ddcm_jax.runtime.packing import pack, unpack
 
 VERSION, SUFFIX = 1, ".progress"
 

@@ -6,8 +6,9 @@ from collections.abc import Sequence
 import numpy as np
 from jaxtyping import Float
 
+from ddcm_jax.core.names import name_key
 from ddcm_jax.day.clock import DAY_MINUTES, Clock
-from ddcm_jax.day.types import Rules, name_key
+from ddcm_jax.day.types import Rules
 from ddcm_jax.io.skims import Skims
 from ddcm_jax.io.table import Table
 

@@ -2,7 +2,7 @@
 
 from types import ModuleType
 
-from ddcm_jax.errors import InputError
+from ddcm_jax.core.errors import InputError
 
 
 def omx_library() -> ModuleType:

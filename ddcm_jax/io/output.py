@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from ddcm_jax.io.cells import FORMULA_START, PLAIN_NUMBER
+from ddcm_jax.core.cells import FORMULA_START, PLAIN_NUMBER
 from ddcm_jax.io.provenance import file_sha256
 
 # Text, bytes, a table in pieces, or a function that writes to a path. None removes a file that an

@@ -9,12 +9,13 @@ import numpy as np
 from flax.struct import field
 from jaxtyping import Array, Float
 
+from ddcm_jax.core.cells import parse_number
+from ddcm_jax.core.errors import InputError, suggestion
+from ddcm_jax.core.names import name_key
 from ddcm_jax.day.clock import DAY_MINUTES
-from ddcm_jax.day.types import EVERYONE, Parameters, Region, Utilities, name_key
+from ddcm_jax.day.types import EVERYONE, Parameters, Region, Utilities
 from ddcm_jax.day.utility import KNOT, knots_by_curve
 from ddcm_jax.day.utility_checks import check_shared_parts
-from ddcm_jax.errors import InputError, suggestion
-from ddcm_jax.io.cells import parse_number
 from ddcm_jax.io.strays import forbid_strays
 from ddcm_jax.io.table import Table
 

@@ -5,11 +5,12 @@ from hashlib import blake2b
 
 import numpy as np
 
+from ddcm_jax.core.names import identifier_key, name_key
 from ddcm_jax.day.clock import DAY_MINUTES, Clock
-from ddcm_jax.day.types import EVERYONE, HOME, Agenda, Persons, identifier_key, name_key
+from ddcm_jax.day.types import EVERYONE, HOME, Agenda, Persons
 from ddcm_jax.io.table import Table
 
-MOST_AGENDA_ITEMS = 48
+MAX_AGENDA_ITEMS = 48
 CAR_MODES = ("drive", "driver", "drive_alone", "car_driver", "auto", "sov")
 
 
@@ -82,8 +83,8 @@ def read_agenda(
     order = np.argsort(person, kind="stable")
     item = np.empty_like(person)
     item[order] = np.arange(len(person)) - (np.cumsum(length) - length)[person[order]]
-    too_long = f"'{{}}' has more than {MOST_AGENDA_ITEMS} agenda items, which is the limit"
-    table.forbid(item >= MOST_AGENDA_ITEMS, "person", too_long)
+    too_long = f"'{{}}' has more than {MAX_AGENDA_ITEMS} agenda items, which is the limit"
+    table.forbid(item >= MAX_AGENDA_ITEMS, "person", too_long)
 
     def by_person(values: np.ndarray, padding: float, dtype: type = np.int32) -> np.ndarray:
         padded: np.ndarray = np.full((len(length), int(length.max(initial=1))), padding, dtype)

@@ -8,10 +8,11 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from ddcm_jax.core.errors import check_whole
+from ddcm_jax.core.names import name_key
 from ddcm_jax.day.clock import Clock
-from ddcm_jax.day.types import HostData, Parameters, Region, UtilityFn, name_key
+from ddcm_jax.day.types import HostData, Parameters, Region, UtilityFn
 from ddcm_jax.day.utility import default_utility
-from ddcm_jax.errors import check_whole
 from ddcm_jax.io.folder import DATA, Columns, find_folder, read_tables, table_files
 from ddcm_jax.io.network import forbid_total_row, make_rules, read_sizes, read_vehicles
 from ddcm_jax.io.parameters import replace_parameters
@@ -19,12 +20,12 @@ from ddcm_jax.io.persons import read_agenda, read_persons
 from ddcm_jax.io.settings import resolve_settings
 from ddcm_jax.io.skims import SKIM_KEYS, read_skims
 from ddcm_jax.io.strays import stray_columns
+from ddcm_jax.io.synthetic import PRESETS, synthetic_city
 from ddcm_jax.io.table import Table
 from ddcm_jax.io.terms import read_terms, read_zone_times
-from ddcm_jax.synthetic import PRESETS, synthetic_city
 
 BUNDLED = {"sf25": DATA / "sf25"} | dict.fromkeys(PRESETS)
-MOST_ZONES = 5_000
+MAX_ZONES = 5_000
 
 COLUMNS: Columns = {
     "zones": (("zone",), ()),
@@ -92,8 +93,8 @@ def _assemble(
     tables: dict[str, Table], diaries: Any, settings: dict[str, Any], utility_fn: UtilityFn
 ) -> Region:
     clock = Clock(settings["step_minutes"], settings["day_start"], settings["duration_cap_minutes"])
-    if len(tables["zones"]) > MOST_ZONES:
-        tables["zones"].fail(f"{len(tables['zones']):,} zones are past the limit of {MOST_ZONES:,}")
+    if len(tables["zones"]) > MAX_ZONES:
+        tables["zones"].fail(f"{len(tables['zones']):,} zones are past the limit of {MAX_ZONES:,}")
     zones, modes = tables["zones"].identifiers("zone"), tables["modes"].names("mode")
     free = tables["activities"].names("activity")
     is_home = np.array([name_key(name) == "home" for name in free], bool)

@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float, Int
 
-from ddcm_jax.day.exact.draws import Trips
-from ddcm_jax.day.exact.population import Outcome
 from ddcm_jax.day.types import Region
+from ddcm_jax.engine.draws import Trips
+from ddcm_jax.engine.exact import Outcome
 
 TRAVEL = "(travel)"
 

@@ -2,14 +2,14 @@
 
 import json
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
+from urllib.parse import unquote
 
 import yaml
 
-from ddcm_jax.errors import InputError
-from ddcm_jax.overrides import dotted
+from ddcm_jax.core.errors import InputError
 
 METRICS, CONFIG, OVERRIDES = "metrics.json", ".hydra/config.yaml", ".hydra/overrides.yaml"
 PROVENANCE, ERROR = ".hydra/provenance.json", "error.txt"
@@ -120,3 +120,13 @@ def read_sweep(folder: Path) -> Sweep:
             f"sweep: {str(folder)!r} holds no finished run, which would have a {METRICS}{first}"
         )
     return Sweep(runs, unfinished)
+
+
+def dotted(nested: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+    """The leaves of nested settings, by the dotted names that were typed."""
+    for key, value in nested.items():
+        name = unquote(str(key).replace("$", "%"))
+        if isinstance(value, Mapping):
+            yield from ((f"{name}.{rest}", leaf) for rest, leaf in dotted(value))
+        else:
+            yield name, value

@@ -6,9 +6,9 @@ from typing import Any
 
 import yaml
 
+from ddcm_jax.core.cells import parse_clock_setting, parse_number
+from ddcm_jax.core.errors import InputError, suggestion
 from ddcm_jax.day.clock import DAY_MINUTES
-from ddcm_jax.errors import InputError, suggestion
-from ddcm_jax.io.cells import parse_clock_setting, parse_number
 from ddcm_jax.io.provenance import note_input
 
 

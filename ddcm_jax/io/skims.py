@@ -7,11 +7,11 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
+from ddcm_jax.core.names import identifier_key
 from ddcm_jax.day.clock import DAY_MINUTES, Clock, format_time
-from ddcm_jax.day.types import identifier_key
 from ddcm_jax.io.table import Table
 
-MOST_SKIM_CELLS = 500_000_000
+MAX_SKIM_CELLS = 500_000_000
 SKIM_KEYS = ("origin", "destination", "mode", "period")
 NO_TRIP = "none"  # in place of minutes
 SPARSE_SHARE = 0.1  # of the fullest period's rows
@@ -46,10 +46,10 @@ def read_skims(
     all_day, begins = np.isnan(time), np.unique(time)
     begins = np.array([clock.day_start]) if all_day.all() else begins[~np.isnan(begins)]
     shape = (len(begins), len(modes), len(zones), len(zones))
-    if math.prod(shape) > MOST_SKIM_CELLS:
+    if math.prod(shape) > MAX_SKIM_CELLS:
         table.fail(
             f"{len(begins)} periods × {len(modes)} modes × {len(zones)}² zones "
-            f"is past the limit of {MOST_SKIM_CELLS:,} cells"
+            f"is past the limit of {MAX_SKIM_CELLS:,} cells"
         )
     # NaN sorts last, so the all-day rows make one more period.
     cell = np.searchsorted(begins, time).astype(np.int32)

@@ -5,9 +5,10 @@ from collections.abc import Iterator, Mapping
 
 import pandas as pd
 
-from ddcm_jax.day.types import Region, Stray, name_key
+from ddcm_jax.core.errors import InputError
+from ddcm_jax.core.names import name_key
+from ddcm_jax.day.types import Region, Stray
 from ddcm_jax.day.utility_checks import columns_read
-from ddcm_jax.errors import InputError
 from ddcm_jax.io.skims import SKIM_KEYS
 from ddcm_jax.io.table import Table, other_name_advice
 

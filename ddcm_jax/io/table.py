@@ -13,10 +13,10 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Float, Int
 
+from ddcm_jax.core.cells import FORMULA_GUARD, parse_flag, parse_number, parse_time
+from ddcm_jax.core.errors import InputError, suggestion
+from ddcm_jax.core.names import identifier_key, name_key
 from ddcm_jax.day.clock import format_time
-from ddcm_jax.day.types import identifier_key, name_key
-from ddcm_jax.errors import InputError, suggestion
-from ddcm_jax.io.cells import FORMULA_GUARD, parse_flag, parse_number, parse_time
 
 
 def tidy(cell: object) -> str:

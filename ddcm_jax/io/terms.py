@@ -5,10 +5,11 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from jaxtyping import Float
 
+from ddcm_jax.core.errors import suggestion
+from ddcm_jax.core.names import identifier_key, name_key
 from ddcm_jax.day.clock import DAY_MINUTES, Clock
-from ddcm_jax.day.types import HOME, Region, Term, identifier_key, name_key
+from ddcm_jax.day.types import HOME, Region, Term
 from ddcm_jax.day.utility import SCHEDULE_VARIABLES
-from ddcm_jax.errors import suggestion
 from ddcm_jax.io.table import Table
 
 PARTS = ("trip", "start", "rate")

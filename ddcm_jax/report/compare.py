@@ -4,11 +4,11 @@ import numpy as np
 import pandas as pd
 from markupsafe import Markup
 
-from ddcm_jax.appraisal.compare import LEAST_CHANGE, Comparison
+from ddcm_jax.api.appraisal.compare import MIN_CHANGE, Comparison
 from ddcm_jax.report.bars import grouped_bars
 from ddcm_jax.report.page import BAR_COLOUR, PALETTE, TextTable, histogram, page, text_table
 
-MOST_BARS = 16
+MAX_BARS = 16
 FIGURES = {
     "logsum_change": "logsum per person",
     "money_change": "money per person and day",
@@ -24,9 +24,9 @@ def with_error(metrics: dict, key: str) -> str:
 
 def _changes(title: str, table: pd.DataFrame, column: str, scale: object, **style: bool) -> Markup:
     scaled = table.set_index("name").filter(like=column).mul(np.asarray(scale), axis=0)
-    if len(scaled) > MOST_BARS and not style:
-        scaled = scaled.loc[scaled[column].abs().nlargest(MOST_BARS).index].sort_values(column)
-        title += f": the largest {MOST_BARS}"
+    if len(scaled) > MAX_BARS and not style:
+        scaled = scaled.loc[scaled[column].abs().nlargest(MAX_BARS).index].sort_values(column)
+        title += f": the largest {MAX_BARS}"
     error = scaled.get(f"{column}_std_error")
     series, errors = {"change": scaled[column].to_numpy()}, {"change": np.asarray(error)}
     return grouped_bars(
@@ -43,7 +43,7 @@ def _charts(result: Comparison) -> list[list[Markup]]:
     groups = dict(list(result.welfare[result.welfare.persons > 0].groupby("by")))
     in_money = result.metrics["money_change"] is not None
     column, unit = ("money_change", "money") if in_money else ("logsum_change", "logsum")
-    segments, changed = groups["segment"], result.persons.logsum_change.abs() > LEAST_CHANGE
+    segments, changed = groups["segment"], result.persons.logsum_change.abs() > MIN_CHANGE
     shares = {name: 100 * (segments[name] / segments.persons).to_numpy() for name in SHARE_COLOURS}
     change, weight = result.persons.loc[changed, [column, "weight"]].to_numpy().T
     welfare = [

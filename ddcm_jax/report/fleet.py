@@ -6,12 +6,12 @@ import numpy as np
 import pandas as pd
 from markupsafe import Markup
 
-from ddcm_jax.dispatch_training import DispatcherTraining
-from ddcm_jax.dispatching import Dispatch
+from ddcm_jax.api.dispatching import Dispatch
+from ddcm_jax.api.fleet_learning import DispatcherTraining
 from ddcm_jax.report.page import BAR_COLOUR, PALETTE, TRAVEL_COLOUR, TextTable, page
 from ddcm_jax.report.plots import curve_and_levels, heat_map
 
-MOST_COLUMNS = 48
+MAX_COLUMNS = 48
 FIGURES = {
     "fulfilment": ("fulfilment", ".2%"),
     "fulfilment_std_error": ("standard error", ".2%"),
@@ -26,9 +26,7 @@ FIGURES = {
 
 def _by_zone_and_time(result: Dispatch, column: str, title: str, colour: str) -> Markup:
     fleet = result.fleet
-    width = next(
-        w for w in (1, 2, 5, 10, 15, 30, 60, 120, 240) if w * MOST_COLUMNS >= fleet.horizon
-    )
+    width = next(w for w in (1, 2, 5, 10, 15, 30, 60, 120, 240) if w * MAX_COLUMNS >= fleet.horizon)
     edges = np.append(np.arange(0, fleet.horizon, width), fleet.horizon)
     values = result.zones[column].to_numpy().reshape(fleet.horizon, -1)
     means = np.add.reduceat(values, edges[:-1]) / np.diff(edges)[:, None]
@@ -36,7 +34,7 @@ def _by_zone_and_time(result: Dispatch, column: str, title: str, colour: str) ->
 
 
 def _learning_curves(training: DispatcherTraining) -> list[Markup]:
-    """The whole climb, and then its end, where the differences are too small for the first."""
+    """The whole maximise, and then its end, where the differences are too small for the first."""
     curves, others = training.curves.dropna(), training.policies[1:].dropna(subset="fulfilment")
     levels = dict(zip(others.policy, 100 * others.fulfilment, strict=True))
     colours = dict(zip(levels, cycle(PALETTE))) | {"upper bound": TRAVEL_COLOUR}

@@ -1,9 +1,9 @@
 """The report of a training run: its curves, and its days beside the exact model's."""
 
-from ddcm_jax.api import simulate
+from ddcm_jax.api.learning import Training
+from ddcm_jax.api.simulation import simulate
 from ddcm_jax.report.page import BAR_COLOUR, SimulationCharts, TextTable, page
 from ddcm_jax.report.plots import log_curve
-from ddcm_jax.training import Training
 
 DRAWN_DAYS = 10_000
 FIGURES = {

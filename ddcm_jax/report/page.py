@@ -9,7 +9,7 @@ import pandas as pd
 from jaxtyping import Float, Int
 from markupsafe import Markup
 
-from ddcm_jax.api import Simulation
+from ddcm_jax.api.simulation import Simulation
 from ddcm_jax.day.clock import format_time
 from ddcm_jax.day.types import HOME
 from ddcm_jax.io.results import TRAVEL, activity_of, skim_entry

@@ -5,9 +5,9 @@ from itertools import cycle
 
 from markupsafe import Markup
 
+from ddcm_jax.api.sweeps import Summary
 from ddcm_jax.report.page import BAR_COLOUR, PALETTE, TextTable, page
 from ddcm_jax.report.plots import intervals
-from ddcm_jax.summary import Summary
 
 
 def _with_interval(value: float, low: float, high: float) -> str:

@@ -8,7 +8,8 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, ArrayLike, Float, Int
 
-from ddcm_jax.day.exact.arithmetic import Log, with_rows
+from ddcm_jax.core.arrays import with_rows
+from ddcm_jax.day.exact.arithmetic import Log
 from ddcm_jax.day.exact.leave import PeriodTrips, for_each_period, period_trips
 from ddcm_jax.day.exact.sweep import (
     Batch,
@@ -44,8 +45,10 @@ def adjoint_sweep(
     def keep(futures: Future, step: Array, future: Future, _: StepValues) -> Future:
         return with_rows(futures, step, future)
 
-    room = jax.tree.map(lambda part: lax.empty((rules.clock.steps, *part.shape), part.dtype), blank)
-    _, futures = sweep(replace(arithmetic, counting=False), *model, trip, weights, keep, room)
+    buffer = jax.tree.map(
+        lambda part: lax.empty((rules.clock.steps, *part.shape), part.dtype), blank
+    )
+    _, futures = sweep(replace(arithmetic, counting=False), *model, trip, weights, keep, buffer)
 
     def through_period(
         period: Array, first: Array, last: Array, carry: tuple[Array, StepWeights, Future]

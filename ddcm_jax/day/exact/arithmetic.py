@@ -6,7 +6,6 @@
 
 import math
 from dataclasses import dataclass
-from functools import partial
 from typing import ClassVar
 
 import jax
@@ -121,20 +120,6 @@ def quotient(top: Array, bottom: Array) -> Array:
     bottom = jnp.where(usable := bottom > 0, bottom, 1)
     frozen = jax.lax.stop_gradient(bottom)
     return jnp.where(usable, top / frozen * (2 - bottom / frozen), 0)
-
-
-def row_of[Tree](rows: Tree, index: ArrayLike) -> Tree:
-    take = partial(jax.lax.dynamic_index_in_dim, keepdims=False, allow_negative_indices=False)
-    return jax.tree.map(lambda part: take(part, index), rows)
-
-
-def with_row(rows: Array, index: ArrayLike, row: Array) -> Array:
-    """`rows.at[index].set(row)` for an index known to be in range, which compiles to less."""
-    return jax.lax.dynamic_update_index_in_dim(rows, row, index, 0, allow_negative_indices=False)
-
-
-def with_rows[Tree](rows: Tree, index: ArrayLike, row: Tree) -> Tree:
-    return jax.tree.map(lambda part, own: with_row(part, index, own), rows, row)
 
 
 def stay_or_leave(

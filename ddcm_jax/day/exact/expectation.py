@@ -30,7 +30,7 @@ from ddcm_jax.day.types import Region
 from ddcm_jax.day.utility import utilities_of
 
 # Reaches are as small as values are large, so they start as high as the lowest value leaves safe.
-REACH_SCALE = 2.0**24
+FORWARD_SCALE = 2.0**24
 
 
 class Counts(NamedTuple):
@@ -48,13 +48,13 @@ def chunk_utilities(dtype: str, region: Region, segment: Int[ArrayLike, ""]) -> 
 
 @partial(jax.jit, static_argnums=0, donate_argnums=3)
 def solve_with_trips(
-    arithmetic: Arithmetic, chunk: Chunk, weights: Weights, room: StepValues
+    arithmetic: Arithmetic, chunk: Chunk, weights: Weights, buffer: StepValues
 ) -> tuple[Solution, Float[Array, "persons"], Bool[Array, "persons"], Float[Array, "persons"]]:
     """The solution, the logsums, whether they are trusted, and each person's expected trips."""
 
     def with_bonus_per_trip(bonus: Array) -> tuple[Array, tuple[Solution, Array]]:
         travel = arithmetic.times(weights.travel, arithmetic.lift(bonus))
-        solution = solve_chunk(counting(arithmetic), chunk, weights._replace(travel=travel), room)
+        solution = solve_chunk(counting(arithmetic), chunk, weights._replace(travel=travel), buffer)
         logsum, trusted = logsums(arithmetic, chunk, weights, solution)
         return logsum, (solution, trusted)
 
@@ -80,17 +80,17 @@ def logsum_gradient(
     """
     plan, values = chunk.plan, solution.values
     weights, to_utilities = jax.vjp(partial(segment_weights, arithmetic, chunk.rules), utilities)
-    scale, room = jnp.ones((), arithmetic.dtype), None
+    scale, buffer = jnp.ones((), arithmetic.dtype), None
     start_adjoint = jnp.zeros(solution.start.size, arithmetic.dtype)
     start_adjoint = start_adjoint.at[plan.slot[:, 0]].add(person_weight).reshape(plan.person.shape)
     if isinstance(arithmetic, Linear):
-        room = lax.empty((chunk.rules.clock.steps, *values.leave.shape[1:]), arithmetic.dtype)
-        scale = REACH_SCALE / jnp.where(person_weight.any(), jnp.abs(person_weight).max(), 1)
+        buffer = lax.empty((chunk.rules.clock.steps, *values.leave.shape[1:]), arithmetic.dtype)
+        scale = FORWARD_SCALE / jnp.where(person_weight.any(), jnp.abs(person_weight).max(), 1)
         start_adjoint = quotient(scale * start_adjoint, solution.start)
     by_leave = by_leave or (jnp.zeros_like(values.leave), jnp.zeros_like(values.leave_home))
 
     def through_batch(done: Array, carry: tuple[Any, ...]) -> tuple[Any, ...]:
-        weights_adjoint, items_adjoint, leave_adjoint, room = carry
+        weights_adjoint, items_adjoint, leave_adjoint, buffer = carry
         index = plan.batches - 1 - done
         links, row_of_step_zero = link_batch(chunk, index), plan.row_of_step_zero[index]
         by_step, to_inputs, _ = jax.vjp(
@@ -103,8 +103,8 @@ def logsum_gradient(
         seeds = Seeds(start_adjoint[index], leave_adjoint, by_leave[1])
         given = (chunk.rules, links.batch, weights.trip, by_step, weights_adjoint.trip, seeds)
         if isinstance(arithmetic, Linear):
-            trip_adjoint, by_step_adjoint, room = forward_sweep(
-                arithmetic, *given, values, row_of_step_zero, room
+            trip_adjoint, by_step_adjoint, buffer = forward_sweep(
+                arithmetic, *given, values, row_of_step_zero, buffer
             )
         else:
             trip_adjoint, by_step_adjoint = adjoint_sweep(
@@ -115,10 +115,10 @@ def logsum_gradient(
             jax.tree.map(jnp.add, weights_adjoint, shared)._replace(trip=trip_adjoint),
             jax.tree.map(lambda sums, part: sums.at[links.item].add(part), items_adjoint, items),
             leave_adjoint.at[links.leave_item].add(leave_item),
-            room,
+            buffer,
         )
 
-    start = (*jax.tree.map(jnp.zeros_like, (weights, chunk.items)), by_leave[0], room)
+    start = (*jax.tree.map(jnp.zeros_like, (weights, chunk.items)), by_leave[0], buffer)
     weights_adjoint, items_adjoint, *_ = lax.fori_loop(0, plan.batches, through_batch, start)
     counts = Counts(to_utilities(weights_adjoint)[0], items_adjoint)
     return jax.tree.map(lambda part: part / scale, counts)

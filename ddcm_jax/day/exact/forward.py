@@ -15,14 +15,8 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float, Int
 
-from ddcm_jax.day.exact.arithmetic import (
-    Linear,
-    quotient,
-    row_of,
-    stay_or_leave,
-    with_row,
-    with_rows,
-)
+from ddcm_jax.core.arrays import row_of, with_row, with_rows
+from ddcm_jax.day.exact.arithmetic import Linear, quotient, stay_or_leave
 from ddcm_jax.day.exact.free import FreeWeights
 from ddcm_jax.day.exact.leave import PeriodTrips, for_each_period, period_trips
 from ddcm_jax.day.exact.sweep import Batch, Seeds, StepValues, StepWeights, end_of_day
@@ -177,9 +171,9 @@ def forward_sweep(
     seeds: Seeds,
     values: StepValues,
     row_of_step_zero: Int[Array, ""],
-    room: Float[Array, "steps classes zones lanes"],
+    buffer: Float[Array, "steps classes zones lanes"],
 ) -> tuple[Float[Array, "periods modes zones zones"], StepWeights, Array]:
-    """`trip_adjoint` with this batch's added to it, the adjoint of `weights`, and the `room`."""
+    """`trip_adjoint` with this batch's added to it, the adjoint of `weights`, and the `buffer`."""
     first, last, lane = batch.first_step, batch.last_step, jnp.arange(len(batch.home))
     at_home = (jnp.arange(rules.zones)[:, None] == batch.home).astype(arithmetic.dtype)
     free, to_free = jax.vjp(_by_last_step, weights.free)
@@ -205,7 +199,7 @@ def forward_sweep(
         return _Present(kept(step).leave, arrivals)
 
     def one_step(trips: Any, step: Array, carry: tuple[Any, ...]) -> tuple[Any, ...]:
-        trips_adjoint, adjoint, past, present, room = carry
+        trips_adjoint, adjoint, past, present, buffer = carry
         own, row = row_of(weights, step), row_of_step_zero + step
 
         arrived = jnp.stack([rows[0] for rows in past.under_way])
@@ -257,7 +251,7 @@ def forward_sweep(
                 home,
             ),
             fetch(step + 1, present.arrive),
-            with_row(room, step, away),
+            with_row(buffer, step, away),
         )
 
     def through_period(period: Array, begin: Array, until: Array, carry: Any) -> tuple[Any, ...]:
@@ -283,9 +277,9 @@ def forward_sweep(
         end.free.stays[0],
         _padded(seeds.start[None], len(end.home)),
     )
-    start = (trip_adjoint, jax.tree.map(jnp.zeros_like, weights), past, present, room)
-    trip_adjoint, adjoint, *_, room = for_each_period(
+    start = (trip_adjoint, jax.tree.map(jnp.zeros_like, weights), past, present, buffer)
+    trip_adjoint, adjoint, *_, buffer = for_each_period(
         rules.period, first, last, through_period, start, backward=False
     )
-    by_free = _long_stays(batch, free, adjoint.free, room, lambda step: kept(step).leave)
-    return trip_adjoint, adjoint._replace(free=to_free(by_free)[0]), room
+    by_free = _long_stays(batch, free, adjoint.free, buffer, lambda step: kept(step).leave)
+    return trip_adjoint, adjoint._replace(free=to_free(by_free)[0]), buffer

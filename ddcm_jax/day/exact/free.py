@@ -11,7 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int
 
-from ddcm_jax.day.exact.arithmetic import Arithmetic, Linear, Log, stay_or_leave, total, with_row
+from ddcm_jax.core.arrays import with_row
+from ddcm_jax.day.exact.arithmetic import Arithmetic, Linear, Log, stay_or_leave, total
 from ddcm_jax.day.types import Rules
 
 

@@ -15,7 +15,8 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from ddcm_jax.day.exact.arithmetic import Arithmetic, Linear, Log, row_of, total
+from ddcm_jax.core.arrays import row_of
+from ddcm_jax.day.exact.arithmetic import Arithmetic, Linear, Log, total
 from ddcm_jax.day.types import Rules
 
 BLOCK = 8  # destinations whose arrivals stay in the fastest cache while every origin reads them

@@ -9,19 +9,14 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int
 
-from ddcm_jax.day.diary import Diaries, Visits
+from ddcm_jax.day.diary import Visits
 from ddcm_jax.day.exact.arithmetic import Arithmetic, Log, discount_loss
-from ddcm_jax.day.exact.expectation import Counts, chunk_utilities, logsum_gradient
+from ddcm_jax.day.exact.expectation import Counts, chunk_utilities
 from ddcm_jax.day.exact.solver import Chunk, locate
-from ddcm_jax.day.exact.totals import overflowed, padded_like
-from ddcm_jax.day.exact.work import Compile, Inputs, Solved, Work
 from ddcm_jax.day.types import HOME, Parameters, Region, Rules
 from ddcm_jax.day.utility import stay_utility
-
-MOST_VISITS = 2**16  # in a chunk
 
 
 def _stays(rules: Rules, utilities: Counts, visits: Visits) -> Float[Array, "visits steps"]:
@@ -74,7 +69,7 @@ def _by_person(values: Float[Array, "visits"], visits: Visits, persons: int) -> 
 
 
 @partial(jax.jit, static_argnums=0)
-def _observed(
+def observed_utility(
     arithmetic: Arithmetic,
     chunk: Chunk,
     shared: Any,
@@ -96,7 +91,7 @@ def _observed(
 
 
 @partial(jax.jit, static_argnums=0)
-def _by_parameters(
+def parameter_gradient(
     dtype: str, region: Region, segment: Int[ArrayLike, ""], observed: Counts, rest: Counts
 ) -> tuple[Parameters, Array]:
     """The gradient, and a sum that is finite if the counts are."""
@@ -110,7 +105,7 @@ def _by_parameters(
 
 
 @partial(jax.jit, static_argnums=0)
-def _features(
+def observed_features(
     dtype: str, region: Region, segment: Int[ArrayLike, ""], visits: Visits, changes: Parameters
 ) -> tuple[Float[Array, "visits"], Float[Array, "changes persons"]]:
     def observed(parameters: Parameters) -> Array:
@@ -120,101 +115,3 @@ def _features(
     values, slope = jax.linearize(observed, region.parameters)
     persons = len(region.persons.home)
     return values, jax.lax.map(lambda change: _by_person(slope(change), visits, persons), changes)
-
-
-class _WithDiaries(Work):
-    derivatives = 1
-
-    def __init__(self, diaries: Diaries) -> None:
-        super().__init__(lambda _: None)
-        self.diaries = self.given = diaries
-        self.most_persons = max(MOST_VISITS // int(np.diff(diaries.first_visit).max()), 1)
-
-    def no_visits(self, shapes: Inputs) -> Visits:
-        """As many spare ones as any chunk needs."""
-        persons = len(shapes.chunk.persons.home)
-        most = np.sort(np.diff(self.diaries.first_visit))[-persons:].sum()
-        grain = 1 << max(int(most).bit_length() - 2, 10)
-        zeros = np.zeros(-(-most // grain) * grain, np.int32)
-        return Visits._make(zeros for _ in Visits._fields)._replace(person=zeros + persons)
-
-    def visits_of(self, rows: Int[np.ndarray, "chunk"], spare: Visits) -> tuple[Visits, np.ndarray]:
-        """Their visits, with `person` counted within the chunk, and where they came from."""
-        first, after = self.diaries.first_visit[rows], self.diaries.first_visit[rows + 1]
-        person = np.repeat(np.arange(len(rows), dtype=np.int32), after - first)
-        taken = np.arange(len(person)) + (after - np.cumsum(after - first))[person]
-        own = Visits._make(part[taken] for part in self.diaries.visits)._replace(person=person)
-        return jax.tree.map(
-            lambda part, rest: np.append(part, rest[len(part) :]), own, spare
-        ), taken
-
-
-class Observing(_WithDiaries):
-    """Without solving: each visit's utility, and each person's slope along some `changes`."""
-
-    def __init__(self, diaries: Diaries, changes: Parameters) -> None:
-        super().__init__(diaries)
-        self.changes, self.given = changes, (diaries, changes)
-        self.utility = np.zeros(len(diaries.visits.person))
-        self.features = np.zeros((len(diaries.days), len(changes.base)))
-
-    def compile(self, compile: Compile, arithmetic: Arithmetic, shapes: Inputs) -> None:
-        self.spare = self.no_visits(shapes)
-        given = (shapes.region, shapes.segment, self.spare, self.changes)
-        self.observe = compile(_features, arithmetic.dtype, *given)
-
-    def run(self, rows: Int[np.ndarray, "chunk"], inputs: Inputs) -> Solved:
-        visits, taken = self.visits_of(rows, self.spare)
-        found = self.observe(inputs.region, inputs.segment, visits, self.changes)
-        utility, features = jax.device_get(found)
-        found = (taken, utility[: len(taken)], features.T[: len(rows)])
-        return Solved(inputs.room, np.zeros(len(rows)), np.ones(len(rows), bool), found)
-
-    def add(self, rows: Int[np.ndarray, "trusted"], found: Any) -> None:
-        taken, self.utility[taken], self.features[rows] = found
-
-
-class Scoring(_WithDiaries):
-    """Each person's log-likelihood, and the gradient of their weighted sum."""
-
-    def __init__(self, region: Region, diaries: Diaries) -> None:
-        super().__init__(diaries)
-        self.weight = region.persons.weight
-        self.log_likelihood = np.full(len(self.weight), -np.inf)
-        self.gradient = jax.tree.map(np.zeros_like, region.parameters)
-
-    def compile(self, compile: Compile, arithmetic: Arithmetic, shapes: Inputs) -> None:
-        super().compile(compile, arithmetic, shapes)
-        self.spare, self.discounts = self.no_visits(shapes), isinstance(arithmetic, Log)
-        solution, weight = self.solve.shapes[0], padded_like(shapes, np.zeros(0))
-        given, leaving = (shapes.chunk, shapes.utilities), self._leaving(solution)
-        self.differentiate = compile(logsum_gradient, arithmetic, *given, solution, weight, leaving)
-        self.observe = compile(_observed, arithmetic, *given, leaving, self.spare, weight)
-        counts = (self.observe.shapes[1], self.differentiate.shapes)
-        self.chain = compile(
-            _by_parameters, arithmetic.dtype, shapes.region, shapes.segment, *counts
-        )
-
-    def _leaving(self, solution: Any) -> tuple[Array, Array] | None:
-        return (solution.values.leave, solution.values.leave_home) if self.discounts else None
-
-    def run(self, rows: Int[np.ndarray, "chunk"], inputs: Inputs) -> Solved:
-        solution, logsum, trusted = self.solved(rows, inputs)
-        if not trusted.any():
-            return Solved(solution.values, logsum, trusted)
-        given, days = (inputs.chunk, inputs.utilities), self.diaries.days[rows]
-        visits, weight = self.visits_of(rows, self.spare)[0], self.weight[rows] * trusted
-        observed, counts, by_leave = self.observe(
-            *given, self._leaving(solution), visits, padded_like(inputs, weight)
-        )
-        rest = self.differentiate(*given, solution, padded_like(inputs, -weight * days), by_leave)
-        gradient, check = jax.device_get(self.chain(inputs.region, inputs.segment, counts, rest))
-        if overflowed(check):
-            return Solved(solution.values, logsum, np.zeros_like(trusted))
-        own = np.asarray(observed, float)[: len(rows)] - days * logsum.astype(float)
-        return Solved(solution.values, logsum, trusted, (own[trusted], *jax.tree.leaves(gradient)))
-
-    def add(self, rows: Int[np.ndarray, "trusted"], found: Any) -> None:
-        self.log_likelihood[rows] = found[0]
-        for total, part in zip(jax.tree.leaves(self.gradient), found[1:], strict=True):
-            total += part

@@ -10,7 +10,8 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Int
 
-from ddcm_jax.day.types import AnyArray, Persons
+from ddcm_jax.core.arrays import AnyArray
+from ddcm_jax.day.types import Persons
 
 
 class Plan(NamedTuple):

@@ -13,13 +13,14 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float, Int, UInt32
 
+from ddcm_jax.core.arrays import AnyArray
+from ddcm_jax.core.sampling import draw_pair, person_key
 from ddcm_jax.day.dynamics import NO_MODE, min_steps, startable, usable_modes
 from ddcm_jax.day.exact.arithmetic import Arithmetic, Log, discount_loss
 from ddcm_jax.day.exact.solver import Chunk, Solution, locate
 from ddcm_jax.day.exact.weights import Scaling, SegmentUtilities
-from ddcm_jax.day.types import HOME, AnyArray
+from ddcm_jax.day.types import HOME
 from ddcm_jax.day.utility import stay_utility
-from ddcm_jax.sampling import draw_pair, person_key
 
 JOBS_PER_LANE = 16
 
@@ -149,7 +150,7 @@ def sample_days(
     """Draw a day for each job. Its random numbers depend on the seed, the person and the day."""
     rules, steps = chunk.rules, chunk.rules.clock.steps
     policy = _Policy(arithmetic, chunk, utilities, scaling, solution)
-    size, lanes, most_visits = len(jobs.person), len(jobs.person) // JOBS_PER_LANE, steps // 2 + 1
+    size, lanes, max_visits = len(jobs.person), len(jobs.person) // JOBS_PER_LANE, steps // 2 + 1
 
     def morning(job: Array) -> _Arrival:
         zero, home = jnp.zeros_like(job), chunk.persons.home[jobs.person[job]]
@@ -177,13 +178,13 @@ def sample_days(
             days.visits.at[target].set(after.visit),
             days.record.at[target, at.visit].set(record),
         )
-        finished = (record[:, 3] >= steps) | (after.visit >= most_visits) | (job >= jobs.wanted)
+        finished = (record[:, 3] >= steps) | (after.visit >= max_visits) | (job >= jobs.wanted)
         taken = jnp.cumsum(finished, dtype=jnp.int32)
         job = jnp.where(finished, next_job + taken - 1, job)
         at = jax.tree.map(partial(jnp.where, finished), morning(job), after)
         return job, next_job + taken[-1], at, days
 
     job = jnp.arange(lanes, dtype=jnp.int32)
-    days = Days(jnp.zeros(size, jnp.int32), jnp.zeros((size, most_visits, 4), jnp.int16))
+    days = Days(jnp.zeros(size, jnp.int32), jnp.zeros((size, max_visits, 4), jnp.int16))
     start = (job, jnp.int32(lanes), morning(job), days)
     return lax.while_loop(lambda carry: (carry[0] < jobs.wanted).any(), advance, start)[3]

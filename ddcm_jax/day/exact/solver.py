@@ -7,7 +7,8 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from ddcm_jax.day.exact.arithmetic import Arithmetic, with_rows
+from ddcm_jax.core.arrays import with_rows
+from ddcm_jax.day.exact.arithmetic import Arithmetic
 from ddcm_jax.day.exact.plan import Plan
 from ddcm_jax.day.exact.sweep import Batch, Future, StepValues, StepWeights, sweep
 from ddcm_jax.day.exact.weights import ItemArrival, ItemUtilities, Weights, arrive_for_item
@@ -108,7 +109,7 @@ def batch_weights(
 
 
 def solve_chunk(
-    arithmetic: Arithmetic, chunk: Chunk, weights: Weights, room: StepValues
+    arithmetic: Arithmetic, chunk: Chunk, weights: Weights, buffer: StepValues
 ) -> Solution:
     def solve_batch(index: Array, solution: Solution) -> Solution:
         links = link_batch(chunk, index)
@@ -143,7 +144,7 @@ def solve_chunk(
         )
 
     zeros = jnp.zeros(chunk.plan.person.shape, arithmetic.dtype)
-    return lax.fori_loop(0, chunk.plan.batches, solve_batch, Solution(room, zeros, zeros, zeros))
+    return lax.fori_loop(0, chunk.plan.batches, solve_batch, Solution(buffer, zeros, zeros, zeros))
 
 
 def logsums(

@@ -13,7 +13,8 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from ddcm_jax.day.exact.arithmetic import Arithmetic, row_of, stay_or_leave, total, with_row
+from ddcm_jax.core.arrays import row_of, with_row
+from ddcm_jax.day.exact.arithmetic import Arithmetic, stay_or_leave, total
 from ddcm_jax.day.exact.free import (
     FreeValues,
     FreeWeights,

@@ -1,0 +1,1 @@
+"""The functions that users call: regions and fleets in, data frames out."""

@@ -1,0 +1,187 @@
+"""Set a scenario against its base: exact changes in trips and in everybody's logsum."""
+
+from dataclasses import dataclass
+from os import PathLike
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Bool, Float
+
+from ddcm_jax.api.simulation import check_run
+from ddcm_jax.core.errors import InputError
+from ddcm_jax.core.names import identifier_key, name_key
+from ddcm_jax.day.marginal import utility_of_money
+from ddcm_jax.day.types import Region
+from ddcm_jax.engine.exact import Outcome
+from ddcm_jax.engine.expectations import Expecting
+from ddcm_jax.engine.trip_totals import TripTotals, expected_totals, total_labels
+from ddcm_jax.io.estimates import Cells, read_covariance
+from ddcm_jax.runtime.devices import device_name
+from ddcm_jax.runtime.journal import work_seconds
+from ddcm_jax.runtime.progress import progress_bar
+
+STEP = 1e-4  # standard errors
+MIN_CHANGE = 1e-9  # of a logsum, that is not rounding
+STATUSES = ("infeasible", "became_infeasible", "became_feasible", "ok")
+WELFARE = ["logsum_change", "money_change"]
+
+
+@dataclass(frozen=True, repr=False)
+class Comparison:
+    """The frames are the tables that `ddcm` writes."""
+
+    persons: pd.DataFrame
+    trips: pd.DataFrame
+    welfare: pd.DataFrame
+    metrics: dict[str, Any]
+
+
+class _Side(NamedTuple):
+    region: Region
+    totals: TripTotals
+    outcome: Outcome
+
+
+def _same_persons(base: Region, scenario: Region) -> Region:
+    """The scenario with its persons in the base's order."""
+    if (base.clock, base.discount) != (scenario.clock, scenario.discount):
+        raise InputError(
+            "scenario: its clock or discount differs from the base's; logsums would too"
+        )
+    ours, theirs = (pd.Index(map(identifier_key, r.person_ids)) for r in (base, scenario))
+    for person in ours.symmetric_difference(theirs)[:1]:
+        where = "the base" if person in ours else "the scenario"
+        raise InputError(f"scenario: both need the same persons, and {person!r} is only in {where}")
+    scenario = scenario.take_persons(theirs.get_indexer(ours))
+    for person in base.person_ids[~np.isclose(base.persons.weight, scenario.persons.weight)][:1]:
+        raise InputError(f"scenario: person {person!r} has another weight than in the base")
+    return scenario
+
+
+def _trips_table(sides: list[_Side]) -> pd.DataFrame:
+    """A scenario may add or drop modes, activities and zones, or list them in another order."""
+    amounts: dict[tuple[str, str], list[Any]] = {}
+    for number, (region, totals, _) in enumerate(sides):
+        amounts.setdefault(("all", "all"), ["all", "all", 0.0, 0.0])[2 + number] = totals.mode.sum()
+        for (by, names), values in zip(total_labels(region).items(), totals, strict=True):
+            key = identifier_key if by in ("origin", "destination") else name_key
+            for name, value in zip(names, values, strict=True):
+                amounts.setdefault((by, key(name)), [by, name, 0.0, 0.0])[2 + number] = value
+    order = ["all", *TripTotals._fields]
+    rows = sorted(amounts.values(), key=lambda row: order.index(row[0]))
+    table = pd.DataFrame(rows, columns=["by", "name", "base", "scenario"])
+    return table.assign(change=table.scenario - table.base)
+
+
+def _person_table(sides: list[_Side], weight: Float[np.ndarray, "persons"]) -> pd.DataFrame:
+    base, (before, after) = sides[0].region, (side.outcome.logsum for side in sides)
+    both = np.isfinite(before) & np.isfinite(after)
+    change = np.subtract(after, before, out=np.full(len(both), np.nan), where=both)
+    reason = np.full(len(both), "", object)
+    for side in sides:
+        reason[list(side.outcome.reasons)] = list(side.outcome.reasons.values())
+    table = {
+        "person": base.person_ids,
+        "segment": pd.Categorical.from_codes(base.persons.segment, base.segments),
+        "home_zone": pd.Categorical.from_codes(base.persons.home, base.zones),
+        "weight": weight,
+        "status": pd.Categorical.from_codes(np.isfinite(before) + 2 * np.isfinite(after), STATUSES),
+        "reason": reason,
+        "base_logsum": before,
+        "scenario_logsum": after,
+        "logsum_change": change,
+        "money_change": change / utility_of_money(base)[base.persons.segment],
+    }
+    return pd.DataFrame(table)
+
+
+def _welfare_table(persons: pd.DataFrame) -> pd.DataFrame:
+    ok, change = persons.status == "ok", persons.logsum_change
+    counted = {"persons": ok, "gain": change > MIN_CHANGE, "lose": change < -MIN_CHANGE}
+    counted |= {status: persons.status == status for status in STATUSES[1:3]}
+    parts = pd.DataFrame(counted).join(persons[WELFARE].where(ok, 0)).mul(persons.weight, axis=0)
+    groups = {"all": np.full(len(ok), "all"), "segment": persons.segment}
+    groups["home_zone"] = persons.home_zone
+    sums = {
+        by: parts.groupby(group, observed=True)
+        .sum()
+        .mask(parts.isna().groupby(group, observed=True).any())
+        for by, group in groups.items()
+    }
+    return pd.concat(sums, names=["by", "name"]).reset_index().astype({"name": str})
+
+
+def compare(
+    base: Region,
+    scenario: Region,
+    *,
+    covariance: str | PathLike[str] | pd.DataFrame | None = None,
+    batch_size: int | None = None,
+    progress: bool = False,
+) -> Comparison:
+    """In float64, over the persons who have a feasible day in both."""
+    check_run(base, batch_size)
+    check_run(scenario, batch_size)
+    started, weight = work_seconds(), base.persons.weight.astype(float)
+    regions = [
+        region.replace(precision="float64") for region in (base, _same_persons(base, scenario))
+    ]
+    rows, factor = (
+        ([], np.zeros((0, 0))) if covariance is None else read_covariance(base, covariance)
+    )
+    bar = progress_bar(2 * len(weight) * (1 + factor.shape[1]), progress, unit=" persons")
+    compile_seconds = 0.0
+
+    def run(region: Region, counted: Bool[np.ndarray, "persons"]) -> _Side:
+        nonlocal compile_seconds
+        region = region.with_weights(weight * counted)
+        side = _Side(region, *expected_totals(region, Expecting(region, bar.update), batch_size))
+        compile_seconds += side.outcome.compile_seconds
+        return side
+
+    def moved(region: Region, change: Float[np.ndarray, "rows"]) -> Region:
+        shared = np.array([row in region.on_host.parameter_rows for row in rows])
+        cells = Cells(region, (row for row, own in zip(rows, shared, strict=True) if own))
+        return region.replace(
+            parameters=cells.written(cells.read(region.parameters) + change[shared])
+        )
+
+    with bar:
+        sides = [run(region, np.ones(len(weight), bool)) for region in regions]
+        feasible = [np.isfinite(side.outcome.logsum) for side in sides]
+        both = feasible[0] & feasible[1]
+        sides = [
+            side if (own == both).all() else run(side.region, both)
+            for side, own in zip(sides, feasible, strict=True)
+        ]
+        persons, trips = _person_table(sides, weight), _trips_table(sides)
+        welfare = _welfare_table(persons)
+
+        # The delta method: a total's variance is the sum of its squared slopes along the factor.
+        trips_variance, welfare_variance = 0 * trips.change, 0 * welfare[WELFARE]
+        for direction in factor.T:
+            near = [run(moved(region, STEP * direction), both) for region in regions]
+            trips_variance += ((_trips_table(near).change - trips.change) / STEP) ** 2
+            near_welfare = _welfare_table(_person_table(near, weight))
+            welfare_variance += ((near_welfare[WELFARE] - welfare[WELFARE]) / STEP) ** 2
+
+    totals = {"trips_change": trips.change[0], **welfare.loc[0, WELFARE]}
+    if covariance is not None:
+        trips["change_std_error"] = np.sqrt(trips_variance)
+        welfare = welfare.join(np.sqrt(welfare_variance).add_suffix("_std_error"))
+        totals["trips_change_std_error"] = trips.change_std_error[0]
+        totals |= {f"{key}_std_error": welfare[f"{key}_std_error"][0] for key in WELFARE}
+    counted, statuses = welfare.persons[0], persons.status.value_counts()
+    totals |= {"share_who_gain": welfare.gain[0], "share_who_lose": welfare.lose[0]}
+    metrics = {
+        **{
+            k: float(v / counted) if counted and np.isfinite(v) else None for k, v in totals.items()
+        },
+        "persons": len(persons),
+        **{status: int(statuses[status]) for status in STATUSES[:3]},
+        "seconds": work_seconds() - started - compile_seconds,
+        "compile_seconds": compile_seconds,
+        "device": device_name(),
+    }
+    return Comparison(persons, trips, welfare, metrics)

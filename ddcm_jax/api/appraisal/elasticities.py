@@ -1,0 +1,27 @@
+"""Exact elasticities of each mode's trips."""
+
+import numpy as np
+import pandas as pd
+
+from ddcm_jax.api.simulation import check_run, persons_bar
+from ddcm_jax.day.exact.response import VARIABLES
+from ddcm_jax.day.types import Region
+from ddcm_jax.engine.exact import solve_population
+from ddcm_jax.engine.response import Responding
+
+
+def elasticities(
+    region: Region, *, batch_size: int | None = None, progress: bool = False
+) -> pd.DataFrame:
+    """Of the trips by `mode`, to the `variable` of all trips by `changed_mode`.
+
+    Trips keep their number of steps, so a change of minutes acts through the utility alone.
+    """
+    check_run(region, batch_size)
+    with persons_bar(region, progress) as bar:
+        work = Responding(region, bar.update)
+        solve_population(region, work, batch_size)
+    axes = {"variable": VARIABLES, "changed_mode": region.modes, "mode": region.modes}
+    index = pd.MultiIndex.from_product(list(axes.values()), names=list(axes))
+    elasticity = work.by_variable() / np.where(work.trips > 0, work.trips, np.nan)
+    return pd.DataFrame({"elasticity": elasticity.ravel()}, index).reset_index()

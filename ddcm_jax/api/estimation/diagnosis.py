@@ -1,0 +1,85 @@
+"""The tables by which a modeller judges an estimate."""
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Float
+
+from ddcm_jax.api.estimation.inference import Inference
+from ddcm_jax.api.estimation.likelihood import Likelihood
+from ddcm_jax.day.marginal import marginal_utilities, modes_with
+from ddcm_jax.day.types import Region
+from ddcm_jax.engine.expectations import Expecting
+from ddcm_jax.engine.trip_totals import expected_totals, observed_totals, total_labels
+
+STEP = 1e-4  # standard errors
+
+
+def fit_table(likelihood: Likelihood, values: Float[np.ndarray, "free"]) -> pd.DataFrame:
+    """Observed against expected, per diary."""
+    region, days = likelihood.region_at(values), likelihood.diaries.days
+    observed = observed_totals(region, likelihood.diaries.visits)
+    region = region.with_weights(region.persons.weight * days)
+    expected, _ = expected_totals(region, Expecting(region, lambda _: None), likelihood.batch_size)
+    parts = [
+        pd.DataFrame({"by": by, "name": names, "observed": seen, "expected": exact})
+        for (by, names), seen, exact in zip(
+            total_labels(region).items(), observed, expected, strict=True
+        )
+    ]
+    table = pd.concat(parts, ignore_index=True)
+    table[["observed", "expected"]] /= days.sum()
+    return table
+
+
+def _value_of_time(region: Region) -> Float[np.ndarray, "segments modes"]:
+    slopes = marginal_utilities(region)
+    return 60 * slopes["minutes"] / np.where(slopes["cost"] != 0, slopes["cost"], np.nan)
+
+
+def values_of_time(
+    likelihood: Likelihood,
+    values: Float[np.ndarray, "free"],
+    covariance: Float[np.ndarray, "free free"],
+) -> pd.DataFrame:
+    """Money per hour, with delta-method standard errors."""
+    region, steps = likelihood.region_at(values), STEP * np.sqrt(np.diag(covariance))
+    value = _value_of_time(region).ravel()
+    slopes = np.zeros((len(values), len(value)))
+    for row in np.flatnonzero(steps):
+        moved = likelihood.region_at(values + (np.arange(len(values)) == row) * steps)
+        slopes[row] = (_value_of_time(moved).ravel() - value) / steps[row]
+    variance = np.einsum("ik,ij,jk->k", slopes, covariance, slopes)
+    index = pd.MultiIndex.from_product([region.segments, region.modes], names=["segment", "mode"])
+    table = pd.DataFrame({"value_of_time": value, "std_error": np.sqrt(variance.clip(0))}, index)
+    return table.dropna().reset_index()
+
+
+def wrong_signs(region: Region) -> list[str]:
+    slopes = marginal_utilities(region)
+    slopes["wait"] = slopes["wait"] + slopes["minutes"].clip(max=0)  # waiting counts in both
+    found = []
+    for variable, what in (("minutes", "time"), ("wait", "waiting"), ("cost", "cost")):
+        liked = (slopes[variable] > 0) & modes_with(region, variable)
+        if liked.any():
+            modes = ", ".join(np.array(region.modes)[liked.any(axis=0)])
+            segments = ", ".join(np.array(region.segments)[liked.any(axis=1)])
+            whom = "" if liked.any(axis=1).all() else f", in the segment {segments}"
+            found.append(f"Wrong sign: more {what} makes a trip by {modes} more attractive{whom}.")
+    return found
+
+
+def parameter_notes(names: list[str], inference: Inference) -> list[str]:
+    def note(row: int) -> str:
+        others = [names[own] for own in np.flatnonzero(inference.entangled[row]) if own != row]
+        if inference.at_bound[row]:
+            return "at a bound"
+        if inference.unobserved[row]:
+            return "not identified: it enters no diary that was used"
+        if inference.identified[row]:
+            return ""
+        if others:
+            more = f" and {len(others) - 6} more" if len(others) > 6 else ""
+            return f"not identified apart from {', '.join(others[:6])}{more}"
+        return "not identified: the likelihood does not change with it"
+
+    return [note(row) for row in range(len(names))]

@@ -1,0 +1,131 @@
+"""Estimate a region's parameters from its diaries, and get tables back."""
+
+import math
+from dataclasses import dataclass, replace
+from os import PathLike
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ddcm_jax.api.estimation.diagnosis import (
+    fit_table,
+    parameter_notes,
+    values_of_time,
+    wrong_signs,
+)
+from ddcm_jax.api.estimation.inference import infer
+from ddcm_jax.api.estimation.likelihood import MAX_MOVE_MINUTES, Likelihood
+from ddcm_jax.api.estimation.search import approximate_information, maximise
+from ddcm_jax.core.errors import check_whole
+from ddcm_jax.day.types import EVERYONE, Region
+from ddcm_jax.day.utility_checks import check_utility
+from ddcm_jax.io.estimates import covariance_table
+from ddcm_jax.io.files import frame_table
+from ddcm_jax.runtime.devices import device_name
+from ddcm_jax.runtime.journal import work_seconds
+from ddcm_jax.runtime.progress import progress_bar
+
+ITERATIONS = 500
+CONVERGED_WITHIN = 0.02  # standard errors of the maximum
+ATTEMPTS = 3
+
+
+@dataclass(frozen=True, repr=False)
+class Estimate:
+    """`region` has the estimated parameters. The frames are the tables that `ddcm` writes."""
+
+    region: Region
+    parameters: pd.DataFrame
+    covariance: pd.DataFrame
+    values_of_time: pd.DataFrame
+    fit: pd.DataFrame
+    skipped: pd.DataFrame
+    moved: pd.DataFrame
+    warnings: list[str]
+    metrics: dict[str, Any]
+
+
+def estimate(
+    region: Region,
+    diaries: str | PathLike[str] | pd.DataFrame | None = None,
+    *,
+    from_zeros: bool = False,
+    iterations: int = ITERATIONS,
+    max_move_minutes: float = MAX_MOVE_MINUTES,
+    batch_size: int | None = None,
+    progress: bool = False,
+) -> Estimate:
+    """Full-information maximum likelihood, in float64, on `diaries` or else the region's own."""
+    check_whole("estimate.iterations", iterations, 0, 10**6)
+    started = work_seconds()
+    with progress_bar(None, progress, desc="estimating", unit=" gradients") as bar:
+        likelihood = Likelihood(
+            region.replace(precision="float64"),
+            diaries,
+            max_move_minutes=max_move_minutes,
+            batch_size=batch_size,
+        )
+        likelihood.advance = bar.update
+        values = (likelihood.start * (not from_zeros)).clip(likelihood.lower, likelihood.upper)
+        information, spent = approximate_information(likelihood), 0
+        for _ in range(ATTEMPTS):
+            values, more = maximise(likelihood, values, information, iterations - spent)
+            inference, spent = infer(likelihood, values), spent + more
+            information, converged = inference.information, inference.distance < CONVERGED_WITHIN
+            if converged or spent >= iterations:
+                break
+
+    check_utility(likelihood.region_at(values))  # a fault may show only away from the start
+    # With unequal weights the inverse Hessian is not the estimate's covariance.
+    weighted = np.ptp(likelihood.region.persons.weight) > 1e-9
+    covariance = inference.robust_covariance if weighted else inference.covariance
+    inside, known = ~inference.at_bound, inference.identified & ~inference.at_bound
+    free = pd.DataFrame({"value": values}, likelihood.space.index[~likelihood.space.fixed])
+    for prefix, matrix in (("", covariance), ("robust_", inference.robust_covariance)):
+        free[f"{prefix}std_error"] = np.sqrt(np.where(known, np.diag(matrix), np.nan))
+        free[f"{prefix}t_statistic"] = values / free[f"{prefix}std_error"]
+    free["note"] = parameter_notes(likelihood.names, inference)
+    table = likelihood.space.join(free.drop(columns="value")).fillna({"note": ""})
+    table.loc[free.index, "value"] = values
+    table = table.assign(segment=table.segment.mask(table.segment == EVERYONE, ""))
+
+    region = region.replace(parameters=likelihood.cells.written(values))
+    tables = region.on_host.tables | {"parameters": frame_table("the estimates", table)}
+    region = region.replace(host=replace(region.on_host, tables=tables))
+    names, warnings = np.array(likelihood.names, object), wrong_signs(region)
+    if not inference.identified.all():
+        warnings.insert(0, f"The data cannot identify {', '.join(names[~inference.identified])}.")
+    if not converged:
+        warnings.insert(0, f"The search did not converge in {spent} iterations.")
+    screening, fit = likelihood.screening, fit_table(likelihood, values)
+    used, counted = int(screening.used.sum()), len(values) - inference.flat_directions
+    (moved, moves), visits = screening.moves(), likelihood.diaries.visits
+    metrics = {
+        "log_likelihood": inference.log_likelihood,
+        "converged": bool(converged),
+        "diaries_used": used,
+        "diaries_skipped": len(screening.used) - used,
+        "diaries_at_home": int((visits.end - visits.arrive == region.clock.steps).sum()),
+        **moves,
+        "free_parameters": len(values),
+        "unidentified_parameters": int((~inference.identified).sum()),
+        "aic": 2 * counted - 2 * inference.log_likelihood,
+        "bic": math.log(used) * counted - 2 * inference.log_likelihood,
+        "iterations": spent,
+        "gradients": likelihood.evaluations,
+        "seconds": work_seconds() - started - likelihood.compile_seconds,
+        "compile_seconds": likelihood.compile_seconds,
+        "device": device_name(),
+    }
+    return Estimate(
+        region,
+        table.astype({"fixed": int}),
+        covariance_table(list(names[inside]), values[inside], covariance[np.ix_(inside, inside)]),
+        values_of_time(likelihood, values, covariance),
+        fit,
+        screening.skipped(),
+        moved,
+        warnings,
+        metrics,
+    )

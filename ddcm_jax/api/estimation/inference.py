@@ -1,0 +1,68 @@
+"""What the likelihood's curvature says: covariances, convergence, and what is not identified."""
+
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Bool, Float
+
+from ddcm_jax.api.estimation.likelihood import Likelihood
+
+# Both are in units that change the utility of a day which has the feature by about 1.
+STEP = 1e-5
+MIN_INFORMATION = 1e-3  # a standard error of 30
+MIN_LOADING = 1e-4
+
+
+class Inference(NamedTuple):
+    log_likelihood: float
+    information: Float[np.ndarray, "free free"]  # positive definite
+    covariance: Float[np.ndarray, "free free"]  # 0 for a parameter at a bound
+    robust_covariance: Float[np.ndarray, "free free"]
+    at_bound: Bool[np.ndarray, "free"]
+    unobserved: Bool[np.ndarray, "free"]  # no diary's utility depends on it
+    entangled: Bool[np.ndarray, "free free"]  # both are in a change that the data do not notice
+    flat_directions: int
+    distance: float  # to the maximum, in standard errors; infinite at a saddle
+
+    @property
+    def identified(self) -> Bool[np.ndarray, "free"]:
+        return ~self.unobserved & ~np.diag(self.entangled)
+
+
+def infer(likelihood: Likelihood, values: Float[np.ndarray, "free"]) -> Inference:
+    """The Hessian and each person's score are differences of exact float64 results."""
+    features = likelihood.features_at(values) / likelihood.diaries.days[:, None]
+    seen = np.count_nonzero(features, axis=0)
+    size = np.where(seen > 0, np.sqrt((features**2).sum(axis=0) / seen.clip(1)), 1)
+    here = likelihood.at(values)
+    at_bound = (values <= likelihood.lower) & (here.gradient <= 0)
+    at_bound |= (values >= likelihood.upper) & (here.gradient >= 0)
+    inside = np.flatnonzero(~at_bound)
+
+    hessian, scores = np.zeros((len(values), len(values))), np.zeros_like(features)
+    for row in inside:
+        step = STEP if values[row] + STEP / size[row] <= likelihood.upper[row] else -STEP
+        near = likelihood.at(values + (np.arange(len(values)) == row) * step / size)
+        hessian[row] = (near.gradient - here.gradient) / size / step
+        scores[:, row] = (near.by_person - here.by_person) / step
+
+    curvature, own_axes = np.linalg.eigh(-(hessian + hessian.T)[np.ix_(inside, inside)] / 2)
+    axes = np.eye(len(values))[:, inside] @ own_axes
+    least = MIN_INFORMATION + 1e-7 * likelihood.diaries.days.sum()  # the second is for rounding
+    flat = curvature < least
+    inverse = axes[:, ~flat] / curvature[~flat] @ axes[:, ~flat].T
+    # A flat direction gets a huge variance, so that whatever depends on it does too.
+    unknown = axes[:, flat] @ axes[:, flat].T
+    slope, scale = here.gradient / size, np.outer(size, size)
+    return Inference(
+        here.log_likelihood,
+        information=(axes * curvature.clip(least) @ axes.T + np.diag(at_bound * len(scores)))
+        * scale,
+        covariance=(inverse + unknown / least) / scale,
+        robust_covariance=(inverse @ (scores.T @ scores) @ inverse + unknown / least) / scale,
+        at_bound=at_bound,
+        unobserved=(seen == 0) & ~at_bound,
+        entangled=np.abs(unknown) > MIN_LOADING,
+        flat_directions=int(flat.sum()),
+        distance=np.inf if (curvature < -least).any() else float(np.sqrt(slope @ inverse @ slope)),
+    )

@@ -1,0 +1,115 @@
+"""A survey's log-likelihood, as a function of the free parameters."""
+
+from collections.abc import Callable
+from os import PathLike
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Float
+from numpy.typing import ArrayLike
+
+from ddcm_jax.api.estimation.screening import Screening
+from ddcm_jax.api.simulation import check_run
+from ddcm_jax.core.errors import InputError
+from ddcm_jax.day.diary import Diaries
+from ddcm_jax.day.types import Region
+from ddcm_jax.engine.exact import solve_population
+from ddcm_jax.engine.likelihood import Observing, Scoring
+from ddcm_jax.io.diaries import read_survey
+from ddcm_jax.io.estimates import Cells, search_space
+
+MAX_MOVE_MINUTES = 60.0
+
+
+class Point(NamedTuple):
+    log_likelihood: float
+    gradient: Float[np.ndarray, "free"]
+    by_person: Float[np.ndarray, "persons"]  # weighted
+
+
+class Likelihood:
+    """`likelihood(values)` gives the exact log-likelihood and its gradient.
+
+    `names` are the free rows of the parameter table, and `start` their values there.
+    """
+
+    def __init__(
+        self,
+        region: Region,
+        diaries: str | PathLike[str] | pd.DataFrame | None = None,
+        *,
+        max_move_minutes: float = MAX_MOVE_MINUTES,
+        batch_size: int | None = None,
+    ) -> None:
+        check_run(region, batch_size)
+        if not max_move_minutes >= 0:
+            raise InputError(f"estimate.max_move_minutes: {max_move_minutes} is not 0 or more")
+        self.space, self.batch_size = search_space(region), batch_size
+        free = self.space[~self.space.fixed]
+        self.cells = Cells(region, zip(free.parameter, free.segment, strict=True))
+        self.names, self.start = self.cells.labels, free.value.to_numpy()
+        self.lower, self.upper = (
+            free[end].fillna(sign * np.inf).to_numpy()
+            for end, sign in (("lower", -1), ("upper", 1))
+        )
+        self.start = self.start.clip(self.lower, self.upper)
+        self.evaluations, self.compile_seconds = 0, 0.0
+        self.advance: Callable[[int], object] = lambda _: None
+
+        self.screening = Screening(region, read_survey(region, diaries), max_move_minutes)
+        weightless = region.persons.weight[self.screening.person] == 0
+        self.screening.skip(weightless, "the person's weight is 0")
+        observed = self._gather(region)
+        if (ruled_out := self.diaries.visits.diary[observed.utility == -np.inf]).size:
+            hit = np.isin(np.arange(len(weightless)), ruled_out)
+            self.screening.skip(hit, "the utility function rules out one of its trips or starts")
+            observed = self._gather(region)
+        self.features = observed.features
+
+    def _gather(self, region: Region) -> Observing:
+        """Keep the persons whose diaries are used, with weights that average 1 over diaries."""
+        if not self.screening.used.any():
+            first = self.screening.skipped().iloc[0]
+            raise InputError(
+                f"{self.screening.survey.table.source}: the model can represent none of the "
+                f"diaries. Person {first.person!r}: {first.reason}. {first.detail}".strip()
+            )
+        self.diaries, rows = Diaries.of(self.screening.visits())
+        weight = region.persons.weight[rows].astype(float)
+        weight /= np.average(weight, weights=self.diaries.days)
+        self.region = region.take_persons(rows).with_weights(weight)
+        return self._observe(self.region_at(self.start))
+
+    def _observe(self, region: Region) -> Observing:
+        observing = Observing(self.diaries, self.cells.units())
+        self.compile_seconds += solve_population(region, observing, self.batch_size).compile_seconds
+        return observing
+
+    def features_at(self, values: ArrayLike) -> Float[np.ndarray, "persons free"]:
+        """The slopes of the utility of each person's observed days."""
+        return self._observe(self.region_at(values)).features
+
+    def region_at(self, values: ArrayLike) -> Region:
+        values = np.asarray(values, float)
+        if values.shape != self.start.shape:
+            raise InputError(f"values: the shape is {values.shape}, and must be {self.start.shape}")
+        return self.region.replace(parameters=self.cells.written(values))
+
+    def at(self, values: ArrayLike) -> Point:
+        region = self.region_at(values)
+        scoring = Scoring(region, self.diaries)
+        self.compile_seconds += solve_population(region, scoring, self.batch_size).compile_seconds
+        self.evaluations += 1
+        self.advance(1)
+        by_person = region.persons.weight * scoring.log_likelihood
+        gradient = self.cells.read(scoring.gradient)
+        for name in np.array(self.names)[~np.isfinite(gradient)][:1]:
+            raise InputError(
+                f"utility_fn: its derivative by {name} is not finite. Keep it finite even where "
+                "there is no trip or agenda item, as log(1 + x) is and log(x) is not"
+            )
+        return Point(float(by_person.sum()), gradient, by_person)
+
+    def __call__(self, values: ArrayLike) -> tuple[float, Float[np.ndarray, "free"]]:
+        return self.at(values)[:2]

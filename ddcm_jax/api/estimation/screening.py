@@ -1,0 +1,139 @@
+"""Sort a survey's diaries into those that the model can represent and those that it cannot."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Bool, Int
+
+from ddcm_jax.day.clock import DAY_MINUTES
+from ddcm_jax.day.diary import Reported, Timing, Visits, lay_on_grid, visits_of_days
+from ddcm_jax.day.types import HOME, Region
+from ddcm_jax.io.diaries import Survey
+
+# The trips that break a rule, the reason, and the column whose cell says more.
+Fault = tuple[Bool[np.ndarray, "trips"], str, str]
+
+
+class Screening:
+    """`reason` is the first fault of each diary, and empty for those that are used."""
+
+    def __init__(self, region: Region, survey: Survey, max_minutes: float) -> None:
+        self.region, self.survey, trips = region, survey, survey.trips
+        self.person = survey.diaries.person.to_numpy()
+        self.reason = np.full(len(self.person), "", object)
+        self.detail = np.full(len(self.person), "", object)
+        for fault in _untimed_faults(region, survey):
+            self._note(np.arange(len(trips.diary)), fault)
+        listed = trips.purpose == region.rules.agenda_purpose
+        done = np.bincount(trips.diary[listed], minlength=len(self.person))
+        self.skip(done < region.persons.agenda.length[self.person], "the agenda is not completed")
+
+        self.timed = np.flatnonzero(self.used[trips.diary])
+        self.trips = trips.take(self.timed)
+        self.timing = lay_on_grid(region.rules, region.persons, self.trips, max_minutes)
+        for fault in _timed_faults(region, self.trips, self.timing):
+            self._note(self.timed, fault)
+
+    @property
+    def used(self) -> Bool[np.ndarray, "diaries"]:
+        return self.reason == ""
+
+    def skip(self, diaries: Bool[np.ndarray, "diaries"], reason: str) -> None:
+        self.reason[diaries & self.used] = reason
+
+    def _note(self, among: Int[np.ndarray, "trips"], fault: Fault) -> None:
+        (wrong, reason, column), table = fault, self.survey.table
+        diary = self.survey.trips.diary[among]
+        wrong = np.flatnonzero(wrong & self.used[diary])
+        diaries, first = np.unique(diary[wrong], return_index=True)
+        rows, (codes, cells) = self.survey.row[among[wrong[first]]], table.text(column, "")
+        self.reason[diaries] = reason
+        self.detail[diaries] = [
+            f"{table.place(row)}, {column} {cells[codes[row]]!r}" for row in rows
+        ]
+
+    def visits(self) -> Visits:
+        rules, persons = self.region.rules, self.region.persons
+        return visits_of_days(rules, persons, self.person, self.used, self.trips, self.timing)
+
+    def skipped(self) -> pd.DataFrame:
+        table = self.survey.diaries.assign(reason=self.reason, detail=self.detail)[~self.used]
+        table = table.sort_values("person", kind="stable", ignore_index=True)
+        return table.assign(person=self.region.person_ids[table.person])
+
+    def moves(self) -> tuple[pd.DataFrame, dict[str, float]]:
+        """The trips that are used and do not leave when reported, and a summary of all."""
+        clock, trips, used = self.region.clock, self.trips, self.used[self.trips.diary]
+        minutes = self.timing.depart * clock.step_minutes - trips.minute
+        moved = np.flatnonzero(used & (minutes != 0))
+        reported = np.array(self.survey.table.cells("depart"), object)
+        table = {
+            "person": self.region.person_ids[trips.person[moved]],
+            "day": self.survey.diaries.day.to_numpy()[trips.diary[moved]],
+            "reported": reported[self.survey.row[self.timed[moved]]],
+            "depart": np.array([*map(clock.label, range(clock.steps))])[self.timing.depart[moved]],
+            "minutes": minutes[moved],
+        }
+        return pd.DataFrame(table), {
+            "diaries_moved": len(np.unique(trips.diary[moved])),
+            "trips_used": int(used.sum()),
+            "trips_moved": len(moved),
+            "mean_move_minutes": float(np.abs(minutes[moved]).sum() / max(used.sum(), 1)),
+            "largest_move_minutes": float(np.abs(minutes[moved]).max(initial=0)),
+        }
+
+
+def _untimed_faults(region: Region, survey: Survey) -> Iterator[Fault]:
+    trips, activity, rules, persons = survey.trips, survey.activity, region.rules, region.persons
+    yield np.isnan(trips.minute), "a trip has no time of departure", "depart"
+    names = {"origin": trips.origin, "destination": trips.destination, "mode": trips.mode}
+    for column, position in (names | {"activity": activity}).items():
+        kind = column if column in ("mode", "activity") else "zone"
+        yield position < 0, f"the region has no such {kind}", column
+
+    def before(values: np.ndarray, at_first: np.ndarray | int) -> np.ndarray:
+        return np.where(trips.is_first, at_first, np.roll(values, 1))
+
+    home, to_home = persons.home[trips.person], trips.purpose == HOME
+    strayed, from_home = trips.origin != before(trips.destination, home), before(to_home, True)
+    yield trips.minute >= DAY_MINUTES, "a trip leaves after the day's end", "depart"
+    yield strayed & trips.is_first, "the day does not begin in the home zone", "origin"
+    yield strayed, "a trip does not begin where the one before it ended", "origin"
+    yield trips.is_last & ~to_home, "the day does not end at home", "activity"
+    yield to_home & (trips.destination != home), "home is in another zone", "destination"
+    yield to_home & from_home, "a trip goes from home to home", "activity"
+
+    vehicle = np.array(rules.mode_class)[trips.mode]
+    lacked = from_home & ~persons.owns[trips.person, vehicle]
+    yield lacked, "it uses a vehicle that the person lacks", "mode"
+    swapped = ~from_home & (vehicle != before(vehicle, 0))
+    yield swapped, "a vehicle is left or taken up away from home", "mode"
+
+    agenda, listed = persons.agenda, trips.purpose == rules.agenda_purpose
+    item = (trips.person, np.minimum(trips.items_before, agenda.zone.shape[1] - 1))
+    other = (agenda.activity[item] != activity) | (agenda.zone[item] != trips.destination)
+    other |= trips.items_before >= agenda.length[trips.person]
+    yield listed & other, "a trip on the agenda is not to its next item", "activity"
+    yield (
+        ~listed & (activity >= rules.agenda_purpose),
+        "an agenda activity is off the agenda",
+        "activity",
+    )
+    offered = rules.offered.any(axis=1)[activity.clip(0, len(rules.offered) - 1), trips.destination]
+    yield ~listed & ~offered, "the zone does not offer the activity", "activity"
+    too_many = np.bincount(trips.diary)[trips.diary] > rules.clock.steps // 2
+    yield too_many, "it has more trips than the day has room for", "depart"
+
+
+def _timed_faults(region: Region, trips: Reported, timing: Timing) -> Iterator[Fault]:
+    rules, alone = region.rules, ~timing.possible
+    unskimmed = timing.arrive == timing.depart
+    yield alone & unskimmed, "the skims have no such trip at that time", "mode"
+    listed = trips.purpose == rules.agenda_purpose
+    yield alone & listed, "an agenda item starts outside its window", "depart"
+    late = (trips.purpose == HOME) | (timing.arrive >= rules.clock.steps)
+    yield alone & ~late, "an activity starts outside its opening hours", "depart"
+    yield alone, "a trip ends too near the day's end", "depart"
+    tight = ~timing.fits & (trips.is_last | (timing.ready > np.roll(timing.depart, -1)))
+    yield tight, "its trips and minimum durations do not fit between its times", "depart"

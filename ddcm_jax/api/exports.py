@@ -1,0 +1,13 @@
+"""Write simulated days for other tools."""
+
+from os import PathLike
+from pathlib import Path
+
+from ddcm_jax.api.simulation import Simulation
+from ddcm_jax.io.exporters import export_files
+from ddcm_jax.io.output import publish
+
+
+def export(result: Simulation, folder: str | PathLike[str], *kinds: str) -> None:
+    """Write "omx", "matsim" or "activitysim" files into a folder."""
+    publish(Path(folder).expanduser(), export_files(result, kinds))

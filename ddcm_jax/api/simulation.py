@@ -1,0 +1,143 @@
+"""Solve, simulate and take expectations over a region's persons, and get tables back."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from tqdm import tqdm
+
+from ddcm_jax.core.errors import InputError, check_seed, check_whole
+from ddcm_jax.day.types import Region
+from ddcm_jax.day.utility_checks import check_utility
+from ddcm_jax.dispatch_checkpoint import DispatcherCheckpoint
+from ddcm_jax.engine.approx import draw_days, simulation_batches
+from ddcm_jax.engine.draws import Sampling, Trips
+from ddcm_jax.engine.exact import RULED_OUT, Outcome, explain_infeasible, solve_population
+from ddcm_jax.engine.expectations import Expecting
+from ddcm_jax.engine.work import Work
+from ddcm_jax.io.results import flow_table, person_table, time_use_table, trip_table
+from ddcm_jax.runtime.devices import device_name
+from ddcm_jax.runtime.progress import progress_bar
+from ddcm_jax.training.checkpoint import Checkpoint
+
+MAX_PERSON_DAYS = 100_000_000
+
+
+@dataclass(frozen=True, repr=False)
+class Simulation:
+    """Sampled days. `persons` and `trips` are the tables that `ddcm` writes."""
+
+    region: Region
+    days: int
+    persons: pd.DataFrame
+    metrics: dict[str, Any]
+    trip_codes: Trips
+
+    @cached_property
+    def trips(self) -> pd.DataFrame:
+        return trip_table(self.region, self.trip_codes)
+
+
+@dataclass(frozen=True, repr=False)
+class Expectation:
+    """Exact means per day. `flows` and `time_use` are totals over persons, by their weights."""
+
+    persons: pd.DataFrame
+    flows: pd.DataFrame
+    time_use: pd.DataFrame
+
+
+def solve(region: Region, *, batch_size: int | None = None, progress: bool = False) -> pd.DataFrame:
+    """Each person's `status`, `reason` and `logsum`."""
+    with persons_bar(region, progress) as bar:
+        return person_table(region, _run(region, Work(bar.update), batch_size))
+
+
+def simulate(
+    region: Region,
+    *,
+    days: int = 1,
+    seed: int = 0,
+    checkpoint: Checkpoint | DispatcherCheckpoint | None = None,
+    batch_size: int | None = None,
+    progress: bool = False,
+) -> Simulation:
+    """Draw `days` days for each person: from the exact model, or from a checkpoint's values."""
+    count = len(region.persons.home)
+    check_whole("days", days, 1, MAX_PERSON_DAYS)
+    if count * days > MAX_PERSON_DAYS:
+        raise InputError(
+            f"days: {days:,} days for {count:,} persons are past the limit of "
+            f"{MAX_PERSON_DAYS:,} days in one run"
+        )
+    check_seed(seed)
+    with persons_bar(region, progress) as bar:
+        if checkpoint is None:
+            work = Sampling(region, int(days), int(seed), bar.update)
+            outcome, trips = _run(region, work, batch_size), work.trips()
+        else:
+            check_run(region, batch_size)
+            values, batches = checkpoint.values_for(region), simulation_batches(region, batch_size)
+            logsum, _, trips = draw_days(batches, values, int(days), int(seed), bar.update)
+            outcome = Outcome(logsum, {}, 0, batches.seconds, batches.compile_seconds)
+            infeasible = np.flatnonzero(logsum == -np.inf)
+            outcome.reasons.update(dict.fromkeys(infeasible.tolist(), RULED_OUT))
+            explain_infeasible(region, infeasible, outcome)
+    trips_per_day = np.bincount(trips.person, minlength=count) / days
+    feasible = np.isfinite(outcome.logsum)
+    weight = region.persons.weight[feasible]
+
+    def mean(values: np.ndarray) -> float | None:
+        return float(values[feasible] @ weight / weight.sum()) if weight.sum() else None
+
+    metrics: dict[str, Any] = {
+        "values": checkpoint.learner if checkpoint else "exact",
+        "persons": count,
+        "infeasible": len(outcome.reasons),
+        "days": int(days),
+        "seed": int(seed),
+        "trips": len(trips.person),
+        "trips_per_person": mean(trips_per_day),
+        "mean_logsum": mean(outcome.logsum),
+        "persons_per_second": count / outcome.seconds,
+        "seconds": outcome.seconds,
+        "compile_seconds": outcome.compile_seconds,
+        "step_minutes": region.clock.step_minutes,
+        "discount": region.discount,
+        "precision": region.precision,
+        "persons_redone_in_float64": outcome.widened,
+        "device": device_name(),
+    }
+    return Simulation(region, days, person_table(region, outcome, trips_per_day), metrics, trips)
+
+
+def expect(region: Region, *, batch_size: int | None = None, progress: bool = False) -> Expectation:
+    """Expected trips, flows and time use, without sampling. It always computes in float64."""
+    with persons_bar(region, progress) as bar:
+        work = Expecting(region, bar.update, each_person=True)
+        outcome = _run(region.replace(precision="float64"), work, batch_size)
+    everyone = region.persons.weight[np.isfinite(outcome.logsum)].sum()
+    return Expectation(
+        person_table(region, outcome, work.trips),
+        flow_table(region, work.flows),
+        time_use_table(region, work.starts, work.hours, everyone),
+    )
+
+
+def persons_bar(region: Region, shown: bool) -> tqdm:
+    return progress_bar(len(region.persons.home), shown, unit=" persons")
+
+
+def check_run(region: Region, batch_size: int | None) -> None:
+    if len(region.persons.home) == 0:
+        raise InputError("the region has no persons")
+    if batch_size is not None:
+        check_whole("batch_size", batch_size, 1, 2**31)
+    check_utility(region)
+
+
+def _run(region: Region, work: Work, batch_size: int | None) -> Outcome:
+    check_run(region, batch_size)
+    return solve_population(region, work, batch_size)

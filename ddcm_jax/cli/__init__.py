@@ -1,0 +1,1 @@
+"""The `ddcm` command: its settings, its run folders and its tasks."""

@@ -1,0 +1,96 @@
+"""Give a job its devices, before JAX first looks for any: one GPU of several, or several hosts."""
+
+import os
+import re
+import ssl
+from functools import cache
+from itertools import count
+from pathlib import Path
+
+import jax
+from filelock import FileLock, Timeout
+
+from ddcm_jax.cli.config import TLS_FILES, Config, Hosts
+from ddcm_jax.core.errors import InputError, check_whole
+
+MAX_GPUS, MAX_HOSTS = 1_024, 65_536
+JOIN_SECONDS = 300
+
+
+def choose_devices(config: Config, sweep: Path) -> None:
+    if config.gpus is not None:
+        check_whole("gpus", config.gpus, 1, MAX_GPUS)
+        # Otherwise the first job on a GPU would take nearly all of its memory.
+        os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+        jax.config.update("jax_cuda_visible_devices", str(worker_number(sweep)[0] % config.gpus))
+    if config.hosts != Hosts() and not jax.distributed.is_initialized():
+        _join(config.hosts)
+
+
+@cache
+def worker_number(sweep: Path) -> tuple[int, FileLock]:
+    """The lowest that no living worker holds. A worker runs many jobs, and cannot change GPU."""
+    for number in count():
+        lock = FileLock(sweep / ".workers" / str(number), timeout=0)
+        try:
+            lock.acquire()
+        except Timeout:
+            continue
+        break
+    return number, lock
+
+
+def _detected_coordinator(hosts: Hosts) -> str | None:
+    """The address that JAX would give the others. It has no public way to ask for that."""
+    from jax._src.clusters import ClusterEnv
+
+    given = hosts.coordinator or os.environ.get("JAX_COORDINATOR_ADDRESS")
+    detect = ClusterEnv.auto_detect_unset_distributed_params
+    return detect(given, hosts.count, hosts.index, None, None, JOIN_SECONDS)[0]
+
+
+def _check_tls(hosts: Hosts) -> None:
+    """JAX would wait for minutes on a file that it cannot use."""
+    files = {name: getattr(hosts, name) for name in TLS_FILES}
+    if not any(files.values()) and not hosts.peer_uri_prefix:
+        return
+    for name, file in files.items():
+        if not file:
+            raise InputError(f"hosts.{name}: mutual TLS needs all of {', '.join(TLS_FILES)}")
+        if not Path(file).is_file():
+            raise InputError(f"hosts.{name}: there is no file {file!r}")
+    try:
+        context = ssl.create_default_context(cafile=hosts.authority)
+        context.load_cert_chain(files["certificate"], hosts.key, password="")
+    except ssl.SSLError as error:
+        raise InputError(
+            f"hosts: {', '.join(files.values())} are not a PEM certificate, its key without a "
+            f"password, and an authority: {error.reason or error}"
+        ) from None
+
+
+def _join(hosts: Hosts) -> None:
+    _check_tls(hosts)
+    try:
+        address = _detected_coordinator(hosts) if hosts.detect else hosts.coordinator
+        if not re.fullmatch(r".+:\d+", address or ""):
+            found = "found no cluster, so " * hosts.detect
+            raise InputError(f"hosts.coordinator: {found}give the first host's ADDRESS:PORT")
+        if not hosts.detect:
+            check_whole("hosts.count", hosts.count, 1, MAX_HOSTS)
+            check_whole("hosts.index", hosts.index, 0, (hosts.count or 1) - 1)
+        jax.distributed.initialize(
+            address,
+            hosts.count,
+            hosts.index,
+            initialization_timeout=JOIN_SECONDS,
+            coordinator_bind_address=address,  # by default, JAX listens on every interface
+            mtls_cert_file=hosts.certificate,
+            mtls_key_file=hosts.key,
+            mtls_ca_file=hosts.authority,
+            mtls_peer_uri_prefix=hosts.peer_uri_prefix,
+        )
+    except InputError:
+        raise
+    except (ValueError, RuntimeError) as error:
+        raise InputError(f"hosts: they could not be joined: {str(error).splitlines()[0]}") from None

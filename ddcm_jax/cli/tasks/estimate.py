@@ -1,0 +1,51 @@
+"""`task=estimate`"""
+
+from dataclasses import asdict
+
+from ddcm_jax.api.estimation.estimate import Estimate, estimate
+from ddcm_jax.cli.config import Config
+from ddcm_jax.cli.region import configured_region, region_name
+from ddcm_jax.io.output import Content, metrics_json
+from ddcm_jax.report.estimate import estimate_page
+
+LISTED_REASONS = 5
+
+
+def run(config: Config) -> tuple[dict[str, Content], str]:
+    config.refuse(["checkpoint", "days", "expected"], "task=estimate has no use for it")
+    result = estimate(
+        configured_region(config),
+        config.diaries,
+        **asdict(config.estimate),
+        batch_size=config.batch_size,
+        progress=True,
+    )
+    files: dict[str, Content] = {
+        "parameters.csv": [result.parameters],
+        "covariance.csv": [result.covariance.reset_index()],
+        "values_of_time.csv": [result.values_of_time],
+        "fit.csv": [result.fit],
+        "skipped_diaries.csv": [result.skipped],
+        "moved_trips.csv": [result.moved],
+        "report.html": estimate_page(region_name(config), result),
+        "metrics.json": metrics_json(result.metrics, region=config.region),
+    }
+    return files, _summary(config, result)
+
+
+def _summary(config: Config, result: Estimate) -> str:
+    metrics, reasons = result.metrics, result.skipped.reason.value_counts().head(LISTED_REASONS)
+    lines = [
+        f"Estimated {metrics['free_parameters']} parameters of {config.region}: log-likelihood "
+        f"{metrics['log_likelihood']:,.2f} after {metrics['iterations']} iterations",
+        f"  {metrics['diaries_used']:,} diaries used: {metrics['diaries_at_home']:,} without "
+        f"trips, and {metrics['diaries_moved']:,} with departures moved by up to "
+        f"{metrics['largest_move_minutes']:g} minutes",
+        f"  {metrics['diaries_skipped']:,} skipped"
+        + (", as skipped_diaries.csv lists" if len(reasons) else ""),
+        *(f"  {count:>7,}  {reason}" for reason, count in reasons.items()),
+        f"  {metrics['seconds']:.1f} s on {metrics['device']}, after "
+        f"{metrics['compile_seconds']:.1f} s of compilation",
+        *(f"Warning: {warning}" for warning in result.warnings),
+    ]
+    return "\n".join(lines)

@@ -1,0 +1,60 @@
+"""`task=import_region`, `task=import_fleet` and `task=make_fleet`"""
+
+from dataclasses import asdict
+from textwrap import indent
+
+from ddcm_jax.api.ride_hail import make_fleet
+from ddcm_jax.cli.config import Config
+from ddcm_jax.cli.region import configured_region
+from ddcm_jax.core.errors import InputError
+from ddcm_jax.io.importers.fleet import WEEKDAYS, import_fleet
+from ddcm_jax.io.importers.imported import Imported
+from ddcm_jax.io.importers.region import import_region
+from ddcm_jax.io.output import Content, metrics_json
+
+MAX_CSV_ROWS = 1_000_000
+FOR_MODELS = ["region", "persons", "fleet", "policy", "days", "parameters", "set", "model"]
+
+
+def _source(config: Config, what: str) -> str:
+    config.refuse([*FOR_MODELS, "checkpoint", "expected"], f"task={config.task} has no use for it")
+    if config.source is None:
+        raise InputError(f"source: task={config.task} needs {what}")
+    return config.source
+
+
+def _outputs(title: str, result: Imported) -> tuple[dict[str, Content], str]:
+    files: dict[str, Content] = {
+        name + (".parquet" if len(table) > MAX_CSV_ROWS else ".csv"): [table]
+        for name, table in result.tables.items()
+    }
+    files |= {"summary.txt": result.summary + "\n", "metrics.json": metrics_json(result.metrics)}
+    return files, f"{title}\n{indent(result.summary, '  ')}"
+
+
+def region(config: Config) -> tuple[dict[str, Content], str]:
+    source = _source(config, "the folder with the skims, land use, households and persons")
+    result = import_region(source, config.mapping or "mtc", seed=config.seed)
+    return _outputs(f"Imported a region from {source}", result)
+
+
+def fleet(config: Config) -> tuple[dict[str, Content], str]:
+    source, settings = _source(config, "a file of trip records"), asdict(config.demand)
+    weekdays = config.weekdays or WEEKDAYS
+    result = import_fleet(
+        source, config.mapping or "trips", weekdays=weekdays, cars=config.cars, **settings
+    )
+    return _outputs(f"Imported a fleet from {source}", result)
+
+
+def hailing(config: Config) -> tuple[dict[str, Content], str]:
+    config.refuse(["checkpoint", "days", "expected"], "task=make_fleet has no use for it")
+    result = make_fleet(
+        configured_region(config),
+        config.mode,
+        cars=config.cars,
+        batch_size=config.batch_size,
+        progress=True,
+        **asdict(config.demand),
+    )
+    return _outputs(f"Made a fleet for {config.region}", result)

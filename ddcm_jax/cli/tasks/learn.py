@@ -1,0 +1,85 @@
+"""`task=learn`"""
+
+from dataclasses import asdict
+
+from ddcm_jax.api.learning import Training, train
+from ddcm_jax.cli.config import Config
+from ddcm_jax.cli.region import configured_region, region_name
+from ddcm_jax.cli.tasks import dispatch
+from ddcm_jax.core.errors import InputError
+from ddcm_jax.io.checkpoint import FILE_NAME, checkpoint_bytes
+from ddcm_jax.io.output import Content, metrics_json
+from ddcm_jax.io.runs import seed_folder
+from ddcm_jax.report.learning import learning_page
+from ddcm_jax.training.presets.fleet import FleetLearner
+
+
+def run(config: Config) -> tuple[dict[str, Content], str]:
+    if config.checkpoint is not None:
+        raise InputError("checkpoint: task=learn starts afresh; other tasks read a checkpoint")
+    if config.seeds:
+        config.refuse(["seed"], "give either it or seeds")
+    learn = dispatch.learn if isinstance(config.learner, FleetLearner) else _learn_days
+    outputs = learn(config, config.seeds or [config.seed])
+    if not config.seeds:
+        return outputs[0]
+    by_seed = dict(zip(config.seeds, outputs, strict=True))
+    files = {
+        f"{seed_folder(seed)}/{name}": content
+        for seed, (own, _) in by_seed.items()
+        for name, content in own.items()
+    }
+    summary = "\n".join(f"Seed {seed}: {text}" for seed, (_, text) in by_seed.items())
+    return files | {"metrics.json": metrics_json({"seeds": config.seeds})}, summary
+
+
+def _learn_days(config: Config, seeds: list[int]) -> list[tuple[dict[str, Content], str]]:
+    config.refuse(["cars"], "it is for a fleet's learner, such as ppo_zone")
+    settings = asdict(config.learner)
+    results = train(
+        configured_region(config),
+        settings.pop("name"),
+        **asdict(config.train),
+        evaluated_persons=config.evaluate.persons,
+        seed=seeds,
+        batch_size=config.batch_size,
+        progress=True,
+        **settings,
+    )
+    return [_outputs(config, result) for result in results]
+
+
+def _outputs(config: Config, result: Training) -> tuple[dict[str, Content], str]:
+    evaluation = result.evaluation
+    files: dict[str, Content] = {
+        FILE_NAME: checkpoint_bytes(result.checkpoint),
+        "curves.csv": [result.curves],
+        "evaluation.csv": [evaluation.persons] if evaluation else None,
+        "report.html": learning_page(region_name(config), result),
+        "metrics.json": metrics_json(result.metrics, region=config.region),
+    }
+    return files, _summary(config, result)
+
+
+def _summary(config: Config, result: Training) -> str:
+    metrics, personal = result.metrics, result.checkpoint.persons is not None
+    lines = [
+        f"Trained {metrics['learner']} on {config.region}: {metrics['trained_persons']:,} persons, "
+        f"{metrics['episodes']:,} episodes {'each' if personal else 'in all'}",
+        f"  {metrics['train_seconds']:.1f} s on {metrics['device']}, after "
+        f"{metrics['compile_seconds']:.1f} s of compilation",
+    ]
+    if result.evaluation:
+        errors = [
+            f"{label} {metrics[key]:{style}}"
+            for label, key, style in (
+                ("score", "score", ".3f"),
+                ("kl", "kl", ".3f"),
+                ("error in trips", "trips_error", ".1%"),
+                ("in mode shares", "mode_share_error", ".1%"),
+            )
+            if metrics[key] is not None
+        ]
+        who = f"{metrics['evaluated_persons']:,} {'' if personal else 'held-out '}persons"
+        lines.append(f"  on {who}: {', '.join(errors)}")
+    return "\n".join(lines)

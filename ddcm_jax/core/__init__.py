@@ -1,0 +1,1 @@
+"""What every other package shares: errors, settings, the environment protocol and sampling."""

@@ -1,0 +1,29 @@
+"""Indexing of arrays and pytrees along their first axis."""
+
+from functools import partial
+from typing import Any
+
+import jax
+from jaxtyping import Array, ArrayLike
+
+# A loaded region or fleet holds NumPy arrays, and the same fields hold JAX arrays in a kernel.
+type AnyArray = Any
+
+
+def take_rows[Tree](tree: Tree, rows: ArrayLike | slice | tuple[ArrayLike, ...]) -> Tree:
+    """Index every array of a pytree in the same way."""
+    return jax.tree.map(lambda part: part[rows], tree)
+
+
+def row_of[Tree](rows: Tree, index: ArrayLike) -> Tree:
+    take = partial(jax.lax.dynamic_index_in_dim, keepdims=False, allow_negative_indices=False)
+    return jax.tree.map(lambda part: take(part, index), rows)
+
+
+def with_row(rows: Array, index: ArrayLike, row: Array) -> Array:
+    """`rows.at[index].set(row)` for an index known to be in range, which compiles to less."""
+    return jax.lax.dynamic_update_index_in_dim(rows, row, index, 0, allow_negative_indices=False)
+
+
+def with_rows[Tree](rows: Tree, index: ArrayLike, row: Tree) -> Tree:
+    return jax.tree.map(lambda part, own: with_row(part, index, own), rows, row)

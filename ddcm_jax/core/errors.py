@@ -1,0 +1,54 @@
+"""The error that users are meant to read."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from difflib import get_close_matches
+from numbers import Integral
+from typing import Any
+
+MAX_SEEDS = 256
+
+
+class InputError(ValueError):
+    """Bad input. The message names the file or setting, the place and the cause."""
+
+
+@contextmanager
+def damage_reported(file: object, kind: str) -> Iterator[None]:
+    """Report any failure to decode a binary file. One flipped bit can raise nearly anything."""
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:
+        if isinstance(error, OSError) and error.filename:  # the system's own, as for permissions
+            raise InputError(f"{file}: cannot be read: {error.strerror}") from None
+        raise InputError(f"{file}: it is damaged, or is not {kind}") from error
+
+
+def check_whole(name: str, value: object, least: int, most: int) -> None:
+    if not isinstance(value, Integral) or not least <= int(value) <= most:
+        raise InputError(f"{name}: {value} is not a whole number from {least} to {most:,}")
+
+
+def check_seed(seed: object) -> None:
+    check_whole("seed", seed, 0, 2**64 - 1)
+
+
+def check_seeds(seed: Any) -> list[int]:
+    """From one seed or several."""
+    seeds = list(seed) if isinstance(seed, Iterable) and not isinstance(seed, str) else [seed]
+    for own in seeds:
+        check_seed(own)
+    if not 0 < len(set(seeds)) == len(seeds) <= MAX_SEEDS:
+        raise InputError(f"seeds: give from 1 to {MAX_SEEDS} seeds, each of them once")
+    return [*map(int, seeds)]
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    """A sentence that offers the nearest known name, or lists them all if they are few."""
+    names = list(known)
+    by_lower_case = {known_name.lower(): known_name for known_name in names}
+    if nearest := get_close_matches(name.lower(), by_lower_case, n=1, cutoff=0.7):
+        return f" Did you mean {by_lower_case[nearest[0]]!r}?"
+    return f" Choose from: {', '.join(names)}." if 0 < len(names) <= 12 else ""

@@ -1,0 +1,85 @@
+"""The environment that the day's learners train in."""
+
+from dataclasses import dataclass
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Int, PRNGKeyArray
+
+from ddcm_jax.core.environment import Options, Policy, TimeStep, Value
+from ddcm_jax.day.approx.lookahead import FactoredLookahead
+from ddcm_jax.day.approx.safe import SafeModel
+from ddcm_jax.day.dynamics import (
+    Action,
+    ActionMask,
+    DayEnv,
+    State,
+    action_mask,
+    transition,
+    utility,
+)
+
+
+@dataclass(frozen=True)
+class SafeDayEnv:
+    """`DayEnv` with a `SafeModel` as its params, a mask without dead ends, and a lookahead.
+
+    With `by_mode=False` it is faster, but a value function must ignore all of a mode but its class.
+    """
+
+    by_mode: bool = True
+    masks: bool = True
+
+    def reset(
+        self, key: PRNGKeyArray, params: SafeModel, instance: Int[ArrayLike, ""]
+    ) -> tuple[State, TimeStep]:
+        return self._masked(params, *DayEnv().reset(key, params.day, instance))
+
+    def step(
+        self, key: PRNGKeyArray, state: State, action: Action, params: SafeModel
+    ) -> tuple[State, TimeStep]:
+        return self._masked(params, *DayEnv().step(key, state, action, params.day))
+
+    def lookahead(self, state: State, params: SafeModel) -> Options:
+        """Stay, and then every Go in the order of the mask's axes."""
+        day, go = params.day, action_mask(params.day, state).go
+        axes = np.pad(np.indices(go.shape, np.int32).reshape(3, -1), ((0, 0), (1, 0)))
+        action = Action(jnp.arange(go.size + 1) > 0, *map(jnp.asarray, axes))
+        after = jax.vmap(transition, (None, None, 0))(day, state, action)
+        reward = jax.vmap(utility, (None, None, 0))(day, state, action)
+        allowed = jnp.append(True, go.ravel()) & (jax.vmap(params.slack)(after) >= 0)
+        last = day.rules.clock.steps
+        absorbed = jnp.where(action.go, -jnp.inf, 0)
+        reward = jnp.where(state.step >= last, absorbed, jnp.where(allowed, reward, -jnp.inf))
+        return Options(action, reward, jnp.where(after.step < last, day.discount, 0), after)
+
+    def logit_policy(self, value: Value, params: SafeModel, instance: Int[Array, ""]) -> Policy:
+        return FactoredLookahead(
+            params, value, jnp.asarray(instance, jnp.int32), self.by_mode
+        ).policy()
+
+    def _masked(self, params: SafeModel, state: State, seen: TimeStep) -> tuple[State, TimeStep]:
+        if not self.masks:
+            return state, seen.replace(mask=None)
+        # The options of `lookahead` that have a finite reward, without working the rewards out.
+        day, entries, rules = params.day, params.entries, params.day.rules
+        segment, period = day.persons.segment[state.person], rules.period[state.step]
+
+        def keeps_a_way(action: Action) -> Array:
+            return params.slack(transition(day, state, action)) >= 0
+
+        def may_go(mode: Array, zone: Array, purpose: Array) -> Array:
+            trip = (period, mode, state.zone, zone)
+            arrival = state.step + rules.travel_steps[trip]
+            entry = jnp.where(
+                purpose == rules.agenda_purpose,
+                entries.item[state.person, state.items_started, arrival],
+                entries.shared[segment, arrival, purpose, zone],
+            )
+            possible = day.utilities.trip[segment, *trip] + entry > -jnp.inf
+            return possible & keeps_a_way(Action(True, mode, zone, purpose))
+
+        go = seen.mask.go & jnp.vectorize(may_go)(*jnp.indices(seen.mask.go.shape, sparse=True))
+        stay = keeps_a_way(Action(False)) | (state.step >= rules.clock.steps)
+        return state, seen.replace(mask=ActionMask(stay, go))

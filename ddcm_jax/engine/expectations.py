@@ -1,0 +1,84 @@
+"""Add up the expectations of each solved chunk."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import Float, Int
+
+from ddcm_jax.day.exact.arithmetic import Arithmetic, counting
+from ddcm_jax.day.exact.expectation import logsum_gradient, solve_with_trips
+from ddcm_jax.day.types import Region
+from ddcm_jax.engine.work import Compile, Inputs, Solved, Work
+
+
+def padded_like(inputs: Inputs, values: Float[np.ndarray, "chunk"]) -> Float[np.ndarray, "persons"]:
+    """Zeros for the chunk's spare persons, and the arithmetic's type."""
+    spare = len(inputs.chunk.persons.home) - len(values)
+    return np.pad(values, (0, spare)).astype(inputs.chunk.items.rate.dtype)
+
+
+def overflowed(totals: Any) -> bool:
+    """One person's overflow spoils a chunk's totals, so then everyone must go round again."""
+    return not all(np.isfinite(part).all() for part in jax.tree.leaves(totals))
+
+
+class Expecting(Work):
+    """Totals over persons by their weights and, if asked, each person's expected trips."""
+
+    derivatives = 1
+
+    def __init__(
+        self, region: Region, advance: Callable[[int], object], *, each_person: bool = False
+    ) -> None:
+        super().__init__(advance)
+        self.region, self.each_person = region, each_person
+        self.given = each_person
+        self.trips = np.full(len(region.persons.home), np.nan)
+        self.flows = np.zeros(region.rules.travel_steps.shape)
+        self.bytes_per_chunk = self.flows.nbytes
+        by_activity = (len(region.activities), region.clock.steps)
+        self.starts, self.hours = np.zeros(by_activity), np.zeros(by_activity)
+
+    def compile(self, compile: Compile, arithmetic: Arithmetic, shapes: Inputs) -> None:
+        chunk = shapes.chunk
+        if self.each_person:
+            self.solve = compile(solve_with_trips, arithmetic, chunk, shapes.weights, shapes.buffer)
+        else:
+            super().compile(compile, arithmetic, shapes)
+        given = (chunk, shapes.utilities, self.solve.shapes[0], padded_like(shapes, np.zeros(0)))
+        self.count = compile(logsum_gradient, counting(arithmetic), *given, None)
+
+    def run(self, rows: Int[np.ndarray, "chunk"], inputs: Inputs) -> Solved:
+        solution, logsum, trusted, *trips = self.solved(rows, inputs)
+        if not trusted.any():
+            return Solved(solution.values, logsum, trusted)
+        weight = padded_like(inputs, self.region.persons.weight[rows] * trusted)
+        shared, items = jax.device_get(
+            self.count(inputs.chunk, inputs.utilities, solution, weight, None)
+        )
+        items = jax.tree.map(lambda part: part[np.flatnonzero(trusted)], items)
+        if overflowed((shared, items)):
+            return Solved(solution.values, logsum, np.zeros_like(trusted))
+        activity = self.region.persons.agenda.activity[rows[trusted]].ravel()
+        is_of = activity == np.arange(len(self.starts))[:, None]
+
+        def by_activity(free: np.ndarray, listed: np.ndarray) -> np.ndarray:
+            sums = is_of @ listed.reshape(len(activity), -1).astype(float)
+            sums[: len(free)] += free.sum(axis=2)
+            return sums
+
+        sums = (by_activity(shared.start, items.start), by_activity(shared.rate, items.rate))
+        own_trips = trips[0][trusted] if trips else np.nan
+        return Solved(solution.values, logsum, trusted, (own_trips, shared.trip, *sums))
+
+    def add(self, rows: Int[np.ndarray, "trusted"], found: Any) -> None:
+        self.trips[rows] = found[0]
+        for total, part in zip((self.flows, self.starts, self.hours), found[1:], strict=True):
+            total += part
+
+    def departures(self, everyone: float) -> Float[np.ndarray, "steps"]:
+        """Whoever was at an activity, or arrives at one, and is at none in this step has left."""
+        present = self.hours.sum(axis=0) / self.region.clock.step_hours
+        return np.maximum(self.starts.sum(axis=0) - np.diff(present, prepend=everyone), 0)

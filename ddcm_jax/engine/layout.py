@@ -1,0 +1,88 @@
+"""Cut a population into chunks that fit the device's memory and share one compilation."""
+
+from typing import NamedTuple
+
+import jax
+import numpy as np
+from jaxtyping import Int
+
+from ddcm_jax.day.exact.arithmetic import Arithmetic, Linear
+from ddcm_jax.day.exact.free import no_free_values
+from ddcm_jax.day.exact.plan import Plan, layer_windows, plan_layers, sharing_order
+from ddcm_jax.day.types import Persons, Rules
+from ddcm_jax.runtime.devices import device_count, device_limits
+
+
+class Layout(NamedTuple):
+    chunks: list[tuple[Int[np.ndarray, "chunk"], Plan]]  # rows of the population, and their plan
+    persons: int
+    batches: int
+    rows: int
+    lanes: int
+    threads: int  # for each device
+
+
+def _power_of_two_above(count: float) -> int:
+    return 1 << max(int(count) - 1, 0).bit_length()
+
+
+def _power_of_two_below(count: float) -> int:
+    return 1 << max(int(count), 1).bit_length() - 1
+
+
+def lay_out(
+    arithmetic: Arithmetic,
+    rules: Rules,
+    persons: Persons,
+    batch_size: int | None,
+    derivatives: int = 0,
+    max_persons: int = 2**31,
+) -> Layout:
+    """Chunks of at most `batch_size` persons, or as many as memory allows, each of one segment."""
+    device, steps, length = device_limits(), rules.clock.steps, persons.agenda.length
+    step_bytes = rules.classes * rules.zones * np.dtype(arithmetic.dtype).itemsize
+    kept_bytes = step_bytes * (2, 3.5, 6)[derivatives]
+    free = jax.eval_shape(lambda: no_free_values(arithmetic, rules, 1))
+    future_bytes = sum(part.size * part.dtype.itemsize for part in free)
+    future_bytes += max(rules.longest_trip) * step_bytes
+    # What an adjoint sweep keeps of each step.
+    noted = step_bytes if isinstance(arithmetic, Linear) else future_bytes
+    lane_bytes = 3 * future_bytes + derivatives * steps * noted
+    lane_bytes += int((length.max() + 1) * steps * kept_bytes)
+
+    largest = min(
+        batch_size or device.persons, max_persons, int(np.bincount(persons.segment).max())
+    )
+    lanes = min(device.lanes, _power_of_two_below(device.memory / lane_bytes))
+    lanes = min(lanes, max(_power_of_two_above(largest), 8))
+    # A large region keeps every core busy in its matrix products, and needs the memory for lanes.
+    threads = int(np.clip(device.memory // (2 * lanes * lane_bytes), 1, device.threads))
+    if len(np.unique(persons.segment)) < (workers := threads * device_count()):
+        largest = min(largest, max(-(-len(length) // workers), 4 * lanes))
+
+    order, group = sharing_order(persons)
+    first, last = layer_windows(persons, steps)
+    own_steps = np.sum(last - first + 1, axis=1, where=np.arange(first.shape[1]) < length[:, None])
+    cost = (own_steps[order] + steps * (np.diff(group, prepend=-1) > 0)) * kept_bytes
+    budget = device.memory / threads / 1.5  # spare lanes and unlike windows take the rest
+
+    chunks = []
+    borders = np.flatnonzero(np.diff(persons.segment[order])) + 1
+    for rows, costs in zip(np.split(order, borders), np.split(cost, borders), strict=True):
+        # A person's share of a chunk is that of the scarcer of its two limits.
+        share = np.maximum(1 / largest, costs / (np.inf if batch_size else budget))
+        pieces = np.ceil(share.sum() - 1e-6)
+        piece = ((np.cumsum(share) - share / 2) * pieces / share.sum()).astype(int)
+        for chunk in np.split(rows, np.flatnonzero(np.diff(piece)) + 1):
+            chunks.append((chunk, plan_layers(persons.take(chunk), steps, lanes)))
+
+    rows_needed = max(plan.rows for _, plan in chunks)
+    grain = max(_power_of_two_below(rows_needed) // 4, steps)
+    return Layout(
+        chunks,
+        persons=max(_power_of_two_above(max(len(rows) for rows, _ in chunks)), 64),
+        batches=max(_power_of_two_above(max(plan.batches for _, plan in chunks)), 16),
+        rows=-(-rows_needed // grain) * grain,
+        lanes=lanes,
+        threads=threads,
+    )

@@ -1,0 +1,76 @@
+"""What is done with each chunk of a population: the interface, and plain solving."""
+
+from collections.abc import Callable
+from functools import partial
+from threading import Event
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int
+
+from ddcm_jax.day.exact.arithmetic import Arithmetic
+from ddcm_jax.day.exact.solver import Chunk, Solution, logsums, solve_chunk
+from ddcm_jax.day.exact.sweep import StepValues
+from ddcm_jax.day.exact.weights import SegmentUtilities, Weights
+from ddcm_jax.day.types import Region
+from ddcm_jax.engine.loop import Kernel
+
+
+@partial(jax.jit, static_argnums=0, donate_argnums=3)
+def _solve(
+    arithmetic: Arithmetic, chunk: Chunk, weights: Weights, buffer: StepValues
+) -> tuple[Solution, Float[Array, "persons"], Bool[Array, "persons"]]:
+    solution = solve_chunk(arithmetic, chunk, weights, buffer)
+    return solution, *logsums(arithmetic, chunk, weights, solution)
+
+
+Compile = Callable[..., Kernel]
+
+
+class Inputs(NamedTuple):
+    chunk: Chunk
+    buffer: StepValues
+    region: Region  # with the chunk's persons
+    segment: Int[np.ndarray, ""]
+    utilities: SegmentUtilities
+    weights: Weights
+
+
+class Solved(NamedTuple):
+    values: StepValues
+    logsum: Float[np.ndarray, "persons"]
+    trusted: Bool[np.ndarray, "persons"]  # the others come again, or are infeasible
+    found: Any = None  # for `Work.add`
+
+
+class Work:
+    """What to do with each chunk. This much solves it; subclasses go on to use the solution.
+
+    `compile` is called once for each arithmetic. `run` is then called from several threads, and
+    only `add` may record what it finds, since that may come from another host or an earlier run.
+    """
+
+    derivatives = 0  # their order
+    max_persons = 2**31  # in a chunk
+    given: Any = ()  # all that its results depend on, besides the region
+    bytes_per_chunk = 0  # of what it finds, besides what it finds for each person
+
+    def __init__(self, advance: Callable[[int], object]) -> None:
+        self.advance = advance  # told how many more persons are finished
+        self.abandoned = Event()  # set on an error or Ctrl-C, so that long work can stop
+
+    def compile(self, compile: Compile, arithmetic: Arithmetic, shapes: Inputs) -> None:
+        self.solve = compile(_solve, arithmetic, shapes.chunk, shapes.weights, shapes.buffer)
+
+    def solved(self, rows: Int[np.ndarray, "chunk"], inputs: Inputs) -> tuple[Any, ...]:
+        """The solution, and what else `solve` gives for each of the rows."""
+        solution, *by_person = self.solve(inputs.chunk, inputs.weights, inputs.buffer)
+        return solution, *(np.asarray(part)[: len(rows)] for part in by_person)
+
+    def run(self, rows: Int[np.ndarray, "chunk"], inputs: Inputs) -> Solved:
+        solution, logsum, trusted = self.solved(rows, inputs)
+        return Solved(solution.values, logsum, trusted)
+
+    def add(self, rows: Int[np.ndarray, "trusted"], found: Any) -> None:
+        """Called in the chunks' order, so that sums come out the same to the last bit."""

@@ -1,0 +1,1 @@
+"""Dispatchers: fixed rules, policies from linear programs, and networks."""

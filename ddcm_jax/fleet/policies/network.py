@@ -1,0 +1,93 @@
+"""The dispatchers' network. All zones share its layers, and it reads supply against demand."""
+
+from typing import Any, NamedTuple
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from ddcm_jax.fleet.arrays import each_day, same_zone, total
+from ddcm_jax.fleet.dynamics import period_at
+from ddcm_jax.fleet.types import Fleet, FleetState
+
+MINUTES_AHEAD = np.array([0, 5, 12, 25, 50, 100], np.int32)
+KNOT_MINUTES = 20
+ACCEPT_PRIOR, MOVE_PRIOR = 3.0, -2.5
+
+
+class Logits(NamedTuple):
+    accept: Float[Array, "origins destinations days"]
+    move: Float[Array, "origins destinations days"]  # of an idle car; 0 for holding
+
+
+class Forecast(NamedTuple):
+    """Mean requests before each minute."""
+
+    leaving: Float[Array, "horizon+1 zones"]
+    arriving: Float[Array, "horizon+1 zones"]
+
+    @classmethod
+    def of(cls, fleet: Fleet) -> Forecast:
+        rates = (jnp.asarray(fleet.rate).sum(axis)[fleet.period] for axis in (2, 1))
+        return cls(*(jnp.pad(rate, ((1, 0), (0, 0))).cumsum(axis=0) for rate in rates))
+
+
+def _balance(supply: Array, demand: Array) -> list[Array]:
+    """As a ratio, and in standard deviations of the demand, squashed."""
+    surplus = (supply - demand) * jax.lax.rsqrt(demand + 1) / 3
+    return [(supply - demand) / (supply + demand + 2) * 2, 2 * surplus / (1 + jnp.abs(surplus))]
+
+
+class Network(nn.Module):
+    width: int
+
+    @nn.compact
+    def __call__(self, fleet: Fleet, forecast: Forecast, state: FleetState) -> Logits:
+        zones, now, period = len(fleet.zones), state.minute, period_at(fleet, state.minute)
+        rate, minutes = (jnp.asarray(table)[period] for table in (fleet.rate, fleet.minutes))
+        cars = state.busy.at[: fleet.patience + 1].add(state.available).astype(jnp.float32)
+        waiting = state.waiting.astype(jnp.float32)
+        asked, to_go = total(waiting, 1), np.arange(fleet.slots)
+
+        def supply_and_demand(ahead: Any) -> tuple[Array, Array, Array]:
+            """Each zone's supply and demand, and the riders bound there, within `ahead` minutes."""
+            until = (jnp.minimum(now + ahead + 1, fleet.horizon), np.arange(zones))
+            leaving, arriving = (each_day(sums[until] - sums[now + 1]) for sums in forecast)
+            in_time = (to_go <= ahead[..., None] + fleet.patience).astype(jnp.float32)
+            return jnp.einsum("azs,szd->azd", in_time, cars), leaving + asked, arriving
+
+        supply, demand, bound_there = supply_and_demand(np.repeat(MINUTES_AHEAD[:, None], zones, 1))
+        spare = jnp.maximum(cars[0] - asked, 0)
+        about_zone = jnp.concatenate(
+            [
+                *_balance(supply, demand),
+                _balance(bound_there[2::2], demand[2::2] - asked)[0],
+                jnp.log1p(jnp.stack([spare, supply[0], demand[2]])) / 2 - 1,
+            ]
+        )
+        knots = self.param(
+            "clock",
+            nn.initializers.normal(0.1),
+            (fleet.horizon // KNOT_MINUTES + 2, zones, self.width),
+        )
+        knot, part = jnp.divmod(now, KNOT_MINUTES)
+        clock = knots[knot] + part / KNOT_MINUTES * (knots[knot + 1] - knots[knot])
+        clock += self.param("zones", nn.initializers.normal(0.3), (zones, self.width))
+        clock += nn.Dense(self.width)(
+            jnp.exp((now - fleet.horizon) / MINUTES_AHEAD[1:].astype(np.float32))
+        )
+        hidden = nn.relu(nn.Dense(self.width)(jnp.moveaxis(about_zone, 0, -1)) + clock[:, None])
+        hidden = nn.relu(nn.Dense(self.width)(hidden) + nn.Dense(self.width)(total(hidden) / zones))
+
+        narrow, to_self = max(self.width // 2, 1), same_zone(zones)
+        about_pair = [minutes / 30, jnp.log(minutes / 15), jnp.log1p(rate), to_self[..., 0]]
+        pair = nn.Dense(narrow)(jnp.stack(about_pair, -1).astype(jnp.float32))
+        pair += self.param("pairs", nn.initializers.zeros, (zones, zones, narrow))
+        on_arrival = jnp.stack(_balance(*supply_and_demand(minutes)[:2]), -1)
+        ends = nn.Dense(narrow)(hidden)[:, None] + nn.Dense(narrow)(hidden)
+        pair = nn.relu(pair[:, :, None] + ends + nn.Dense(narrow)(on_arrival))
+        out = 3 * nn.Dense(2, kernel_init=nn.initializers.zeros)(pair)
+        move = out[..., 1] + MOVE_PRIOR - np.log(zones).astype(np.float32)
+        return Logits(out[..., 0] + ACCEPT_PRIOR, jnp.where(to_self, 0, move))

@@ -1,0 +1,72 @@
+"""What one more car would add to the rest of a day that has been played.
+
+An atomic action moves one car, so its one-step advantage c + V(next) − V(s) is its reward plus the
+difference between two such extra_cars. A day's total reward hides that in the noise of thousands of
+other cars. The extra_cars follow from the day's own shortages, in one pass backwards in time.
+"""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, Float, Int
+
+from ddcm_jax.fleet.arrays import each_day, running_total, same_zone, shares, total
+from ddcm_jax.fleet.dynamics import minutes_to_go, period_at
+from ddcm_jax.fleet.types import Fleet
+
+
+class ExtraCar(NamedTuple):
+    """What would become of one more available car in a minute."""
+
+    leaves: Float[Array, "origins destinations days"]  # if it is idle, before any matching
+    available: Int[Array, "patience+1 zones days"]  # the other cars, which the riders meet
+    served: Int[Array, "origins destinations days"]
+    takes: Float[Array, "origins destinations days"]  # the chance that it serves one more request
+    route: Float[Array, "origins destinations days"]  # or else, if it is idle, where it goes
+
+
+class ActionValues(NamedTuple):
+    """Of each action of a zone's marginal car, for the rest of the day."""
+
+    match: Float[Array, "origins destinations days"]
+    move: Float[Array, "origins destinations days"]
+    stays: Float[Array, "origins days"]  # of an idle car that meets the riders
+    spared: Float[Array, "origins days"]  # of that car, if a request does not take it
+    unmatched: Float[Array, "origins days"]  # of that car, if no request does
+
+
+def action_values(fleet: Fleet, extra_cars: ExtraCar) -> ActionValues:
+    """Both have a first axis of minutes."""
+    zones, classes = len(fleet.zones), each_day(np.arange(fleet.patience + 1), 2)
+
+    def earlier(following: Array, own: tuple[Array, ExtraCar]) -> tuple[Array, ActionValues]:
+        minute, (leaves, available, served, takes, route) = own
+        period = period_at(fleet, minute)
+        later = jnp.concatenate([following[:1], following[:-1]])
+        trip = later.at[minutes_to_go(fleet, minute), np.arange(zones)].get(
+            mode="promise_in_bounds"
+        )
+        match = trip + each_day(jnp.asarray(fleet.reward)[period])
+        empty = trip[0] - each_day(fleet.empty_cost * jnp.asarray(fleet.minutes)[period])
+        move = jnp.where(same_zone(zones), later[0], empty)
+        unmatched = later[: len(classes)].at[0].set(total(route * move, 1))
+
+        # A nearer car takes the place of the last one matched, and its trip ends that much sooner.
+        last = total((running_total(available) < total(served, 1)).astype(jnp.int32))
+
+        def of_last(by_class: Array) -> Array:
+            at = classes == last
+            return total(jnp.where(at if by_class.ndim == 3 else at[:, :, None], by_class, 0))
+
+        usual = total(shares(served) * match, 2)
+        unneeded = jnp.where(classes < last, usual + of_last(unmatched - usual), unmatched)
+        value = total(takes * match, 2) + (1 - total(takes, 1)) * unneeded
+        values = ActionValues(of_last(match), move, value[0], of_last(value), of_last(unmatched))
+        value = value.at[0].add(total(leaves * (move - value[0, :, None]), 1))
+        return later.at[: len(classes)].set(value), values
+
+    at_the_end = jnp.zeros((fleet.slots, *extra_cars.available.shape[2:]), jnp.float32)
+    minutes = jnp.arange(fleet.horizon, dtype=jnp.int32)
+    return lax.scan(earlier, at_the_end, (minutes, extra_cars), reverse=True)[1]

@@ -1,0 +1,134 @@
+"""Play whole days under a dispatcher."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax.struct import PyTreeNode, field
+from jax import lax
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, UInt32
+
+from ddcm_jax.core.errors import InputError
+from ddcm_jax.core.sampling import seed_key
+from ddcm_jax.fleet.arrays import each_day, fold_in, total
+from ddcm_jax.fleet.dynamics import action_faults, carry_out, first_minute, next_minute
+from ddcm_jax.fleet.types import Actions, Fleet, FleetState, Outcome
+
+
+class Dispatcher(PyTreeNode):
+    """A policy that gives every available car its atomic action, once a minute."""
+
+    # JAX takes two dataclasses with like fields for equal, and may run one's code for the other.
+    _class: type | None = field(pytree_node=False, default=None, kw_only=True, repr=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "_class", type(self))
+
+    @property
+    def is_built_in(self) -> bool:
+        return type(self).__module__.startswith("ddcm_jax.")
+
+    def start(self, fleet: Fleet, state: FleetState) -> Any:
+        """What it remembers at the start of the days."""
+
+    def decide(
+        self, keys: PRNGKeyArray, fleet: Fleet, state: FleetState, memory: Any
+    ) -> tuple[Actions, Any]:
+        """The actions, and a note of how they were chosen."""
+        raise NotImplementedError
+
+    def remember(self, fleet: Fleet, memory: Any, minute: Minute) -> Any:
+        return memory
+
+
+class Minute(NamedTuple):
+    before: FleetState
+    actions: Actions
+    note: Any
+    outcome: Outcome
+    after: FleetState
+
+
+class Totals(NamedTuple):
+    requests: Int[Array, "days"]
+    matches: Int[Array, "days"]
+    wait_minutes: Float[Array, "days"]
+    empty_minutes: Int[Array, "days"]
+    decisions: Int[Array, "days"]
+    reward: Float[Array, "days"]
+
+
+def _totals(minute: Minute) -> Totals:
+    matched = total(total(minute.outcome.matched, 2), 1)
+    return Totals(
+        total(total(minute.before.waiting)),
+        total(matched),
+        total(matched * each_day(np.arange(len(matched), dtype=np.float32))),
+        minute.outcome.empty_minutes,
+        total(total(minute.before.available)),
+        minute.outcome.reward,
+    )
+
+
+def _in_full_shape(dispatcher: Dispatcher, state: FleetState, actions: Actions) -> Actions:
+    shape, found = (len(state.available), *state.waiting.shape), getattr(actions, "shape", ())
+    if len(found) != len(shape) or any(n not in (1, m) for n, m in zip(found, shape, strict=True)):
+        raise InputError(
+            f"{type(dispatcher).__name__}: its actions have the shape {found}, and must have "
+            f"{shape}: minutes to go, origin, destination and day"
+        )
+    return jnp.broadcast_to(actions, shape)
+
+
+def play_days(
+    keys: PRNGKeyArray, fleet: Fleet, dispatcher: Dispatcher, record: Callable[[Minute], Any]
+) -> tuple[Totals, Any]:
+    """One day for each key, and what `record` keeps of each minute.
+
+    A day's requests depend on its key alone, so every dispatcher meets the same ones.
+    """
+    demand, choices = jax.vmap(jax.random.split, out_axes=1)(keys)
+
+    def play(carry: tuple[FleetState, Any], _: None) -> tuple[tuple[FleetState, Any], Any]:
+        state, memory = carry
+        actions, note = dispatcher.decide(fold_in(choices, state.minute), fleet, state, memory)
+        actions = _in_full_shape(dispatcher, state, actions)
+        after, outcome = carry_out(fleet, state, actions.astype(jnp.int32))
+        minute = Minute(state, actions, note, outcome, after)
+        following = next_minute(fold_in(demand, state.minute + 1), fleet, after)
+        memory = dispatcher.remember(fleet, memory, minute)
+        return (following, memory), (_totals(minute), record(minute))
+
+    state = first_minute(fold_in(demand, 0), fleet)
+    _, (totals, records) = lax.scan(
+        play, (state, dispatcher.start(fleet, state)), length=fleet.horizon
+    )
+    return jax.tree.map(lambda part: part.sum(axis=0), totals), records
+
+
+class Profile(NamedTuple):
+    """Sums over days."""
+
+    lost: Float[Array, "minutes zones"]
+    idle: Float[Array, "minutes zones"]  # after the minute's actions
+    faults: Float[Array, "minutes faults zones"] | None  # of a user's dispatcher
+
+
+@jax.jit
+def measure_days(
+    seed: UInt32[Array, "2"],
+    fleet: Fleet,
+    dispatcher: Dispatcher,
+    days: Int[Array, "days"],
+    counted: Bool[Array, "days"],
+) -> tuple[Totals, Profile]:
+    def record(minute: Minute) -> Profile:
+        faults = None if dispatcher.is_built_in else action_faults(minute.before, minute.actions)
+        idle = minute.after.resting[0] + minute.after.available[0]
+        by_day = Profile(total(minute.after.waiting, 1), idle, faults)
+        return jax.tree.map(lambda part: jnp.sum(part, -1, jnp.float32, where=counted), by_day)
+
+    keys = jax.vmap(jax.random.fold_in, (None, 0))(seed_key(seed), days)
+    return play_days(keys, fleet, dispatcher, record)

@@ -1,0 +1,154 @@
+"""A fleet's two tables, from sums of trips by period and pair of zones."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from os import PathLike
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import scipy  # which imports its parts when they are first used
+from jaxtyping import Float, Int
+
+from ddcm_jax.core.cells import parse_clock_setting
+from ddcm_jax.core.errors import InputError, check_whole
+from ddcm_jax.core.names import identifier_key
+from ddcm_jax.day.clock import DAY_MINUTES, format_time
+from ddcm_jax.io.fleet import MAX_CARS, MAX_ZONES, load_fleet, spread_cars
+from ddcm_jax.io.folder import read_tables
+from ddcm_jax.io.importers.imported import Imported
+
+GROUP_COLUMNS = {"groups": (("zone", "group"), ())}
+MAX_ROWS = 10_000_000
+SPARE_CARS = 1.25  # for each one that carries a rider at the peak
+
+
+@dataclass
+class DemandSettings:
+    """What importing a fleet and making one share."""
+
+    start: str | None = None
+    end: str | None = None
+    period_minutes: int = 60
+    scale: float = 1.0
+    groups: str | None = None
+
+    def edges(self, usual_start: int) -> tuple[int, Int[np.ndarray, "periods+1"]]:
+        """The clock time of minute 0, and where the periods begin and end."""
+        check_whole("demand.period_minutes", self.period_minutes, 1, DAY_MINUTES)
+        if not 0 < self.scale < math.inf:
+            raise InputError(f"demand.scale: {self.scale} is not above 0")
+        start = _minute("start", self.start, usual_start)
+        length = (_minute("end", self.end, start) - start) % DAY_MINUTES or DAY_MINUTES
+        return start, np.append(np.arange(0, length, self.period_minutes), length)
+
+
+def _minute(name: str, text: str | None, default: int) -> int:
+    try:
+        return default if text is None else round(parse_clock_setting(str(text))) % DAY_MINUTES
+    except ValueError as error:
+        raise InputError(f"demand.{name}: {error}") from None
+
+
+def group_zones(
+    zones: Sequence[str], groups: str | PathLike[str] | pd.DataFrame | None, periods: int
+) -> tuple[Int[np.ndarray, "zones"], list[str]]:
+    """Each zone's group, −1 if it has none, and the groups' names."""
+    group, names = np.arange(len(zones)), list(zones)
+    if groups is not None:
+        table = read_tables({"groups": groups}, "", GROUP_COLUMNS)["groups"]
+        known = pd.Index([identifier_key(zone) for zone in table.identifiers("zone")])
+        codes, labels = table.categories("group")
+        group = np.append(codes, -1)[known.get_indexer([identifier_key(zone) for zone in zones])]
+        if not (used := np.unique(group[group >= 0])).size:
+            table.fail("it has none of the trips' zones")
+        group, names = (
+            np.where(group < 0, -1, np.searchsorted(used, group)),
+            [labels[g] for g in used],
+        )
+    if len(names) > MAX_ZONES or periods * len(names) ** 2 > MAX_ROWS:
+        raise InputError(
+            f"demand.groups: {len(names):,} zones in {periods} periods are past the limits of "
+            f"{MAX_ZONES} zones and {MAX_ROWS:,} rows. Give a table of zone and group"
+        )
+    return group, names
+
+
+class Sums(NamedTuple):
+    """Over the trips of a mean day."""
+
+    trips: Float[np.ndarray, "periods zones zones"]
+    minutes: Float[np.ndarray, "periods zones zones"]
+    fares: Float[np.ndarray, "periods zones zones"] | None
+
+
+def _ratio(top: np.ndarray, bottom: np.ndarray) -> np.ndarray:
+    return top / np.where(bottom > 0, bottom, np.nan)
+
+
+def _filled_minutes(sums: Sums, zones: Sequence[str]) -> Float[np.ndarray, "periods zones zones"]:
+    """The pair's mean over the day, else its reverse's, else the shortest way through other zones.
+
+    Those are scaled by how slow the period's other trips are.
+    """
+    seen = _ratio(sums.minutes.sum(axis=0), sums.trips.sum(axis=0))
+    usual = np.where(np.isnan(seen), seen.T, seen)
+    through = scipy.sparse.csgraph.shortest_path(np.nan_to_num(usual))
+    np.fill_diagonal(through, np.inf)
+    np.fill_diagonal(through, through.min(axis=1) / 2)
+    usual = np.where(np.isnan(usual), through, usual)
+    for origin, destination in np.argwhere(np.isinf(usual))[:1]:
+        raise InputError(
+            f"no chain of trips links zone {zones[origin]!r} to {zones[destination]!r}, so their "
+            "travel time is unknown. Join one to a neighbour, or leave it out, with demand.groups"
+        )
+    slowness = _ratio(sums.minutes.sum(axis=(1, 2)), (sums.trips * usual).sum(axis=(1, 2)))
+    guessed = np.nan_to_num(slowness, nan=1)[:, None, None] * usual
+    return np.where(sums.trips > 0, _ratio(sums.minutes, sums.trips), guessed)
+
+
+def fleet_from(
+    sums: Sums,
+    zones: Sequence[str],
+    settings: DemandSettings,
+    usual_start: int,
+    cars: int | None,
+    lines: Sequence[str],
+    metrics: dict[str, Any],
+) -> Imported:
+    start, edges = settings.edges(usual_start)
+    rate, minutes = (
+        settings.scale * sums.trips / np.diff(edges)[:, None, None],
+        _filled_minutes(sums, zones),
+    )
+    busy = (rate * np.ceil(minutes)).sum(axis=(1, 2))
+    cars = min(math.ceil(SPARE_CARS * busy.max()), MAX_CARS) if cars is None else cars
+    period, origin, destination = np.indices(rate.shape).reshape(3, -1)
+    demand = {
+        "from_minute": edges[period],
+        "to_minute": edges[period + 1],
+        "origin": pd.Categorical.from_codes(origin, zones),
+        "destination": pd.Categorical.from_codes(destination, zones),
+        "rate": rate.astype(np.float32).ravel(),
+        "minutes": minutes.round(2).ravel(),
+    }
+    if sums.fares is not None:
+        demand["fare"] = np.nan_to_num(_ratio(sums.fares, sums.trips)).round(2).ravel()
+    first = rate[rate.any(axis=(1, 2)).argmax()].sum(axis=1)
+    tables = {"fleet": pd.DataFrame({"zone": zones, "cars": spread_cars(first, cars)})}
+    tables["demand"] = pd.DataFrame(demand)
+    load_fleet(tables)  # refuses what is past a fleet's limits
+    requests, filled = settings.scale * sums.trips.sum(), float(np.mean(sums.trips == 0))
+    lines = [
+        *lines,
+        f"{len(zones):,} zones and {len(rate)} periods. Minute 0 is {format_time(start)}, and the "
+        f"last ends at {format_time(start + edges[-1])}.",
+        f"{requests:,.0f} requests a day, of {sums.minutes.sum() / sums.trips.sum():.1f} minutes "
+        f"on average. {filled:.1%} of the travel times had no trip, and were filled in.",
+        f"{cars:,} cars. At the peak, from {format_time(start + edges[busy.argmax()])}, riders "
+        f"would keep {busy.max():,.0f} busy.",
+    ]
+    figures = {"zones": len(zones), "requests_per_day": float(requests), "cars": int(cars)}
+    figures |= {"peak_busy_cars": float(busy.max()), "share_of_times_filled": filled}
+    return Imported(tables, "\n".join(lines), metrics | figures)

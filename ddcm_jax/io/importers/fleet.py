@@ -1,0 +1,122 @@
+"""A fleet from trip records."""
+
+from collections.abc import Sequence
+from os import PathLike
+from pathlib import Path
+from textwrap import shorten
+from typing import Any
+
+import numpy as np
+from jaxtyping import Bool, Int
+
+from ddcm_jax.core.errors import InputError, suggestion
+from ddcm_jax.day.clock import DAY_MINUTES
+from ddcm_jax.io.folder import matching_files
+from ddcm_jax.io.importers.demand import DemandSettings, Sums, fleet_from, group_zones
+from ddcm_jax.io.importers.imported import Imported
+from ddcm_jax.io.importers.mapping import load_mapping
+from ddcm_jax.io.importers.records import RecordReader
+
+WEEKDAYS = ("mon", "tue", "wed", "thu", "fri", "sat", "sun")
+FIRST_WEEKDAY = 3  # of 1970
+STRAY_SHARE = 0.05  # of a typical date's records
+
+
+def _files(source: str | PathLike[str]) -> list[Path]:
+    path = Path(source).expanduser()
+    folder, pattern = (path, "*") if path.is_dir() else (path.parent, path.name)
+    files = [path] if path.is_file() else matching_files(folder, [pattern], (".csv", ".parquet"))
+    if not files:
+        raise InputError(f"source: there is no CSV or Parquet file at {str(source)!r}")
+    for file in files:
+        if file.suffix.lower() in (".gz", ".zip", ".bz2", ".zst"):
+            raise InputError(f"{file}: it is compressed; unpack it first")
+    return files
+
+
+def _stray(date: Int[np.ndarray, "records"]) -> Bool[np.ndarray, "records"]:
+    """A meter with a wrong clock would otherwise add days, and thin out every rate."""
+    records = np.bincount(date - date.min())[date - date.min()]
+    return records < STRAY_SHARE * np.median(records)
+
+
+def _days_by_period(
+    time: Int[np.ndarray, "records"],
+    dates: Int[np.ndarray, "dates"],
+    edges: Int[np.ndarray, "periods+1"],
+) -> Int[np.ndarray, "periods"]:
+    """The dates on which the records cover each period. They may begin and end in mid-day."""
+    edges = dates[:, None] * DAY_MINUTES + edges
+    begins, ends = edges[:, :-1], edges[:, 1:]
+    recorded = np.isin(begins // DAY_MINUTES, np.unique(time // DAY_MINUTES))
+    return (recorded & (ends > time.min()) & (begins <= time.max())).sum(axis=0).clip(1)
+
+
+def import_fleet(
+    source: str | PathLike[str],
+    mapping: str | PathLike[str] = "trips",
+    *,
+    weekdays: Sequence[str] = WEEKDAYS,
+    cars: int | None = None,
+    **demand: Any,
+) -> Imported:
+    """From a file, a folder or a pattern. `demand` holds the fields of `DemandSettings`."""
+    settings, reader = DemandSettings(**demand), RecordReader(load_mapping(mapping))
+    start, edges = settings.edges(0)
+    wanted = [str(day).lower()[:3] for day in np.ravel(weekdays)]
+    is_wanted = np.isin(WEEKDAYS, wanted)
+    for day in set(wanted) - set(WEEKDAYS):
+        raise InputError(f"weekdays: unknown day {day!r}.{suggestion(day, WEEKDAYS)}")
+    records, dropped = reader.read(_files(source)), reader.dropped
+    everything, kept = len(records.date) + dropped.total(), np.ones(len(records.date), bool)
+
+    def drop(reason: str, wrong: np.ndarray) -> None:
+        dropped[reason] += int((kept & wrong).sum())
+        kept[wrong] = False
+        if not kept.any():
+            why = ", ".join(f"{count:,} {reason}" for reason, count in (+dropped).items())
+            raise InputError(f"{source}: it has no usable record{': ' * bool(why)}{why}")
+
+    drop("on stray dates", _stray(records.date) if len(kept) else kept)
+    time, past_midnight = (
+        records.date * np.int64(DAY_MINUTES) + records.minute,
+        start + edges[-1] > DAY_MINUTES,
+    )
+    covered, (begun, minute) = time[kept], np.divmod(time - start, DAY_MINUTES)
+    drop("outside the hours", minute >= edges[-1])
+    dates = np.unique(begun[kept] if past_midnight else covered // DAY_MINUTES)
+    drop("on other weekdays", ~is_wanted[(begun + FIRST_WEEKDAY) % 7])
+    days = _days_by_period(covered, dates[is_wanted[(dates + FIRST_WEEKDAY) % 7]], start + edges)
+    names = list(reader.zones)
+    used = np.union1d(np.unique(records.origin[kept]), np.unique(records.destination[kept]))
+    used = np.array(sorted(used, key=lambda zone: names[zone].zfill(20)))
+    group = np.full(len(names), -1, np.int32)
+    group[used], zones = group_zones(
+        [names[zone] for zone in used], settings.groups, len(edges) - 1
+    )
+    origin, destination = group[records.origin], group[records.destination]
+    loose = shorten(", ".join(names[zone] for zone in used if group[zone] < 0), 60)
+    drop(f"with a zone that is in no group ({loose})", (origin < 0) | (destination < 0))
+
+    shape = (len(edges) - 1, len(zones), len(zones))
+    cell = np.ravel_multi_index(
+        (minute[kept] // settings.period_minutes, origin[kept], destination[kept]), shape
+    )
+
+    def summed(values: np.ndarray | None) -> np.ndarray:
+        return np.bincount(cell, values, np.prod(shape)).reshape(shape) / days[:, None, None]
+
+    fare, minutes, fares = records.fare[kept], records.minutes[kept], None
+    lines = [f"{everything:,} records, of which {len(cell):,} on {days.max():,} days were used."]
+    lines += [f"  {count:>11,} dropped, {reason}" for reason, count in (+dropped).items()]
+    if (priced := ~np.isnan(fare)).any():
+        per_minute = fare[priced].sum(dtype=float) / minutes[priced].sum(dtype=float)
+        fares = summed(np.where(priced, fare, per_minute * minutes))
+        if not priced.all():
+            lines.append(
+                f"{(~priced).sum():,} had no fare, and got the others' mean fare per minute."
+            )
+    metrics = {"records": everything, "records_dropped": dropped.total(), "days": int(days.max())}
+    return fleet_from(
+        Sums(summed(None), summed(minutes), fares), zones, settings, 0, cars, lines, metrics
+    )

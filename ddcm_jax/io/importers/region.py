@@ -1,0 +1,144 @@
+"""A region from OMX skims and ActivitySim's tables."""
+
+from os import PathLike
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from ddcm_jax.core.errors import InputError, check_seed
+from ddcm_jax.core.names import name_key
+from ddcm_jax.day.clock import Clock, format_time
+from ddcm_jax.io.importers.agendas import AGENDA_COLUMNS, template_agendas
+from ddcm_jax.io.importers.imported import Imported
+from ddcm_jax.io.importers.inputs import LandUse, People, input_files, persons_table
+from ddcm_jax.io.importers.mapping import Setting, load_mapping
+from ddcm_jax.io.importers.omx import Matrices
+from ddcm_jax.io.importers.skims import ImportedSkims, import_skims
+from ddcm_jax.io.importers.starter import starter_parameters
+from ddcm_jax.io.importers.survey import import_survey
+from ddcm_jax.io.omx import omx_library
+from ddcm_jax.io.region import COLUMNS
+from ddcm_jax.io.settings import resolve_settings
+
+SLOWEST, FASTEST = 1.0, 130.0  # km/h, door to door
+SHORTEST_WAIT, LOWEST_FARE = 0.5, 0.1
+LISTED_ZONES = 10
+
+
+def _checked(mapping: Setting) -> Setting:
+    """The shipped mapping shows nearly every setting."""
+    shipped = load_mapping("mtc")
+    mapping.only(*shipped.value, "lookup", "no_path")["files"].only(*shipped["files"].value)
+    mapping["columns"].only(*shipped["columns"].value, "weight")
+    return mapping
+
+
+def _activities(mapping: Setting) -> pd.DataFrame:
+    rows = []
+    for name, own in mapping["activities"].items():
+        if name_key(name) == "home":
+            own.fail("home is built in; remove it")
+        own.only("opens", "closes", "min_minutes", "size")
+        hours = [format_time(own[end].time()) if own[end] else "" for end in ("opens", "closes")]
+        rows.append((name, *hours, own["min_minutes"].positive(15)))
+    return pd.DataFrame(rows, columns=COLUMNS["activities"][0])
+
+
+def import_region(
+    source: str | PathLike[str], mapping: str | PathLike[str] = "mtc", *, seed: int = 0
+) -> Imported:
+    """From the files in the folder `source`. `seed` is for the workplaces and schools it draws."""
+    check_seed(seed)
+    folder, settings = Path(source).expanduser(), _checked(load_mapping(mapping))
+    if not folder.is_dir():
+        raise InputError(f"source: {str(source)!r} is not a folder")
+    omx_library()  # before the tables are read, which can take a while
+    land_use, activities = LandUse(folder, settings), _activities(settings)
+    sizes = {
+        f"size_{name_key(n)}": land_use.size(own["size"])
+        for n, own in settings["activities"].items()
+    }
+    people = People(folder, settings)
+    persons, defaults = persons_table(people, land_use, settings), resolve_settings({})
+    clock = Clock(defaults["step_minutes"], defaults["day_start"], 0)
+    survey = import_survey(folder, settings, people, land_use, clock)
+    if not (files := input_files(folder, settings["files"]["skims"])):
+        settings["files"]["skims"].fail(f"{folder} has no such file")
+    with Matrices(files, land_use.zones, settings) as matrices:
+        skims = import_skims(matrices, settings)
+
+    without = np.ones(len(persons), bool) if survey is None else ~survey.surveyed
+    home = persons.home_zone.cat.codes.to_numpy()
+    agendas, roles = template_agendas(settings, people, land_use, skims, home, without, clock, seed)
+    agendas = [part for part in (*agendas, *([survey.agenda] if survey else [])) if len(part)]
+    modes = [(name, own["vehicle"].text("")) for name, own in settings["modes"].items()]
+    tables = {
+        "zones": pd.DataFrame({"zone": land_use.zones, **sizes, **land_use.coordinates()}),
+        "skims": skims.table,
+        "modes": pd.DataFrame(modes, columns=["mode", "vehicle"]),
+        "activities": activities,
+        "persons": persons.assign(diary_days=survey.surveyed.astype(np.int8))
+        if survey
+        else persons,
+        "agenda": pd.concat(agendas or [pd.DataFrame(columns=AGENDA_COLUMNS)], ignore_index=True),
+    }
+    tables["parameters"] = starter_parameters(tables)
+
+    lines = [
+        f"{len(land_use.zones):,} zones, {len(persons):,} persons, {len(skims.table):,} skim rows"
+    ]
+    if len(land_use.rows) > len(land_use.zones):
+        lines.append(f"The land use's {len(land_use.rows):,} rows were summed into those zones.")
+    if matrices.left_out:
+        lines.append(
+            f"{matrices.left_out:,} zones of the skims are not in the land use, and were left out."
+        )
+    lines += ["", _mode_table(skims), "", *_warnings(skims, tables["zones"])]
+    if survey:
+        tables["diaries"] = survey.diaries
+        lines.append(
+            f"{survey.surveyed.sum():,} persons were surveyed, with {len(survey.diaries):,} trips. "
+            "Their agendas were derived from those trips."
+        )
+    if roles:
+        lines += [
+            "Agendas, and any zones that were not given, are synthetic:",
+            *(f"  {r}" for r in roles),
+        ]
+    lines.append(
+        "The parameters are borrowed from sf25, as a start. Estimate your own before you forecast."
+    )
+    counts = {name: len(table) for name, table in tables.items()}
+    return Imported(tables, "\n".join(lines), counts | {"skim_zones_left_out": matrices.left_out})
+
+
+def _mode_table(skims: ImportedSkims) -> str:
+    styles = {"pairs": ".0%", "too_long": ".0%", "diagonals_filled": ".0f", "cost": ".2f"}
+    formatters = {name: f"{{:{styles.get(name, '.1f')}}}".format for name in skims.figures}
+    table = skims.figures.to_string(formatters=formatters, na_rep="", index_names=False)
+    return f"Shares of the pairs of zones, and medians door to door:\n{table}"
+
+
+def _warnings(skims: ImportedSkims, zones: pd.DataFrame) -> list[str]:
+    lines = []
+    for mode, own in skims.figures.iterrows():
+        if own.pairs == 0:
+            lines.append(f"{mode} has no path between any of these zones.")
+        elif own.km_per_hour < SLOWEST or own.km_per_hour > FASTEST:
+            lines.append(f"{mode} goes at {own.km_per_hour:.3g} km/h. Check its units.")
+        elif 0 < own.wait < SHORTEST_WAIT:
+            lines.append(f"{mode} has waits of {own.wait:.2g} minutes. Check its units.")
+        if own.wait > 0 and 0 < own.cost < LOWEST_FARE:
+            lines.append(f"{mode} has fares of {own.cost:.2g}. Check their unit.")
+    linked = np.isfinite(skims.fastest).any(axis=0) & ~np.eye(len(zones), dtype=bool)
+    for axis, what in ((0, "reached"), (1, "left")):
+        if len(cut_off := zones.zone[~linked.any(axis=axis)]):
+            some = ", ".join(cut_off[:LISTED_ZONES]) + " …" * (len(cut_off) > LISTED_ZONES)
+            lines.append(f"{len(cut_off):,} zones cannot be {what} without a vehicle: {some}")
+    lines += [
+        f"{name} is 0 in every zone."
+        for name in zones.filter(like="size_")
+        if not zones[name].any()
+    ]
+    return [f"Warning: {line}" for line in lines]

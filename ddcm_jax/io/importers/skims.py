@@ -1,0 +1,131 @@
+"""The `skims` table from OMX matrices, and what a modeller should see of it."""
+
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Float
+
+from ddcm_jax.day.clock import DAY_MINUTES, format_time
+from ddcm_jax.io.importers.mapping import Setting
+from ddcm_jax.io.importers.omx import Matrices
+from ddcm_jax.io.skims import MAX_SKIM_CELLS
+
+PARTS = ("minutes", "wait", "cost")
+LONGEST_MINUTES = 120
+SENTINEL = -99  # a cost this low marks a missing value
+
+
+class ImportedSkims(NamedTuple):
+    table: pd.DataFrame
+    begins: Float[np.ndarray, "periods"]
+    # By the modes that need no vehicle, if there are any. Infinite without a trip.
+    fastest: Float[np.ndarray, "periods zones zones"]
+    figures: pd.DataFrame  # by mode
+
+
+class _Mode:
+    def __init__(self, matrices: Matrices, settings: Setting) -> None:
+        self.settings = settings.only(*PARTS, "vehicle", "longest_minutes", "fill_diagonal")
+        self.matrices, self.read = matrices, lru_cache(4)(matrices.read)
+        self.path = next((n for n in settings["minutes"].factors() if n != "constant"), "")
+        if not self.path:
+            settings["minutes"].fail("it needs a matrix, whose positive cells are the paths")
+
+    def trips(self, period: str) -> tuple[dict[str, Float[np.ndarray, "zones zones"]], int, int]:
+        """Each part, NaN without a trip; how many were too long; how many diagonals were filled."""
+        path = self.read(*self.matrices.find(self.path, period, self.settings["minutes"]))
+        zone, exists = np.arange(len(path)), path > 0
+        nearest = np.where(exists & (zone[:, None] != zone), path, np.inf).argmin(axis=1)
+        filled = zone[~exists[zone, zone] & exists[zone, nearest]]
+        filled = filled if self.settings["fill_diagonal"].flag(True) else filled[:0]
+        exists[filled, filled] = True
+
+        parts = {}
+        for part in PARTS:
+            factors = self.settings[part].factors()
+            parts[part] = np.full(path.shape, factors.pop("constant", 0), np.float32)
+            for name, factor in factors.items():
+                file, stored = self.matrices.find(name, period, self.settings[part])
+                values = self.read(file, stored).copy()
+                values[filled, filled] = values[filled, nearest[filled]] / 2
+                missing = exists & ~(values > SENTINEL if part == "cost" else values >= 0)
+                if missing.any() and part == "cost":
+                    ends = " to ".join(self.matrices.zones[end] for end in np.argwhere(missing)[0])
+                    self.settings[part].fail(f"{stored} has no value from {ends}, which has a path")
+                exists &= ~missing
+                parts[part] += factor * values
+        parts["minutes"] += parts["wait"]
+        if (exists & ((parts["wait"] < 0) | (parts["minutes"] < parts["wait"]))).any():
+            self.settings.fail("its minutes or its wait come out negative")
+        too_long = exists & (
+            parts["minutes"] > self.settings["longest_minutes"].positive(LONGEST_MINUTES)
+        )
+        parts["minutes"][~exists | too_long] = np.nan
+        return parts, int(too_long.sum()), len(filled)
+
+
+def _kilometres(matrices: Matrices, setting: Setting, period: str) -> np.ndarray:
+    total = np.zeros((len(matrices.zones),) * 2, np.float32)
+    for name, factor in setting.factors().items():
+        total += factor * matrices.read(*matrices.find(name, period, setting))
+    return np.where(total > 0, total, np.nan)
+
+
+def _median(values: np.ndarray) -> float:
+    sample = values[:: len(values) // 100_000 + 1]
+    sample = sample[np.isfinite(sample)]
+    return float(np.median(sample)) if len(sample) else np.nan
+
+
+def import_skims(matrices: Matrices, mapping: Setting) -> ImportedSkims:
+    zones, modes = matrices.zones, dict(mapping["modes"].items())
+    periods = {name: start.time() % DAY_MINUTES for name, start in mapping["periods"].items()}
+    if not periods or len(set(periods.values())) < len(periods):
+        mapping["periods"].fail("give each period's name a start of its own")
+    if not modes or len(periods) * len(modes) * len(zones) ** 2 > MAX_SKIM_CELLS:
+        mapping["modes"].fail(
+            f"{len(periods)} periods × {len(modes)} modes × {len(zones)}² zones is not from 1 to "
+            f"the limit of {MAX_SKIM_CELLS:,} cells"
+        )
+    kilometres = _kilometres(matrices, mapping["kilometres"], next(iter(periods)))
+    fastest = np.full((len(periods), *kilometres.shape), np.inf, np.float32)
+    anyone = [name for name, own in modes.items() if not own["vehicle"]] or modes
+    columns: dict[str, list[np.ndarray]] = {}
+    figures = []
+    for code, (name, settings) in enumerate(modes.items()):
+        mode, seen = _Mode(matrices, settings), []
+        for number, period in enumerate(periods):
+            parts, too_long, filled = mode.trips(period)
+            origin, destination = np.nonzero(exists := np.isfinite(parts["minutes"]))
+            piece = {"origin": origin.astype(np.int16), "destination": destination.astype(np.int16)}
+            for key, value in (("mode", code), ("period", number)):
+                piece[key] = np.full(len(origin), value, np.int16)
+            piece |= {part: values[exists].round(3) for part, values in parts.items()}
+            for key, values in piece.items():
+                columns.setdefault(key, []).append(values)
+            if name in anyone:
+                fastest[number] = np.fmin(fastest[number], parts["minutes"])
+            speed = 60 * kilometres[exists] / piece["minutes"].clip(0.01)
+            medians = [_median(values) for values in (*(piece[part] for part in PARTS), speed)]
+            seen.append([exists.mean(), too_long / exists.size, filled, *medians])
+        figures.append(
+            pd.DataFrame(seen).agg(dict(enumerate(["mean", "mean", "max", *["median"] * 4])))
+        )
+        if figures[-1][0] == 0 < figures[-1][1]:
+            settings.fail("every trip is longer than longest_minutes; check the unit of minutes")
+
+    labels = {"origin": zones, "destination": zones, "mode": list(modes)}
+    labels["period"] = [*map(format_time, periods.values())]
+    table = {}
+    for key in list(columns):
+        values = np.concatenate(columns.pop(key))
+        table[key] = pd.Categorical.from_codes(values, labels[key]) if key in labels else values
+    if len(table["minutes"]) == 0:
+        mapping["modes"].fail("no mode has a path between any zones")
+    headers = ["pairs", "too_long", "diagonals_filled", *PARTS, "km_per_hour"]
+    by_mode = pd.DataFrame(figures, pd.Index(modes, name="mode")).set_axis(headers, axis=1)
+    return ImportedSkims(
+        pd.DataFrame(table, copy=False), np.array([*periods.values()]), fastest, by_mode
+    )

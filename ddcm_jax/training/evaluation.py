@@ -1,0 +1,133 @@
+"""Measure learned values against the exact model. No learner trains on anything here."""
+
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Float
+
+from ddcm_jax.api.simulation import Expectation, expect, persons_bar
+from ddcm_jax.core.errors import InputError, check_seed
+from ddcm_jax.day.types import Region
+from ddcm_jax.engine.approx import (
+    DAYS_AT_A_TIME,
+    MYOPIC,
+    Values,
+    draw_days,
+    policy_means,
+    simulation_batches,
+)
+from ddcm_jax.engine.batches import Batches
+from ddcm_jax.training.checkpoint import Checkpoint
+
+CHECKED_DAYS = 4 * DAYS_AT_A_TIME
+MIN_MYOPIC_KL = 1e-3  # below it, the score would be mostly rounding
+
+
+@dataclass(frozen=True, repr=False)
+class Evaluation:
+    """`region` holds those who were evaluated: the persons with a feasible day, at weight 1."""
+
+    region: Region
+    persons: pd.DataFrame
+    modes: pd.DataFrame
+    metrics: dict[str, Any]
+    KEYS: ClassVar = ("score", "kl", "logsum_error", "trips_error", "mode_share_error")
+
+
+def evaluate(
+    region: Region, checkpoint: Checkpoint, *, seed: int = 0, progress: bool = False
+) -> Evaluation:
+    """Compare a checkpoint's days with the exact model's, for all of the region's persons."""
+    check_seed(seed)
+    checkpoint.values_for(region)  # so that a mismatch is refused before anything is solved
+    if (benchmark := ExactBenchmark.of(region, progress)) is None:
+        raise InputError("nobody in the region has a feasible day")
+    return benchmark.evaluate(checkpoint, seed)
+
+
+@dataclass(frozen=True)
+class ExactBenchmark:
+    """The exact model's and the myopic policy's results. Divergences are NaN if γ < 1."""
+
+    region: Region
+    exact: Expectation
+    myopic_kl: Float[np.ndarray, "persons"]
+    batches: Batches
+    progress: bool
+
+    @classmethod
+    def of(cls, region: Region, progress: bool) -> ExactBenchmark | None:
+        """None if nobody has a feasible day."""
+        ones = np.ones_like(region.persons.weight)
+        region = region.replace(persons=region.persons.replace(weight=ones))
+        exact = expect(region, progress=progress)
+        feasible = np.flatnonzero(np.isfinite(exact.persons.logsum))
+        if len(feasible) == 0:
+            return None
+        region = region.take_persons(feasible)
+        exact = replace(exact, persons=exact.persons.iloc[feasible].reset_index(drop=True))
+        batches, myopic = simulation_batches(region), np.full(len(feasible), np.nan)
+        if region.discount == 1:
+            with persons_bar(region, progress) as bar:
+                exact_mask = Batches(region, batches.size, exact_mask=True)
+                myopic = policy_means(exact_mask, MYOPIC, bar.update).soft_return
+        return cls(region, exact, exact.persons.logsum.to_numpy() - myopic, batches, progress)
+
+    def _kl(self, soft_return: Float[np.ndarray, "persons"]) -> Float[np.ndarray, "persons"]:
+        logsum = self.exact.persons.logsum.to_numpy()
+        return logsum - soft_return if self.region.discount == 1 else np.nan * logsum
+
+    def _score(self, kl: float) -> float:
+        myopic = self.myopic_kl.mean()
+        return 1 - kl / myopic if myopic > MIN_MYOPIC_KL else np.nan
+
+    def _sampled(self, values: Values, days: int, seed: int) -> tuple[np.ndarray, float, float]:
+        """Each person's learned logsum, and the mean divergence with its standard error."""
+        drawn = draw_days(self.batches, values, days, seed, lambda _: None)
+        mean, variance = drawn.soft_return.T
+        kl = self._kl(mean).mean()
+        return drawn.start_value, kl, 0 * kl + np.sqrt(variance.sum() / (days - 1)) / len(mean)
+
+    def sampled_scores(self, marks: list[Values], seed: int) -> pd.DataFrame:
+        rows = [self._sampled(values, DAYS_AT_A_TIME, seed)[1:] for values in marks]
+        table = pd.DataFrame(rows, columns=["kl", "kl_std_error"])
+        return table.assign(score=table.kl.map(self._score))
+
+    def evaluate(self, checkpoint: Checkpoint, seed: int) -> Evaluation:
+        region, exact, values = self.region, self.exact, checkpoint.values_for(self.region)
+        with persons_bar(region, self.progress) as bar:
+            means = policy_means(self.batches, values, bar.update)
+        logsum, sampled, std_error = self._sampled(values, CHECKED_DAYS, seed)
+        persons = pd.DataFrame(
+            {
+                "person": region.person_ids,
+                "kl": self._kl(means.soft_return),
+                "myopic_kl": self.myopic_kl,
+                "logsum": logsum,
+                "exact_logsum": exact.persons.logsum,
+                "trips": means.trips.sum(axis=1),
+                "exact_trips": exact.persons.trips,
+            }
+        )
+        by_mode = exact.flows.groupby("mode", observed=False).trips.sum().to_numpy()
+        modes = pd.DataFrame(
+            {
+                "mode": region.modes,
+                "share": means.trips.sum(axis=0) / (means.trips.sum() or 1),
+                "exact_share": by_mode / (by_mode.sum() or 1),
+            }
+        )
+        metrics = {
+            "score": self._score(persons.kl.mean()),
+            "kl": persons.kl.mean(),
+            "logsum_error": (persons.logsum - persons.exact_logsum).abs().mean(),
+            "trips_error": abs(means.trips.sum() / by_mode.sum() - 1) if by_mode.any() else np.nan,
+            "mode_share_error": (modes.share - modes.exact_share).abs().max(),
+            "myopic_kl": self.myopic_kl.mean(),
+            "sampled_kl": sampled,
+            "sampled_kl_std_error": std_error,
+        }
+        figures = {name: None if np.isnan(x) else float(x) for name, x in metrics.items()}
+        return Evaluation(region, persons, modes, figures | {"evaluated_persons": len(persons)})
