@@ -1,4 +1,4 @@
-# Types and default values are in ddcm_jax/config.py.
+# Types and default values are in ddcm_jax/cli/config.py.
 # This file is not called config.yaml, because it would hide a user's file of that name.
 defaults:
   - schema

@@ -8,7 +8,7 @@ from ddcm_jax.api.estimation.estimate import Estimate, estimate
 from ddcm_jax.api.estimation.likelihood import Likelihood
 from ddcm_jax.api.exports import export
 from ddcm_jax.api.fleet_learning import DispatcherTraining, train_dispatcher
-from ddcm_jax.api.learning import Training, train
+from ddcm_jax.api.learning import Training, evaluate, train
 from ddcm_jax.api.ride_hail import make_fleet
 from ddcm_jax.api.simulation import Expectation, Simulation, expect, simulate, solve
 from ddcm_jax.core.environment import Environment, Lookahead, Options, TimeStep
@@ -31,7 +31,6 @@ from ddcm_jax.day.dynamics import (
 )
 from ddcm_jax.day.types import Parameters, Region, Utilities
 from ddcm_jax.day.utility import default_utility
-from ddcm_jax.dispatch_checkpoint import DispatcherCheckpoint
 from ddcm_jax.fleet.dynamics import apply_actions, atomic_action, first_minute, next_minute
 from ddcm_jax.fleet.env import FleetEnv
 from ddcm_jax.fleet.rollout import Dispatcher
@@ -50,8 +49,8 @@ from ddcm_jax.rl.fqi import FittedIteration
 from ddcm_jax.rl.ppo import PPO
 from ddcm_jax.rl.rollout import logit_policy, run_episode
 from ddcm_jax.rl.td import TDLambda
-from ddcm_jax.training.checkpoint import Checkpoint
-from ddcm_jax.training.evaluation import Evaluation, evaluate
+from ddcm_jax.training.checkpoint import Checkpoint, DispatcherCheckpoint
+from ddcm_jax.training.evaluation import Evaluation
 
 __all__ = [
     "PPO",

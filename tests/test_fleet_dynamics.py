@@ -11,7 +11,7 @@ import ddcm_jax as ddcm
 from ddcm_jax.fleet.arrays import apportion
 from ddcm_jax.fleet.dynamics import draw_requests
 from ddcm_jax.fleet.policies.agents import AtomicDispatcher, ShadowPriceAgent, ZoneDispatcher
-from ddcm_jax.fleet.policies.baselines import Fluid, Greedy, Lookahead, Random
+from ddcm_jax.fleet.policies.baselines import Fluid, Greedy, Random, StationaryFluid
 from ddcm_jax.fleet.policies.published import PublishedAgent, PublishedDispatcher
 from ddcm_jax.fleet.programs import fluid_plan, lookahead_routes
 from ddcm_jax.fleet.rollout import play_days
@@ -53,7 +53,7 @@ def restless(kind, fleet):
 DISPATCHERS = {
     "random": lambda fleet: Random(),
     "greedy": lambda fleet: Greedy(),
-    "lookahead": lambda fleet: Lookahead(lookahead_routes(fleet)),
+    "lookahead": lambda fleet: StationaryFluid(lookahead_routes(fleet)),
     "fluid": lambda fleet: Fluid(*fluid_plan(fleet)),
     "zone": lambda fleet: restless(ZoneDispatcher, fleet),
     "atomic": lambda fleet: restless(AtomicDispatcher, fleet),

@@ -62,14 +62,14 @@ def test_each_kind_of_bad_record_is_dropped_and_counted(load):
         "on stray dates": moved(-9000 * 24 * hour),
         "outside the hours": moved(5 * hour),
     }
-    found = load(pd.concat([records(), *bad.values()]), change=lambda text: text + "cut,off\n")
+    found = load(pd.concat([records(), *bad.values()]), change=lambda text: text + "1,2,3,4,5,6\n")
     assert_same_demand(found, load(records()))
     assert (found.metrics["records"], found.metrics["records_dropped"], found.metrics["days"]) == (
         158,
         8,
         2,
     )
-    for reason in [*bad, "with too many or too few cells"]:
+    for reason in [*bad, "with too many cells"]:
         assert f" 1 dropped, {reason}" in found.summary
 
 
@@ -167,7 +167,7 @@ def test_groups_weekdays_and_hours_past_midnight(load):
         (records().query("PULocationID != 2"), {}, "no chain of trips links zone '1' to '3'"),
         (records(), {"weekdays": ["mom"]}, "unknown day"),
         (records(), {"start": 420}, "put times in quotes"),
-        (records(), {"cars": 0}, "cars: 0 is not"),
+        (records(), {"cars": 0}, "cars: it should be greater"),
         (
             pd.concat([records()] * 3).assign(PULocationID=range(300, 750)),
             {},

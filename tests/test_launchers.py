@@ -21,7 +21,7 @@ def test_a_launcher_runs_jobs_and_reports_the_one_that_fails(tmp_path, launcher)
         JAX_DISABLE_MOST_OPTIMIZATIONS="1",
     )
     assert done.returncode == 1
-    assert "job 1 has no results: days: 0 is not" in done.stderr, done.stderr
+    assert "job 1 has no results: days: it should be greater" in done.stderr, done.stderr
     assert json.loads((tmp_path / "out/0/metrics.json").read_text())["days"] == 8
 
 

@@ -197,7 +197,7 @@ def test_a_fault_is_named_with_its_place(sf25_copy, table, old, new, message):
         ),
         ("region.yaml", b"model:\n  step_minute: 5", "Did you mean 'step_minutes'"),
         ("region.yaml", b"model: [", "region.yaml: cannot be read"),
-        ("region.yaml", b"model:\n  discount: 0", "model.discount: 0 is not above 0"),
+        ("region.yaml", b"model:\n  discount: 0", "model.discount: it should be greater than 0"),
     ],
 )
 def test_a_bad_file_is_named(sf25_copy, name, content, message):

@@ -15,14 +15,13 @@ import pandas as pd
 import pytest
 
 import ddcm_jax as ddcm
-from ddcm_jax.api import fleet_learning as dispatch_training
 from ddcm_jax.cli.config import Config, Hosts
 from ddcm_jax.cli.launching import choose_devices
 from ddcm_jax.day.exact.arithmetic import Linear
 from ddcm_jax.engine.loop import Kernel
 from ddcm_jax.runtime.journal import Journal
 from ddcm_jax.runtime.packing import unpack
-from ddcm_jax.training import day as day_training
+from ddcm_jax.training import driver
 from tests.fleets import fleet_tables
 from tests.regions import ROOT, write_tables
 from tests.workloads import QUICK, WORKLOADS, learn_dispatch, personal, small_region
@@ -220,18 +219,18 @@ def test_the_kernels_lower_for_accelerators_without_callbacks(monkeypatch):
         jitted = getattr(module, name)
 
         def call(*arguments):
-            traces[name] = (jitted.trace(*arguments), False)
+            traces[type(arguments[0]).__name__] = (jitted.trace(*arguments), False)
             return jitted(*arguments)
 
         monkeypatch.setattr(module, name, call)
 
     monkeypatch.setattr(Kernel, "__init__", remember)
-    spy(dispatch_training, "_train")
-    spy(day_training, "_train_shared")
-    spy(day_training, "_train_each")
+    spy(driver, "_scan")
     for work in (*WORKLOADS.values(), personal):
         work()
-    assert {"_solve", "sample_days", "logsum_gradient", "measure_days", "_train_each"} < set(traces)
+    assert {"_solve", "sample_days", "logsum_gradient", "measure_days", "PersonalValues"} < set(
+        traces
+    )
     for name, (trace, x64) in traces.items():
         for platform in ("cuda", "tpu"):
             with jax.enable_x64(x64):

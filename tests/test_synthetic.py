@@ -29,7 +29,5 @@ def test_a_seed_fixes_the_city_and_more_persons_only_add_to_it():
 
 def test_the_smallest_city_loads_and_too_large_a_one_is_refused():
     assert ddcm.load_region(ddcm.synthetic_city(1, 1)).zones == ("z1",)
-    with pytest.raises(
-        ddcm.InputError, match="zones: 1000000 is not a whole number from 1 to 3,000"
-    ):
+    with pytest.raises(ddcm.InputError, match="zones: it should be less than or equal to 3000"):
         ddcm.synthetic_city(10**6, 1)

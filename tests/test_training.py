@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 import ddcm_jax as ddcm
-from ddcm_jax.training.checkpoint import describe_region
+from ddcm_jax.engine.fingerprint import describe_region
 from tests.compiling import optimiser
 from tests.reference import Reference
 from tests.regions import ROOT, awkward_tables
@@ -120,8 +120,8 @@ def test_divergence_stops_the_run(region, name):
     ("name", "settings", "message"),
     [
         ("tdd", {}, "Did you mean 'td'"),
-        ("fqi", {"trace_decay": 0.5}, "fqi has no such setting"),
-        ("td", {"trace_decay": 1.5}, "not from 0 to 1"),
+        ("fqi", {"trace_decay": 0.5}, "trace_decay: unknown setting"),
+        ("td", {"trace_decay": 1.5}, "less than or equal to 1, and is 1.5"),
         ("td", {"step_size": "big"}, "learner.step_size"),
         ("td", {"buffer": 25}, "not a multiple"),
         ("td", {"features": {"zones": False}}, "Did you mean 'zone'"),

@@ -1,34 +1,26 @@
 """Evaluate a dispatcher on a fleet's days, and get tables back."""
 
 import time
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
-from functools import cache
-from threading import Event
+from dataclasses import asdict, dataclass
 from typing import Any
 
-import jax
 import numpy as np
 import pandas as pd
 
-from ddcm_jax.core.errors import InputError, check_seed, check_whole, suggestion
-from ddcm_jax.core.sampling import seed_words
-from ddcm_jax.dispatch_checkpoint import DispatcherCheckpoint
-from ddcm_jax.engine.loop import Kernel, deal, devices_for
-from ddcm_jax.fleet.dynamics import FAULTS
-from ddcm_jax.fleet.policies.baselines import Fluid, Greedy, Lookahead, Random
+from ddcm_jax.core.errors import InputError, suggestion
+from ddcm_jax.core.settings import Seed, check_batch_size, checked, whole_number
+from ddcm_jax.engine.fleet import play_many_days
+from ddcm_jax.fleet.policies.baselines import Fluid, Greedy, Random, StationaryFluid
 from ddcm_jax.fleet.programs import arc_count, fluid_plan, lookahead_routes, time_expanded
-from ddcm_jax.fleet.rollout import Dispatcher, Profile, Totals, measure_days
+from ddcm_jax.fleet.rollout import Dispatcher
 from ddcm_jax.fleet.types import Fleet
-from ddcm_jax.runtime.devices import device_count, device_limits, device_name, own_devices
-from ddcm_jax.runtime.journal import JournalSection, work_seconds
-from ddcm_jax.runtime.packing import with_structure
+from ddcm_jax.runtime.devices import device_name
 from ddcm_jax.runtime.progress import progress_bar
+from ddcm_jax.training.checkpoint import Checkpoint
 
 POLICIES = ("random", "greedy", "lookahead", "fluid")
 DAYS, MAX_DAYS = 1_000, 10_000_000
 MAX_ARCS = 500_000
-PAIRS_PER_LANE = 2_048
 _BOUNDS: dict[tuple, float] = {}  # so that a sweep solves each fleet's program once
 
 
@@ -44,7 +36,7 @@ class Dispatch:
 
 def dispatch(
     fleet: Fleet,
-    policy: str | DispatcherCheckpoint | Dispatcher = "greedy",
+    policy: str | Checkpoint | Dispatcher = "greedy",
     *,
     days: int = DAYS,
     seed: int = 0,
@@ -53,12 +45,15 @@ def dispatch(
     progress: bool = False,
 ) -> Dispatch:
     """Play `days` days. Their requests depend on the seed and the day, and not on the policy."""
-    check_evaluation(days, seed, batch_size)
+    check_evaluation(days, batch_size)
+    seed = checked("seed", seed, Seed)
     started = time.perf_counter()
     name, dispatcher = _dispatcher(fleet, policy)
     plan_seconds = time.perf_counter() - started
     with progress_bar(days, progress, desc=name, unit=" days") as bar:
-        totals, profile, timing = _play(fleet, dispatcher, days, seed, batch_size, bar.update)
+        totals, profile, timing = play_many_days(
+            fleet, dispatcher, days, seed, batch_size, bar.update
+        )
 
     table = pd.DataFrame({"day": np.arange(days), **totals._asdict()})
     sums = table.astype(float).sum()
@@ -79,10 +74,10 @@ def dispatch(
         "decisions_per_day": sums.decisions / days,
         "cars": int(fleet.cars.sum()),
         "days": int(days),
-        "seed": int(seed),
-        "decisions_per_second": sums.decisions / timing["seconds"],
-        "days_per_second": days / timing["seconds"],
-        **timing,
+        "seed": seed,
+        "decisions_per_second": sums.decisions / timing.seconds,
+        "days_per_second": days / timing.seconds,
+        **asdict(timing),
         "plan_seconds": plan_seconds,
         "device": device_name(),
     }
@@ -95,11 +90,9 @@ def dispatch(
     return Dispatch(fleet, table, pd.DataFrame(by_zone), metrics)
 
 
-def check_evaluation(days: int, seed: int, batch_size: int | None) -> None:
-    check_whole("days", days, 1, MAX_DAYS)
-    check_seed(seed)
-    if batch_size is not None:
-        check_whole("batch_size", batch_size, 1, 2**16)
+def check_evaluation(days: int, batch_size: int | None) -> None:
+    whole_number("days", days, 1, MAX_DAYS)
+    check_batch_size(batch_size, 2**16)
 
 
 def is_solvable(fleet: Fleet, patience: int) -> bool:
@@ -118,18 +111,18 @@ def fulfilment_bound(fleet: Fleet) -> float | None:
     return _BOUNDS[key]
 
 
-def _dispatcher(fleet: Fleet, policy: Any) -> tuple[str, Dispatcher]:
+def _dispatcher(fleet: Fleet, policy: str | Checkpoint | Dispatcher) -> tuple[str, Dispatcher]:
     match policy:
         case Dispatcher():
             return type(policy).__name__, policy
-        case DispatcherCheckpoint():
+        case Checkpoint():
             return policy.learner, policy.dispatcher_for(fleet)
         case "random":
             return policy, Random()
         case "greedy":
             return policy, Greedy()
         case "lookahead":
-            return policy, Lookahead(lookahead_routes(fleet))
+            return policy, StationaryFluid(lookahead_routes(fleet))
         case "fluid" if is_solvable(fleet, 0):
             return policy, Fluid(*fluid_plan(fleet))
         case "fluid":
@@ -137,51 +130,5 @@ def _dispatcher(fleet: Fleet, policy: Any) -> tuple[str, Dispatcher]:
                 f"policy: fluid's linear program has {arc_count(fleet, 0):,} variables for this "
                 f"fleet, past the limit of {MAX_ARCS:,}. Choose lookahead, or train ppo_zone"
             )
-        case str():
-            raise InputError(f"policy: unknown policy {policy!r}.{suggestion(policy, POLICIES)}")
-    source = getattr(policy, "source", "policy")
-    raise InputError(f"{source}: it holds no dispatcher; a day's checkpoint is for task=simulate")
-
-
-def _play(
-    fleet: Fleet, dispatcher: Dispatcher, days: int, seed: int, size: int | None, advance: Any
-) -> tuple[Totals, Profile, dict[str, float]]:
-    limits = device_limits()
-    fits = max(limits.lanes * PAIRS_PER_LANE // len(fleet.zones) ** 2, 1)
-    width = size or min(2 * limits.lanes, fits, -(-days // (limits.threads * device_count())))
-    width = size or 1 << (width - 1).bit_length()
-    shared, firsts = jax.device_get((seed_words(seed), fleet, dispatcher)), range(0, days, width)
-    resident = cache(lambda device: jax.device_put(shared))
-    parts, sums = [], np.zeros((2, fleet.horizon, len(fleet.zones)))
-
-    def numbers(first: int) -> tuple[np.ndarray, np.ndarray]:
-        own = np.arange(first, first + width, dtype=np.int32)
-        return own, own < days
-
-    def play(first: int) -> tuple[Totals, Profile]:
-        return jax.device_get(measure(*resident(own_devices()[0]), *numbers(first)))
-
-    def use(_: int, result: Any) -> None:
-        totals, (*profile, faults) = result
-        for minute, fault, zone in np.argwhere(faults)[:1] if faults is not None else ():
-            raise InputError(
-                f"{type(dispatcher).__name__}: in minute {minute}, its actions for zone "
-                f"{fleet.zones[zone]!r} have {FAULTS[fault]}. They must be whole counts that add "
-                "up to at most state.available, for each zone and number of minutes to go"
-            )
-        parts.append(totals)
-        sums[:] += profile
-        advance(width)
-
-    started = work_seconds()
-    with ThreadPoolExecutor() as compilers:
-        measure = Kernel(compilers, devices_for(len(firsts)), measure_days, *shared, *numbers(0))
-    ready = work_seconds()
-    # A user's dispatcher is code, which has no digest.
-    notes = JournalSection(
-        (lambda: (with_structure(shared), days, width)) if dispatcher.is_built_in else None
-    )
-    deal(firsts, play, use, threads=limits.threads, notes=notes, abandoned=Event())
-    timing = {"seconds": work_seconds() - ready, "compile_seconds": ready - started}
-    totals = Totals._make(np.concatenate(column)[:days] for column in zip(*parts, strict=True))
-    return totals, Profile(sums[0], sums[1], None), timing
+    hint = suggestion(str(policy), POLICIES)
+    raise InputError(f"policy: unknown policy {policy!r}.{hint}")

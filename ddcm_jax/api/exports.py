@@ -10,4 +10,4 @@ from ddcm_jax.io.output import publish
 
 def export(result: Simulation, folder: str | PathLike[str], *kinds: str) -> None:
     """Write "omx", "matsim" or "activitysim" files into a folder."""
-    publish(Path(folder).expanduser(), export_files(result, kinds))
+    publish(Path(folder).expanduser(), export_files(result.sampled, kinds))

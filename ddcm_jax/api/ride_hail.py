@@ -1,12 +1,11 @@
 """A fleet from a region's expected ride-hail trips."""
 
-from typing import Any
-
 import numpy as np
 
-from ddcm_jax.api.simulation import check_run, persons_bar
+from ddcm_jax.api.simulation import check_run
 from ddcm_jax.core.errors import InputError, suggestion
 from ddcm_jax.core.names import name_key
+from ddcm_jax.core.settings import checked
 from ddcm_jax.day.clock import DAY_MINUTES
 from ddcm_jax.day.types import Region
 from ddcm_jax.engine.exact import solve_population
@@ -14,6 +13,7 @@ from ddcm_jax.engine.expectations import Expecting
 from ddcm_jax.io.importers.demand import DemandSettings, Sums, fleet_from, group_zones
 from ddcm_jax.io.importers.imported import Imported
 from ddcm_jax.io.skims import MAX_SKIM_CELLS
+from ddcm_jax.runtime.progress import persons_bar
 
 TRACE = 1e-12  # of a trip, so that a pair which nobody uses still has its skim's time
 
@@ -25,11 +25,11 @@ def make_fleet(
     cars: int | None = None,
     batch_size: int | None = None,
     progress: bool = False,
-    **demand: Any,
+    **demand: object,
 ) -> Imported:
     """Its demand is the exact expected trips by `mode`. `demand` holds `DemandSettings`' fields."""
     check_run(region, batch_size)
-    settings, clock, rules = DemandSettings(**demand), region.clock, region.rules
+    settings, clock, rules = checked("demand", demand, DemandSettings), region.clock, region.rules
     if name_key(mode) not in (keys := [name_key(name) for name in region.modes]):
         raise InputError(f"mode: the region has no mode {mode!r}.{suggestion(mode, region.modes)}")
     start, edges = settings.edges(clock.day_start)
@@ -56,7 +56,7 @@ def make_fleet(
         ),
         skims={name: column[old] for name, column in region.skims.items()},
     )
-    with persons_bar(region, progress) as bar:
+    with persons_bar(region.person_ids, progress) as bar:
         work = Expecting(cut, bar.update)
         outcome = solve_population(cut, work, batch_size)
 

@@ -6,20 +6,20 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from tqdm import tqdm
 
-from ddcm_jax.core.errors import InputError, check_seed, check_whole
+from ddcm_jax.core.errors import InputError
+from ddcm_jax.core.settings import Seed, check_batch_size, checked, whole_number
+from ddcm_jax.day.trips import SampledDays, Trips
 from ddcm_jax.day.types import Region
 from ddcm_jax.day.utility_checks import check_utility
-from ddcm_jax.dispatch_checkpoint import DispatcherCheckpoint
 from ddcm_jax.engine.approx import draw_days, simulation_batches
-from ddcm_jax.engine.draws import Sampling, Trips
+from ddcm_jax.engine.draws import Sampling
 from ddcm_jax.engine.exact import RULED_OUT, Outcome, explain_infeasible, solve_population
 from ddcm_jax.engine.expectations import Expecting
 from ddcm_jax.engine.work import Work
 from ddcm_jax.io.results import flow_table, person_table, time_use_table, trip_table
 from ddcm_jax.runtime.devices import device_name
-from ddcm_jax.runtime.progress import progress_bar
+from ddcm_jax.runtime.progress import persons_bar
 from ddcm_jax.training.checkpoint import Checkpoint
 
 MAX_PERSON_DAYS = 100_000_000
@@ -39,6 +39,11 @@ class Simulation:
     def trips(self) -> pd.DataFrame:
         return trip_table(self.region, self.trip_codes)
 
+    @property
+    def sampled(self) -> SampledDays:
+        feasible = (self.persons.status == "ok").to_numpy()
+        return SampledDays(self.region, self.days, feasible, self.trip_codes)
+
 
 @dataclass(frozen=True, repr=False)
 class Expectation:
@@ -51,7 +56,7 @@ class Expectation:
 
 def solve(region: Region, *, batch_size: int | None = None, progress: bool = False) -> pd.DataFrame:
     """Each person's `status`, `reason` and `logsum`."""
-    with persons_bar(region, progress) as bar:
+    with persons_bar(region.person_ids, progress) as bar:
         return person_table(region, _run(region, Work(bar.update), batch_size))
 
 
@@ -60,28 +65,28 @@ def simulate(
     *,
     days: int = 1,
     seed: int = 0,
-    checkpoint: Checkpoint | DispatcherCheckpoint | None = None,
+    checkpoint: Checkpoint | None = None,
     batch_size: int | None = None,
     progress: bool = False,
 ) -> Simulation:
     """Draw `days` days for each person: from the exact model, or from a checkpoint's values."""
     count = len(region.persons.home)
-    check_whole("days", days, 1, MAX_PERSON_DAYS)
+    days = whole_number("days", days, 1, MAX_PERSON_DAYS)
     if count * days > MAX_PERSON_DAYS:
         raise InputError(
             f"days: {days:,} days for {count:,} persons are past the limit of "
             f"{MAX_PERSON_DAYS:,} days in one run"
         )
-    check_seed(seed)
-    with persons_bar(region, progress) as bar:
+    seed = checked("seed", seed, Seed)
+    with persons_bar(region.person_ids, progress) as bar:
         if checkpoint is None:
-            work = Sampling(region, int(days), int(seed), bar.update)
+            work = Sampling(region, days, seed, bar.update)
             outcome, trips = _run(region, work, batch_size), work.trips()
         else:
             check_run(region, batch_size)
             values, batches = checkpoint.values_for(region), simulation_batches(region, batch_size)
-            logsum, _, trips = draw_days(batches, values, int(days), int(seed), bar.update)
-            outcome = Outcome(logsum, {}, 0, batches.seconds, batches.compile_seconds)
+            logsum, _, trips = draw_days(batches, values, days, seed, bar.update)
+            outcome = Outcome(logsum, {}, 0, batches.timing)
             infeasible = np.flatnonzero(logsum == -np.inf)
             outcome.reasons.update(dict.fromkeys(infeasible.tolist(), RULED_OUT))
             explain_infeasible(region, infeasible, outcome)
@@ -96,14 +101,14 @@ def simulate(
         "values": checkpoint.learner if checkpoint else "exact",
         "persons": count,
         "infeasible": len(outcome.reasons),
-        "days": int(days),
-        "seed": int(seed),
+        "days": days,
+        "seed": seed,
         "trips": len(trips.person),
         "trips_per_person": mean(trips_per_day),
         "mean_logsum": mean(outcome.logsum),
-        "persons_per_second": count / outcome.seconds,
-        "seconds": outcome.seconds,
-        "compile_seconds": outcome.compile_seconds,
+        "persons_per_second": count / outcome.timing.seconds,
+        "seconds": outcome.timing.seconds,
+        "compile_seconds": outcome.timing.compile_seconds,
         "step_minutes": region.clock.step_minutes,
         "discount": region.discount,
         "precision": region.precision,
@@ -115,7 +120,7 @@ def simulate(
 
 def expect(region: Region, *, batch_size: int | None = None, progress: bool = False) -> Expectation:
     """Expected trips, flows and time use, without sampling. It always computes in float64."""
-    with persons_bar(region, progress) as bar:
+    with persons_bar(region.person_ids, progress) as bar:
         work = Expecting(region, bar.update, each_person=True)
         outcome = _run(region.replace(precision="float64"), work, batch_size)
     everyone = region.persons.weight[np.isfinite(outcome.logsum)].sum()
@@ -126,15 +131,10 @@ def expect(region: Region, *, batch_size: int | None = None, progress: bool = Fa
     )
 
 
-def persons_bar(region: Region, shown: bool) -> tqdm:
-    return progress_bar(len(region.persons.home), shown, unit=" persons")
-
-
 def check_run(region: Region, batch_size: int | None) -> None:
     if len(region.persons.home) == 0:
         raise InputError("the region has no persons")
-    if batch_size is not None:
-        check_whole("batch_size", batch_size, 1, 2**31)
+    check_batch_size(batch_size)
     check_utility(region)
 
 

@@ -8,7 +8,7 @@ import pandas as pd
 import scipy  # which imports its parts when they are first used
 
 from ddcm_jax.core.errors import InputError, suggestion
-from ddcm_jax.io.runs import Run, Sweep
+from ddcm_jax.io.runs import Sweep, SweepRun
 
 UPPER = 0.975
 MAIN_METRICS = ("score", "fulfilment", "trips_per_person", "td_error_variance")
@@ -29,7 +29,7 @@ def _text(value: Any) -> str:
     return "" if value is None else f"{value:.12g}" if isinstance(value, float) else str(value)
 
 
-def _settings(runs: list[Run]) -> pd.DataFrame:
+def _settings(runs: list[SweepRun]) -> pd.DataFrame:
     """Those that differ. One that nobody typed is left out if the others already explain it."""
     typed = dict.fromkeys(name for run in runs for name in run.typed)
     names = list(typed | dict.fromkeys(name for run in runs for name in run.settings))

@@ -2,15 +2,17 @@
 
 from dataclasses import dataclass, field
 from operator import attrgetter
-from typing import Any
+from typing import Annotated, Any
 
 from ddcm_jax.api.estimation.estimate import ITERATIONS
 from ddcm_jax.api.estimation.likelihood import MAX_MOVE_MINUTES
 from ddcm_jax.core.errors import InputError
+from ddcm_jax.core.settings import Positive, between, one_of
+from ddcm_jax.io.fleet import FleetSettings
 from ddcm_jax.io.importers.demand import DemandSettings
+from ddcm_jax.io.settings import DaySettings
 
-DAY_MODEL = ("step_minutes", "day_start", "duration_cap_minutes", "discount", "precision")
-FLEET_MODEL = ("patience", "objective", "empty_cost")
+DAY_MODEL, FLEET_MODEL = (tuple(own.__annotations__) for own in (DaySettings, FleetSettings))
 TLS_FILES = ("certificate", "key", "authority")
 # These change no result.
 HOW_TO_RUN = ("overwrite", "profile", "profile_seconds", "gpus", "hosts")
@@ -31,7 +33,7 @@ class ModelConfig:
 
 
 @dataclass
-class Budget:
+class TrainConfig:
     """With none given, the learner's default number of episodes holds."""
 
     episodes: int | None = None
@@ -85,7 +87,7 @@ class Config:
     model: ModelConfig = field(default_factory=ModelConfig)
     checkpoint: str | None = None
     learner: Any = None  # the settings of one of `LEARNERS`
-    train: Budget = field(default_factory=Budget)
+    train: TrainConfig = field(default_factory=TrainConfig)
     evaluate: EvaluateConfig = field(default_factory=EvaluateConfig)
     diaries: str | None = None
     estimate: EstimateConfig = field(default_factory=EstimateConfig)
@@ -100,14 +102,14 @@ class Config:
     mode: str = "ride_hail"
     cars: int | None = None
     export: list[str] = field(default_factory=list)
-    format: str = "csv"
+    format: Annotated[str, one_of("format", "csv", "parquet")] = "csv"
     sweep: str | None = None
     metric: str | None = None
     baseline: str | None = None
     overwrite: bool = False
     profile: bool = False
-    profile_seconds: float | None = None
-    gpus: int | None = None
+    profile_seconds: Annotated[Positive, between(0, 3_600)] | None = None
+    gpus: Annotated[int, between(1, 1_024)] | None = None
     hosts: Hosts = field(default_factory=Hosts)
 
     def model_settings(self, names: tuple[str, ...]) -> dict[str, Any]:

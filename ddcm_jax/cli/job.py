@@ -3,7 +3,6 @@
 import json
 from contextlib import ExitStack
 from pathlib import Path
-from typing import cast
 
 from omegaconf import DictConfig, OmegaConf
 
@@ -13,7 +12,8 @@ from ddcm_jax.cli.launching import choose_devices
 from ddcm_jax.cli.saving import RunFolder
 from ddcm_jax.cli.tasks import compare, dispatch, estimate, imports, learn, simulate, summarize
 from ddcm_jax.cli.tracing import with_trace
-from ddcm_jax.core.errors import InputError, suggestion
+from ddcm_jax.core.errors import InputError
+from ddcm_jax.core.settings import checked, one_of
 from ddcm_jax.io.journal import resumable
 from ddcm_jax.io.provenance import noting_inputs, versions
 from ddcm_jax.io.runs import CONFIG, OVERRIDES, PROVENANCE
@@ -53,9 +53,9 @@ def _checked(composed: DictConfig) -> tuple[Config, str]:
     # Merging again rejects the misspellings that Hydra lets through after a "+".
     schema = OmegaConf.structured(Config(learner=learner_settings(learner, {}, Learner)))
     typed = OmegaConf.merge(schema, OmegaConf.to_container(composed))
-    config = cast(Config, OmegaConf.to_object(typed))
-    if config.task not in TASKS:
-        raise InputError(f"task: unknown task {config.task!r}.{suggestion(config.task, TASKS)}")
+    config = checked("", OmegaConf.to_container(typed, resolve=True), Config)
+    config.learner = learner_settings(learner, config.learner, Learner)
+    checked("task", config.task, str, one_of("task", *TASKS))
     for names, tasks in READERS.items():
         if config.task not in tasks:
             config.refuse(names.split(), f"it is for task={' or '.join(tasks)}")

@@ -11,15 +11,15 @@ import jax
 from filelock import FileLock, Timeout
 
 from ddcm_jax.cli.config import TLS_FILES, Config, Hosts
-from ddcm_jax.core.errors import InputError, check_whole
+from ddcm_jax.core.errors import InputError
+from ddcm_jax.core.settings import whole_number
 
-MAX_GPUS, MAX_HOSTS = 1_024, 65_536
+MAX_HOSTS = 65_536
 JOIN_SECONDS = 300
 
 
 def choose_devices(config: Config, sweep: Path) -> None:
     if config.gpus is not None:
-        check_whole("gpus", config.gpus, 1, MAX_GPUS)
         # Otherwise the first job on a GPU would take nearly all of its memory.
         os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
         jax.config.update("jax_cuda_visible_devices", str(worker_number(sweep)[0] % config.gpus))
@@ -77,8 +77,8 @@ def _join(hosts: Hosts) -> None:
             found = "found no cluster, so " * hosts.detect
             raise InputError(f"hosts.coordinator: {found}give the first host's ADDRESS:PORT")
         if not hosts.detect:
-            check_whole("hosts.count", hosts.count, 1, MAX_HOSTS)
-            check_whole("hosts.index", hosts.index, 0, (hosts.count or 1) - 1)
+            whole_number("hosts.count", hosts.count, 1, MAX_HOSTS)
+            whole_number("hosts.index", hosts.index, 0, (hosts.count or 1) - 1)
         jax.distributed.initialize(
             address,
             hosts.count,

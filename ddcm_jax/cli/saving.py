@@ -6,12 +6,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ddcm_jax.cli.config import Config
-from ddcm_jax.core.errors import InputError, suggestion
+from ddcm_jax.core.errors import InputError
 from ddcm_jax.io.output import Content, publish
 from ddcm_jax.io.provenance import file_sha256
 from ddcm_jax.io.runs import ERROR, METRICS, read_record
 
-FORMATS = ("csv", "parquet")
 MANIFEST = ".hydra/files.json"
 # Their folders become inputs, where any other table would be read too.
 NEED_OWN_FOLDER = ("estimate", "import_region", "import_fleet", "make_fleet")
@@ -37,9 +36,6 @@ def earlier_run(folder: Path) -> Earlier:
 class RunFolder:
     def __init__(self, path: Path, config: Config) -> None:
         self.path, self.config = path, config
-        if config.format not in FORMATS:
-            hint = suggestion(config.format, FORMATS)
-            raise InputError(f"format: unknown format {config.format!r}.{hint}")
         if path.is_file():
             raise InputError(f"hydra.run.dir: {path} is a file; name a folder")
         if config.task in NEED_OWN_FOLDER:

@@ -5,12 +5,11 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from ddcm_jax.cli.config import Config
-from ddcm_jax.core.errors import InputError
 from ddcm_jax.io.output import Content
 from ddcm_jax.runtime.devices import own_devices
 from ddcm_jax.runtime.tracing import traced
 
-PROCESSOR_SECONDS, ACCELERATOR_SECONDS, MAX_SECONDS = 0.25, 10.0, 3_600
+PROCESSOR_SECONDS, ACCELERATOR_SECONDS = 0.25, 10.0
 # XProf looks for its file at this depth.
 FILES = {"xplane.pb": "trace/plugins/profile/run/ddcm.xplane.pb", "json.gz": "trace/trace.json.gz"}
 
@@ -21,8 +20,6 @@ def with_trace(
     seconds = config.profile_seconds
     if seconds is None:
         seconds = PROCESSOR_SECONDS if own_devices()[0].platform == "cpu" else ACCELERATOR_SECONDS
-    if not 0 < seconds <= MAX_SECONDS:
-        raise InputError(f"profile_seconds: {seconds} is not above 0 and at most {MAX_SECONDS:,}")
     with TemporaryDirectory() as folder:
         with traced(Path(folder), seconds):
             files, summary = task(config)

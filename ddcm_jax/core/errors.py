@@ -3,10 +3,6 @@
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
-from numbers import Integral
-from typing import Any
-
-MAX_SEEDS = 256
 
 
 class InputError(ValueError):
@@ -24,25 +20,6 @@ def damage_reported(file: object, kind: str) -> Iterator[None]:
         if isinstance(error, OSError) and error.filename:  # the system's own, as for permissions
             raise InputError(f"{file}: cannot be read: {error.strerror}") from None
         raise InputError(f"{file}: it is damaged, or is not {kind}") from error
-
-
-def check_whole(name: str, value: object, least: int, most: int) -> None:
-    if not isinstance(value, Integral) or not least <= int(value) <= most:
-        raise InputError(f"{name}: {value} is not a whole number from {least} to {most:,}")
-
-
-def check_seed(seed: object) -> None:
-    check_whole("seed", seed, 0, 2**64 - 1)
-
-
-def check_seeds(seed: Any) -> list[int]:
-    """From one seed or several."""
-    seeds = list(seed) if isinstance(seed, Iterable) and not isinstance(seed, str) else [seed]
-    for own in seeds:
-        check_seed(own)
-    if not 0 < len(set(seeds)) == len(seeds) <= MAX_SEEDS:
-        raise InputError(f"seeds: give from 1 to {MAX_SEEDS} seeds, each of them once")
-    return [*map(int, seeds)]
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:

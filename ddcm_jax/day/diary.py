@@ -9,13 +9,12 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Bool, Float, Int
 
 from ddcm_jax.core.arrays import AnyArray
-from ddcm_jax.day.dynamics import min_steps, startable
-from ddcm_jax.day.types import Persons, Rules
-
-TRIPS_AT_A_TIME = 4096
+from ddcm_jax.day.clock import Clock
+from ddcm_jax.day.persons import Persons
+from ddcm_jax.day.rules import HOME, Rules
 
 
 class Reported(NamedTuple):
@@ -29,9 +28,6 @@ class Reported(NamedTuple):
     mode: Int[AnyArray, "trips"]
     purpose: Int[AnyArray, "trips"]
     items_before: Int[AnyArray, "trips"]
-
-    def take(self, rows: AnyArray) -> Reported:
-        return Reported._make(column[rows] for column in self)
 
     @property
     def is_first(self) -> Bool[np.ndarray, "trips"]:
@@ -75,7 +71,7 @@ class Diaries(NamedTuple):
         return cls(visits, first_visit, np.bincount(visits.person[visits.arrive == 0])), rows
 
 
-class Timing(NamedTuple):
+class GridTimes(NamedTuple):
     """On the grid. A trip whose diary does not fit is at the step nearest to its report."""
 
     fits: Bool[np.ndarray, "trips"]
@@ -85,68 +81,70 @@ class Timing(NamedTuple):
     ready: Int[np.ndarray, "trips"]
 
 
-@jax.jit
-def _departures(
-    rules: Rules, persons: Persons, trips: Reported
-) -> tuple[Bool[Array, "trips steps"], Int[Array, "trips steps"], Int[Array, "trips"]]:
-    """Whether each trip may leave at each step, when it would arrive, and its minimum stay."""
+class DepartureOptions(NamedTuple):
+    """What the rules say about each reported trip on its own, for each step of departure."""
 
-    def of_trip(person: Persons, trip: Reported) -> tuple[Array, Array, Array]:
-        travel = rules.travel_steps[rules.period, trip.mode, trip.origin, trip.destination]
-        arrive = jnp.arange(rules.clock.steps) + travel
-        zone = jnp.full_like(arrive, trip.destination)
-        may = startable(rules, person, trip.items_before, jnp.array(False), zone, arrive)
-        minimum = min_steps(rules, person, trip.items_before)[trip.purpose]
-        return may[:, trip.purpose] & (travel > 0), arrive, minimum
+    allowed: Bool[AnyArray, "trips steps"]
+    arrive: Int[AnyArray, "trips steps"]
+    minimum: Int[AnyArray, "trips"]  # of the stay that follows
+    may_end: Bool[AnyArray, "trips extra"]  # that stay, by its steps past the minimum
+    may_end_morning: Bool[AnyArray, "trips steps"]  # if this is the day's first trip
+
+
+@jax.jit
+def departure_options(rules: Rules, persons: Persons, trips: Reported) -> DepartureOptions:
+    """Look the trips up in the rules. `persons` has a row for each trip."""
+    step = jnp.arange(rules.clock.steps)
+
+    def of_trip(person: Persons, own: Reported) -> DepartureOptions:
+        trip = rules.trip(step, own.mode, own.origin, own.destination)
+        item, zone = person.agenda.item(own.items_before), jnp.full_like(step, own.destination)
+        starts = rules.startable(person.home, item, jnp.array(False), zone, trip.arrival)
+        minimum = rules.minimum(own.purpose, item.min_steps)
+        may_end = rules.may_end(own.purpose, minimum + np.arange(rules.end_span + 1), minimum)
+        morning = rules.may_end(HOME, step + rules.min_steps[HOME])
+        allowed = starts[:, own.purpose] & trip.exists
+        return DepartureOptions(allowed, trip.arrival, minimum, may_end, morning)
 
     return jax.vmap(of_trip)(persons, trips)
 
 
-def lay_on_grid(rules: Rules, persons: Persons, trips: Reported, max_minutes: float) -> Timing:
-    """No departure moves by more than `max_minutes`, unless to the nearest step."""
-    firsts, parts, done = np.flatnonzero(trips.is_first), [], 0
-    borders, resident = np.append(firsts, len(trips.diary)), jax.device_put(rules)
-    while done < len(trips.diary):
-        end = borders[np.searchsorted(borders, done + TRIPS_AT_A_TIME, side="right") - 1]
-        block = trips.take(np.minimum(done + np.arange(TRIPS_AT_A_TIME), end - 1))
-        found = _departures(resident, persons.replace(columns={}).take(block.person), block)
-        may, arrive, minimum = (np.asarray(part)[: end - done] for part in found)
-        own = trips.take(slice(done, end))
-        parts.append(_least_moves(rules, own, may, arrive, minimum, max_minutes))
-        done = end
-    nothing = Timing(*np.zeros((2, 0), bool), *np.zeros((3, 0), int))
-    return Timing._make(np.concatenate(column) for column in zip(nothing, *parts, strict=True))
+def least_moves(
+    clock: Clock, trips: Reported, options: DepartureOptions, max_minutes: float
+) -> GridTimes:
+    """Lay whole diaries on the grid, by dynamic programming over all their trips at once.
 
-
-def _least_moves(
-    rules: Rules,
-    trips: Reported,
-    may: Bool[np.ndarray, "trips steps"],
-    arrive: Int[np.ndarray, "trips steps"],
-    minimum: Int[np.ndarray, "trips"],
-    max_minutes: float,
-) -> Timing:
-    """Dynamic programming over the trips of all the diaries at once."""
-    steps, row, is_last = rules.clock.steps, np.arange(len(may)), trips.is_last
-    move = np.abs(rules.clock.elapsed - trips.minute[:, None])
-    allowed = may & (move <= np.maximum(move.min(axis=1, keepdims=True), max_minutes))
-    ready = np.minimum(arrive + minimum[:, None], steps)
+    No departure moves by more than `max_minutes`, unless to its nearest step.
+    """
+    steps, row, span = clock.steps, np.arange(len(trips.diary)), options.may_end.shape[1] - 1
+    move = np.abs(clock.elapsed - trips.minute[:, None])
+    near = options.allowed & (move <= np.maximum(move.min(axis=1, keepdims=True), max_minutes))
+    allowed = near & (options.may_end_morning | ~trips.is_first[:, None])
+    ready = np.minimum(options.arrive + options.minimum[:, None], steps)
     first = np.maximum.accumulate(np.where(trips.is_first, row, 0))
     by_position = [np.flatnonzero(row - first == nth) for nth in range((row - first).max() + 1)]
 
     # The cost of the rest of the diary if a trip leaves at a step, and if it leaves then or later.
-    cost, least = np.where(allowed, move**2, np.inf), np.full((len(may) + 1, steps + 1), np.inf)
+    cost = np.pad(np.where(allowed, move**2, np.inf), (0, 1), constant_values=np.inf)
+    least, is_last = np.full_like(cost, np.inf), trips.is_last
     for own in reversed(by_position):
-        cost[own] += np.where(is_last[own, None], 0, least[own[:, None] + 1, ready[own]])
-        least[own, :steps] = np.minimum.accumulate(cost[own, ::-1], axis=1)[:, ::-1]
+        rest = np.full((len(own), steps), np.inf)
+        for extra, table in enumerate([*[cost] * span, least]):
+            onward = table[own[:, None] + 1, np.minimum(ready[own] + extra, steps)]
+            np.minimum(rest, onward, out=rest, where=options.may_end[own, extra, None])
+        cost[own, :steps] += np.where(is_last[own, None], 0, rest)
+        least[own] = np.minimum.accumulate(cost[own, ::-1], axis=1)[:, ::-1]
 
-    depart = np.zeros(len(may), int)
-    for nth, own in enumerate(by_position):
-        earliest = ready[own - 1, depart[own - 1]] if nth else 0 * own
-        depart[own] = np.where(np.arange(steps) >= earliest[:, None], cost[own], np.inf).argmin(1)
+    depart = cost[:-1, :steps].argmin(axis=1)
+    for own in by_position[1:]:
+        past = np.arange(steps) - ready[own - 1, depart[own - 1], None]
+        may_leave = (past >= 0) & options.may_end[own[:, None] - 1, past.clip(0, span)]
+        depart[own] = np.where(may_leave, cost[own, :steps], np.inf).argmin(axis=1)
     fits = np.isfinite(least[first, 0])
     depart = np.where(fits, depart, move.argmin(axis=1))
-    return Timing(fits, allowed.any(axis=1), depart, arrive[row, depart], ready[row, depart])
+    return GridTimes(
+        fits, near.any(axis=1), depart, options.arrive[row, depart], ready[row, depart]
+    )
 
 
 def visits_of_days(
@@ -155,7 +153,7 @@ def visits_of_days(
     person_of_diary: Int[np.ndarray, "diaries"],
     used: Bool[np.ndarray, "diaries"],
     trips: Reported,
-    timing: Timing,
+    timing: GridTimes,
 ) -> Visits:
     """Those of the `used` diaries, in no order. A diary without trips is a day at home."""
     steps, diary = rules.clock.steps, np.arange(len(used))

@@ -14,8 +14,10 @@ from flax.struct import PyTreeNode
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from ddcm_jax.core.environment import TimeStep
-from ddcm_jax.core.errors import check_whole
-from ddcm_jax.day.types import HOME, Parameters, Persons, Region, Rules, Utilities
+from ddcm_jax.core.settings import whole_number
+from ddcm_jax.day.persons import Persons
+from ddcm_jax.day.rules import HOME, Rules, Trip
+from ddcm_jax.day.types import Parameters, Region, Utilities
 from ddcm_jax.day.utility import stay_utility
 
 NO_MODE = -1
@@ -72,56 +74,26 @@ def _day_model(region: Region) -> DayModel:
 
 def initial_state(model: DayModel, person: Int[ArrayLike, ""]) -> State:
     if not isinstance(person, jax.Array):  # JAX would clamp an identifier mistaken for a row
-        check_whole("person's row", np.asarray(person)[()], 0, len(model.persons.home) - 1)
+        whole_number("person's row", np.asarray(person)[()], 0, len(model.persons.home) - 1)
     zero = jnp.zeros((), jnp.int32)
     person = jnp.asarray(person, jnp.int32)
     return State(person, zero, model.persons.home[person], zero + HOME, zero, zero + NO_MODE, zero)
-
-
-def usable_modes(
-    rules: Rules, owns: Bool[Array, "classes"], at_home: Bool[Array, ""], mode: Int[Array, ""]
-) -> Bool[Array, "modes"]:
-    """From home, whatever the person owns; elsewhere, the class that they came by."""
-    mode_class = jnp.asarray(rules.mode_class)
-    return jnp.where(at_home, owns[mode_class], mode_class == mode_class[mode])
-
-
-def min_steps(rules: Rules, person: Persons, item: Int[Array, ""]) -> Int[Array, "purposes+1"]:
-    """Each purpose's minimum duration, for one person whose next agenda item is `item`."""
-    return jnp.append(jnp.asarray(rules.min_steps, jnp.int32), person.agenda.min_steps[item])
-
-
-def startable(
-    rules: Rules,
-    person: Persons,
-    item: Int[Array, ""],
-    from_home: Bool[Array, ""],
-    zone: Int[Array, "*trips"],
-    arrival: Int[Array, "*trips"],
-) -> Bool[Array, "*trips purposes+1"]:
-    """The purposes that one person may start on arriving in `zone` at step `arrival`."""
-    agenda = person.agenda
-    home = (zone == person.home) & ~from_home
-    free = jnp.moveaxis(rules.offered[1:], 0, -1)[arrival, zone]
-    next_item = (
-        (item < agenda.length)
-        & (zone == agenda.zone[item])
-        & (arrival >= agenda.first_start[item])
-        & (arrival <= agenda.last_start[item])
-    )
-    allowed = jnp.concatenate([home[..., None], free, next_item[..., None]], axis=-1)
-    return allowed & (arrival[..., None] + min_steps(rules, person, item) <= rules.clock.steps)
 
 
 def _may_go(
     model: DayModel, state: State, mode: Int[Array, "*trips"], zone: Int[Array, "*trips"]
 ) -> Bool[Array, "*trips purposes+1"]:
     rules, person = model.rules, model.persons.take(state.person)
-    at_home = state.activity == HOME
-    travel = rules.travel_steps[rules.period[state.step], mode, state.zone, zone]
-    trips = (travel > 0) & usable_modes(rules, person.owns, at_home, state.mode)[mode]
-    purposes = startable(rules, person, state.items_started, at_home, zone, state.step + travel)
-    return trips[..., None] & purposes
+    at_home, item = state.activity == HOME, person.agenda.item(state.items_started)
+    trip = rules.trip(state.step, mode, state.zone, zone)
+    possible = trip.exists & rules.usable_modes(person.owns, at_home, state.mode)[mode]
+    possible &= jnp.greater(_end_weight(model, state), -jnp.inf)
+    return possible[..., None] & rules.startable(person.home, item, at_home, zone, trip.arrival)
+
+
+def _end_weight(model: DayModel, state: State) -> Float[ArrayLike, ""]:
+    item_minimum = model.persons.agenda.min_steps[state.person, state.items_started - 1]
+    return model.rules.end_weight(state.activity, state.extra, item_minimum)
 
 
 def action_mask(model: DayModel, state: State) -> ActionMask:
@@ -131,22 +103,18 @@ def action_mask(model: DayModel, state: State) -> ActionMask:
     return ActionMask(stay=jnp.ones((), bool), go=_may_go(model, state, mode, zone))
 
 
-def _trip_and_minimum(
-    model: DayModel, state: State, action: Action
-) -> tuple[tuple[ArrayLike, ...], Int[Array, ""], Int[Array, ""]]:
-    """Go's skim entry, its arrival step, and the step at which its minimum duration ends."""
+def _trip_and_minimum(model: DayModel, state: State, action: Action) -> tuple[Trip, Int[Array, ""]]:
+    """A Go action's trip, and the step at which the minimum duration after it ends."""
     chex.assert_rank([state.step, jnp.asarray(action.go)], 0)
-    rules = model.rules
-    entry = (rules.period[state.step], action.mode, state.zone, action.destination)
-    arrival = state.step + rules.travel_steps[entry]
-    minimum = min_steps(rules, model.persons.take(state.person), state.items_started)
-    return entry, arrival, arrival + minimum[action.purpose]
+    trip = model.rules.trip(state.step, action.mode, state.zone, action.destination)
+    item_minimum = model.persons.agenda.min_steps[state.person, state.items_started]
+    return trip, trip.arrival + model.rules.minimum(action.purpose, item_minimum)
 
 
 def transition(model: DayModel, state: State, action: Action) -> State:
     """The state after an allowed action."""
     rules = model.rules
-    _, _, ready = _trip_and_minimum(model, state, action)
+    _, ready = _trip_and_minimum(model, state, action)
     gone = state.replace(
         step=ready,
         zone=action.destination,
@@ -155,9 +123,7 @@ def transition(model: DayModel, state: State, action: Action) -> State:
         mode=action.mode,
         items_started=state.items_started + (action.purpose == rules.agenda_purpose),
     )
-    stayed = state.replace(
-        step=state.step + 1, extra=jnp.minimum(state.extra + 1, rules.clock.duration_cap)
-    )
+    stayed = state.replace(step=state.step + 1, extra=jnp.minimum(state.extra + 1, rules.max_extra))
     return _select(action.go, gone, stayed)
 
 
@@ -179,12 +145,9 @@ def stay_reward(model: DayModel, state: State) -> Float[Array, ""]:
 def utility(model: DayModel, state: State, action: Action) -> Float[Array, ""]:
     """u(state, action) for an allowed action."""
     rules, utilities = model.rules, model.utilities
-    entry, arrival, ready = _trip_and_minimum(model, state, action)
-    segment, item, zone = (
-        model.persons.segment[state.person],
-        state.items_started,
-        action.destination,
-    )
+    (entry, arrival, _), ready = _trip_and_minimum(model, state, action)
+    segment = model.persons.segment[state.person]
+    item, zone = state.items_started, action.destination
 
     def minimum(rate: Array, step: Array) -> Float[Array, ""]:
         return stay_utility(rules.clock, rate, 0, 0).sum(where=(step >= arrival) & (step < ready))
@@ -196,7 +159,7 @@ def utility(model: DayModel, state: State, action: Action) -> Float[Array, ""]:
         minimum(utilities.rate[segment, action.purpose, soon, zone], soon),
     )
     start = _of_activity(model, state, action.purpose, item, "start", arrival, zone)
-    go = utilities.trip[segment, *entry] + start + earned
+    go = utilities.trip[segment, *entry] + start + earned + _end_weight(model, state)
     return jnp.where(action.go, go, stay_reward(model, state))
 
 
@@ -228,8 +191,9 @@ class DayEnv:
         exists = ((choice >= 0) & (choice < sizes)).all()
         allowed = ~jnp.asarray(action.go, bool) | (exists & may_go[action.purpose])
         after = _select(allowed, transition(params, state, action), state.replace(step=last_step))
-        agenda_done = after.items_started == params.persons.agenda.length[state.person]
-        valid = allowed & ((after.step < last_step) | ((after.activity == HOME) & agenda_done))
+        items_left = params.persons.agenda.length[state.person] - after.items_started
+        complete = params.rules.completes(after.activity, items_left)
+        valid = allowed & ((after.step < last_step) | complete)
         reward = jnp.where(valid, utility(params, state, action), -jnp.inf)
 
         finished = state.step >= last_step

@@ -8,78 +8,18 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from flax.struct import PyTreeNode, field
-from jaxtyping import Array, Bool, Float, Int, Shaped, UInt32
+from jaxtyping import Array, Float, Int, Shaped
 
 from ddcm_jax.core.arrays import AnyArray
 from ddcm_jax.core.names import name_key
 from ddcm_jax.day.clock import Clock
+from ddcm_jax.day.persons import Persons
+from ddcm_jax.day.rules import Rules
 
-HOME = 0
 EVERYONE = "all"
-
-
-class Rules(PyTreeNode):
-    """What anybody may do, and how long it takes."""
-
-    clock: Clock = field(pytree_node=False)
-    mode_class: tuple[int, ...] = field(pytree_node=False)
-    longest_trip: tuple[int, ...] = field(pytree_node=False)  # in steps, by class
-    longest_same_zone_trip: int = field(pytree_node=False)
-    min_steps: tuple[int, ...] = field(pytree_node=False)  # by purpose
-    period: Int[AnyArray, "steps"]
-    travel_steps: Int[AnyArray, "periods modes zones zones"]  # 0: no such trip
-    offered: Bool[AnyArray, "purposes steps zones"]
-
-    @property
-    def classes(self) -> int:
-        return len(self.longest_trip)
-
-    @property
-    def zones(self) -> int:
-        return self.offered.shape[-1]
-
-    @property
-    def agenda_purpose(self) -> int:
-        """The purpose code of "the next agenda item", which follows the free activities."""
-        return len(self.min_steps)
-
-    def modes_of(self, vehicle_class: int) -> list[int]:
-        return [mode for mode, own in enumerate(self.mode_class) if own == vehicle_class]
-
-
-class Agenda(PyTreeNode):
-    """Mandatory activities in order. Entries from `length` on are padding."""
-
-    length: Int[AnyArray, "persons"]
-    activity: Int[AnyArray, "persons items"]
-    zone: Int[AnyArray, "persons items"]
-    first_start: Int[AnyArray, "persons items"]
-    last_start: Int[AnyArray, "persons items"]
-    min_steps: Int[AnyArray, "persons items"]
-    preferred_start: Float[AnyArray, "persons items"]  # minutes into the day; NaN if none
-
-
-class Persons(PyTreeNode):
-    identifier_hash: UInt32[AnyArray, "persons 2"]
-    segment: Int[AnyArray, "persons"]
-    home: Int[AnyArray, "persons"]
-    owns: Bool[AnyArray, "persons classes"]
-    weight: Float[AnyArray, "persons"]
-    columns: dict[str, Float[AnyArray, "persons"]]
-    agenda: Agenda
-
-    @property
-    def by_hash(self) -> Int[np.ndarray, "persons"]:
-        """Rows from the lowest identifier hash to the highest."""
-        high, low = self.identifier_hash.T
-        return np.lexsort((low, high))
-
-    def take(self, rows: Any) -> Persons:
-        return jax.tree.map(lambda column: column[rows], self)
 
 
 class Parameters(PyTreeNode):
@@ -180,6 +120,10 @@ class Region(PyTreeNode):
         """The same region with only these rows of its persons."""
         host = replace(self.on_host, person_ids=self.person_ids[rows])
         return self.replace(persons=self.persons.take(rows), host=host)
+
+    def with_table(self, name: str, table: object) -> Region:
+        """The same region with another of the tables that it keeps on the host."""
+        return self.replace(host=replace(self.on_host, tables=self.on_host.tables | {name: table}))
 
     def with_weights(self, weight: Float[np.ndarray, "persons"]) -> Region:
         return self.replace(persons=self.persons.replace(weight=weight))

@@ -18,7 +18,8 @@ SCHEDULE_VARIABLES = ("early", "late")
 
 def stay_utility(clock: Clock, rate: ArrayLike, duration: ArrayLike, extra: ArrayLike) -> Array:
     """The utility of one step at an activity, `extra` steps beyond its minimum."""
-    return clock.step_hours * (rate + jnp.multiply(duration, extra) * clock.step_hours)
+    growth = jnp.multiply(duration, jnp.clip(extra, 0, clock.duration_cap))
+    return clock.step_hours * (rate + growth * clock.step_hours)
 
 
 def sum_ahead(by_step: Array, count: int) -> Array:

@@ -1,6 +1,5 @@
 """Draw days from learned values, and evaluate those values exactly, for a population."""
 
-from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -10,7 +9,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float, Int, UInt32
 
-from ddcm_jax.core.arrays import AnyArray
+from ddcm_jax.core.arrays import AnyArray, take_rows
 from ddcm_jax.core.environment import Value, ValueFn
 from ddcm_jax.core.errors import InputError
 from ddcm_jax.core.sampling import person_key, seed_words
@@ -19,9 +18,11 @@ from ddcm_jax.day.approx.evaluate import PolicyMeans, evaluate_policy
 from ddcm_jax.day.approx.lookahead import FactoredLookahead
 from ddcm_jax.day.approx.safe import SafeModel
 from ddcm_jax.day.dynamics import initial_state
-from ddcm_jax.day.types import HOME, Region, Rules
-from ddcm_jax.engine.batches import Batches, Chunk
-from ddcm_jax.engine.draws import Trips
+from ddcm_jax.day.rules import HOME, Rules
+from ddcm_jax.day.trips import Trips
+from ddcm_jax.day.types import Region
+from ddcm_jax.engine.batches import Batches, MaskedChunk
+from ddcm_jax.engine.loop import Advance, is_abandoned, power_of_two_below
 from ddcm_jax.rl.rollout import logit_policy, run_episode
 from ddcm_jax.runtime.devices import device_limits
 
@@ -40,11 +41,9 @@ class Values(NamedTuple):
     def identity(self) -> Any:
         return repr(self.env), getattr(self.value_fn, "__name__", repr(self.value_fn)), self.weights
 
-    def of_chunk(self, chunk: Chunk) -> Any:
+    def of_chunk(self, chunk: MaskedChunk) -> Any:
         rows = chunk.rows.take(chunk.lanes, mode="clip")
-        return (
-            jax.tree.map(lambda part: part[rows], self.weights) if self.personal else self.weights
-        )
+        return take_rows(self.weights, rows) if self.personal else self.weights
 
 
 def _nothing(weights: None, model: SafeModel, row: Array) -> Value:
@@ -54,7 +53,7 @@ def _nothing(weights: None, model: SafeModel, row: Array) -> Value:
 MYOPIC = Values(SafeDayEnv(by_mode=False, masks=False), _nothing, False, None)
 
 
-class Drawn(NamedTuple):
+class _Drawn(NamedTuple):
     start_value: Float[AnyArray, "persons"]  # −∞ without a feasible day
     soft_return: Float[AnyArray, "persons days"]
     decisions: Int[AnyArray, "persons days steps 7"]
@@ -63,7 +62,7 @@ class Drawn(NamedTuple):
 def persons_at_a_time(rules: Rules, days: int) -> int:
     """As many as keep a decision's trips in a processor's cache, or an accelerator busy."""
     trips = days * len(rules.mode_class) * rules.zones
-    return 1 << max(device_limits().lanes * 128 // trips, 1).bit_length() - 1
+    return power_of_two_below(device_limits().lanes * 128 // trips)
 
 
 @partial(jax.jit, static_argnums=(0, 1, 2))
@@ -76,10 +75,10 @@ def _draw(
     lanes: Int[Array, "persons"],
     seed: UInt32[Array, "2"],
     days: Int[Array, "days"],
-) -> Drawn:
+) -> _Drawn:
     rules = model.day.rules
 
-    def of_person(own: tuple[Array, Any]) -> Drawn:
+    def of_person(own: tuple[Array, Any]) -> _Drawn:
         row, value = own[0], value_fn(own[1] if personal else weights, model, own[0])
         policy = logit_policy(env, value, model, row)
 
@@ -91,7 +90,7 @@ def _draw(
             columns = [*go, action.mode, action.purpose, state.items_started]
             return episode.soft_reward.sum(), jnp.stack(columns, -1).astype(jnp.int16)
 
-        return Drawn(value(initial_state(model.day, row)), *jax.vmap(of_day)(days))
+        return _Drawn(value(initial_state(model.day, row)), *jax.vmap(of_day)(days))
 
     width = min(persons_at_a_time(rules, len(days)), len(lanes))
     own = (lanes, weights if personal else None)
@@ -112,29 +111,29 @@ def _trips(rules: Rules, decisions: np.ndarray, rows: np.ndarray, days: np.ndarr
     )
 
 
-class Days(NamedTuple):
+class LearnedDays(NamedTuple):
     start_value: Float[np.ndarray, "persons"]  # −∞ without a feasible day
     soft_return: Float[np.ndarray, "persons 2"]  # the mean and variance over days of Σ u − log π
     trips: Trips
 
 
 def draw_days(
-    batches: Batches, values: Values, days: int, seed: int, advance: Callable[[int], object]
-) -> Days:
+    batches: Batches, values: Values, days: int, seed: int, advance: Advance
+) -> LearnedDays:
     """A day's random numbers depend on the seed, the person and the day."""
     rules, block = batches.region.rules, 1 if days < 4 else DAYS_AT_A_TIME
 
-    def arguments(chunk: Chunk, first_day: int) -> tuple:
+    def arguments(chunk: MaskedChunk, first_day: int) -> tuple:
         numbers = first_day + np.arange(block, dtype=np.int32)
         own = (values.of_chunk(chunk), chunk.model, chunk.lanes)
         return *values[:3], *own, seed_words(seed), numbers
 
-    def run(chunk: Chunk) -> tuple[np.ndarray, np.ndarray, list[Trips]]:
-        kept, parts = np.flatnonzero(chunk.feasible), []
+    def run(chunk: MaskedChunk) -> tuple[np.ndarray, np.ndarray, list[Trips]]:
+        kept, parts = chunk.feasible, []
         rows = chunk.rows[kept]
         start_value, moments = np.full(len(chunk.rows), -np.inf), np.zeros((len(chunk.rows), 2))
         for first in range(0, days if len(kept) else 0, block):
-            if batches.abandoned.is_set():
+            if is_abandoned():
                 break
             drawn = jax.device_get(_draw(*arguments(chunk, first)))
             numbers = np.arange(first, min(first + block, days), dtype=np.int32)
@@ -147,14 +146,14 @@ def draw_days(
             parts.append(_trips(rules, drawn.decisions[kept, : len(numbers)], rows, numbers))
         return start_value, moments, parts
 
-    def compile(chunk: Chunk) -> None:
+    def compile(chunk: MaskedChunk) -> None:
         _draw.lower(*arguments(chunk, 0)).compile()
 
-    notes = batches.notes(("days", values.identity, days, seed))
-    start_values, moments, parts = zip(*batches.map(run, compile, notes, advance), strict=True)
+    found = batches.map(run, compile, ("days", values.identity, days, seed), advance)
+    start_values, moments, parts = zip(*found, strict=True)
     start_value, (mean, square) = np.concatenate(start_values), np.concatenate(moments).T
     soft_return = np.column_stack([start_value + mean, np.maximum(square - mean**2, 0)])
-    return Days(
+    return LearnedDays(
         start_value, soft_return, Trips.joined([Trips(*part) for own in parts for part in own])
     )
 
@@ -163,25 +162,25 @@ def draw_days(
 def _evaluate(
     env: SafeDayEnv, value_fn: ValueFn, personal: bool, weights: Any, model: SafeModel, row: Array
 ) -> PolicyMeans:
-    own = jax.tree.map(lambda part: part[row], weights) if personal else weights
+    own = take_rows(weights, row) if personal else weights
     return evaluate_policy(FactoredLookahead(model, value_fn(own, model, row), row, env.by_mode))
 
 
-def policy_means(batches: Batches, values: Values, advance: Callable[[int], object]) -> PolicyMeans:
+def policy_means(batches: Batches, values: Values, advance: Advance) -> PolicyMeans:
     """For persons who all have a feasible day."""
 
-    def run(chunk: Chunk) -> list[PolicyMeans]:
+    def run(chunk: MaskedChunk) -> list[PolicyMeans]:
         weights, means = jax.device_put(values.of_chunk(chunk)), []
         for row in chunk.lanes[: len(chunk.rows)]:
-            if not batches.abandoned.is_set():
+            if not is_abandoned():
                 means.append(jax.device_get(_evaluate(*values[:3], weights, chunk.model, row)))
         return means
 
-    def compile(chunk: Chunk) -> None:
+    def compile(chunk: MaskedChunk) -> None:
         _evaluate.lower(*values[:3], values.of_chunk(chunk), chunk.model, np.int32(0)).compile()
 
-    notes = batches.notes(("means", values.identity))
-    means = [own for part in batches.map(run, compile, notes, advance) for own in part]
+    parts = batches.map(run, compile, ("means", values.identity), advance)
+    means = [own for part in parts for own in part]
     return PolicyMeans._make(np.array(column, float) for column in zip(*means, strict=True))
 
 

@@ -1,32 +1,37 @@
-"""Run a kernel over a population, a chunk of persons at a time."""
+"""Cut a population into chunks of one size, each with the mask that the learners need."""
 
-import threading
-import time
 from collections.abc import Callable
-from functools import cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Bool, Int
+from jaxtyping import Int, PyTree
 
 from ddcm_jax.core.errors import InputError
 from ddcm_jax.day.approx.safe import SafeModel, safe_model
 from ddcm_jax.day.dynamics import DayModel, day_model
 from ddcm_jax.day.types import Region
 from ddcm_jax.engine.fingerprint import region_identity
-from ddcm_jax.engine.loop import deal, devices_for
-from ddcm_jax.runtime.devices import device_count, device_limits, on_device, own_devices
-from ddcm_jax.runtime.journal import JournalSection, work_seconds
+from ddcm_jax.engine.loop import (
+    Advance,
+    Compiler,
+    Timing,
+    padded_rows,
+    power_of_two_above,
+    resident,
+    run_chunks,
+    split_rows,
+)
+from ddcm_jax.runtime.devices import device_count, device_limits
 
 
-class Chunk(NamedTuple):
-    """`model` holds the persons of `rows`, and then repeats the last to fill its size."""
+class MaskedChunk(NamedTuple):
+    """Some persons of a region. `model` holds them, and then repeats the last to fill its size."""
 
     rows: Int[np.ndarray, "chunk"]
     model: SafeModel
-    feasible: Bool[np.ndarray, "chunk"]
+    feasible: Int[np.ndarray, "feasible"]  # positions in `rows`
 
     @property
     def lanes(self) -> Int[np.ndarray, "size"]:
@@ -55,60 +60,41 @@ def prepare(region: Region, exact_mask: bool = False) -> SafeModel:
 
 
 class Batches:
-    """`seconds` leaves out `compile_seconds`. A long kernel should stop once `abandoned` is set."""
+    """A region's persons in chunks of at most `max_size`, and the time that work on them took."""
 
-    def __init__(self, region: Region, most: int, exact_mask: bool = False) -> None:
-        self.region, self.exact_mask, self.count = region, exact_mask, len(region.persons.home)
-        self.workers = device_limits().threads * device_count()
-        fair_share = -(-self.count // self.workers)
-        self.size = min(most, 1 << (fair_share - 1).bit_length())
-        self.firsts = range(0, self.count, self.size)
-        shared = region.replace(host=None, persons=None)
-        self._resident = cache(lambda device: jax.device_put(shared))
-        self.abandoned = threading.Event()
-        self.seconds = self.compile_seconds = 0.0
+    def __init__(self, region: Region, max_size: int, exact_mask: bool = False) -> None:
+        self.region, self.exact_mask, self.timing = region, exact_mask, Timing()
+        count, self.workers = len(region.persons.home), device_limits().threads * device_count()
+        self.size = min(max_size, power_of_two_above(-(-count // self.workers)))
+        self.chunks = split_rows(count, self.size)
+        self._shared = resident(region.replace(host=None, persons=None))
 
-    def rows(self, first: int) -> Int[np.ndarray, "chunk"]:
-        return np.arange(first, min(first + self.size, self.count))
+    def load(self, rows: Int[np.ndarray, "chunk"]) -> MaskedChunk:
+        persons = self.region.persons.take(padded_rows(rows, self.size))
+        model = prepare(self._shared().replace(persons=persons), self.exact_mask)
+        return MaskedChunk(rows, model, np.flatnonzero(np.asarray(model.feasible)[: len(rows)]))
 
-    def chunk(self, first: int) -> Chunk:
-        rows = self.rows(first)
-        persons = self.region.persons.take(rows.take(np.arange(self.size), mode="clip"))
-        model = prepare(self._resident(own_devices()[0]).replace(persons=persons), self.exact_mask)
-        return Chunk(rows, model, np.asarray(model.feasible)[: len(rows)])
+    def identity(self, given: PyTree) -> Callable[[], PyTree]:
+        """For the journal. `given` is all else that the work's results depend on."""
+        return lambda: (region_identity(self.region), self.size, self.exact_mask, given)
 
-    def notes(self, given: Any) -> JournalSection:
-        """`given` is all else that the work's results depend on."""
-        return JournalSection(
-            lambda: (region_identity(self.region), self.size, self.exact_mask, given)
-        )
-
-    def map(
+    def map[Result](
         self,
-        run: Callable[[Chunk], Any],
-        compile: Callable[[Chunk], object],
-        notes: JournalSection,
-        advance: Callable[[int], object] = lambda _: None,
-    ) -> list[Any]:
-        """What `run` gives for each chunk, as `deal` passes it on, after `compile` on the first."""
-        started, results = time.perf_counter(), []
-        for device in devices_for(len(self.firsts)):
-            with on_device(device):
-                compile(self.chunk(0))
-        self.compile_seconds += time.perf_counter() - started
+        run: Callable[[MaskedChunk], Result],
+        warm_up: Callable[[MaskedChunk], object],
+        given: PyTree,
+        advance: Advance,
+    ) -> list[Result]:
+        """What `run` gives for each chunk. `warm_up` compiles its kernels on the first."""
+        results: list[Result] = []
 
-        def use(first: int, result: Any) -> None:
+        def build(compile: Compiler) -> Callable[[np.ndarray], Result]:
+            compile.warm_up(lambda: warm_up(self.load(self.chunks[0])))
+            return lambda rows: run(self.load(rows))
+
+        def use(rows: np.ndarray, result: Result) -> None:
             results.append(result)
-            advance(len(self.rows(first)))
+            advance(len(rows))
 
-        started, threads = work_seconds(), device_limits().threads
-        deal(
-            self.firsts,
-            lambda first: run(self.chunk(first)),
-            use,
-            threads=threads,
-            notes=notes,
-            abandoned=self.abandoned,
-        )
-        self.seconds += work_seconds() - started
+        run_chunks(self.chunks, build, use, self.timing, identity=self.identity(given))
         return results

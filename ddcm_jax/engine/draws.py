@@ -1,7 +1,6 @@
 """Draw days from each solved chunk, and collect their trips."""
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import numpy as np
@@ -11,42 +10,19 @@ from ddcm_jax.core.sampling import seed_words
 from ddcm_jax.day.exact.arithmetic import Arithmetic
 from ddcm_jax.day.exact.sampler import Days, Jobs, sample_days
 from ddcm_jax.day.exact.solver import Solution
-from ddcm_jax.day.types import HOME, Region
-from ddcm_jax.engine.work import Compile, Inputs, Solved, Work
+from ddcm_jax.day.rules import HOME
+from ddcm_jax.day.trips import Trips
+from ddcm_jax.day.types import Region
+from ddcm_jax.engine.loop import Advance, Compiler, is_abandoned
+from ddcm_jax.engine.work import Inputs, Solved, Work
 from ddcm_jax.runtime.devices import device_limits
 
 CALLS_PER_CHUNK = 128  # of the sampler, so that many days are shared out and saved as they go
 _sample_days = jax.jit(sample_days, static_argnums=0)
 
 
-class Trips(NamedTuple):
-    """Sampled trips as positions on the region's axes, in order of person, day and time."""
-
-    person: Int[np.ndarray, "trips"]
-    day: Int[np.ndarray, "trips"]
-    tour: Int[np.ndarray, "trips"]
-    depart: Int[np.ndarray, "trips"]
-    origin: Int[np.ndarray, "trips"]
-    destination: Int[np.ndarray, "trips"]
-    mode: Int[np.ndarray, "trips"]
-    purpose: Int[np.ndarray, "trips"]
-    items_before: Int[np.ndarray, "trips"]
-    activity_end: Int[np.ndarray, "trips"]
-
-    @classmethod
-    def joined(cls, parts: list[Trips]) -> Trips:
-        """It empties `parts`, to save memory. Each person's parts must be in order of day."""
-        nothing = cls._make(np.zeros(0, np.int16) for _ in cls._fields)
-        columns = [np.concatenate(column) for column in zip(nothing, *parts, strict=True)]
-        parts.clear()
-        order = np.argsort(columns[0], kind="stable")
-        return cls._make(columns.pop(0)[order] for _ in cls._fields)
-
-
 class Sampling(Work):
-    def __init__(
-        self, region: Region, days: int, seed: int, advance: Callable[[int], object]
-    ) -> None:
+    def __init__(self, region: Region, days: int, seed: int, advance: Advance) -> None:
         super().__init__(advance)
         self.days, self.agenda_purpose = days, region.rules.agenda_purpose
         self.seed = seed_words(seed)
@@ -54,7 +30,7 @@ class Sampling(Work):
         self.max_persons = max(CALLS_PER_CHUNK * self.jobs // days, 1)
         self.parts: list[Trips] = []
 
-    def compile(self, compile: Compile, arithmetic: Arithmetic, shapes: Inputs) -> None:
+    def compile(self, compile: Compiler, arithmetic: Arithmetic, shapes: Inputs) -> None:
         super().compile(compile, arithmetic, shapes)
         padding = np.zeros(self.jobs, np.int32)
         arguments = self._arguments(shapes, self.solve.shapes[0], 0, padding, padding)
@@ -71,7 +47,7 @@ class Sampling(Work):
         persons, parts = np.flatnonzero(trusted), []
         wanted = len(persons) * self.days
         for done in range(0, wanted, self.jobs):
-            if self.abandoned.is_set():
+            if is_abandoned():
                 break
             nth, day = np.divmod(done + np.arange(self.jobs), self.days)
             person, count = persons.take(nth, mode="clip"), min(self.jobs, wanted - done)

@@ -1,32 +1,38 @@
 """Drive the kernels over a whole population: arithmetic by arithmetic, chunk by chunk."""
 
 import threading
-import time
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cache, lru_cache, partial
-from typing import Any, cast
+from functools import lru_cache, partial
 
 import jax
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float, Int, PyTree
 
 from ddcm_jax.core.errors import InputError
 from ddcm_jax.day.exact.arithmetic import Arithmetic, Linear, Log
 from ddcm_jax.day.exact.plan import Plan
 from ddcm_jax.day.exact.solver import Chunk, empty_values
 from ddcm_jax.day.exact.weights import ItemUtilities, SegmentUtilities, Weights, segment_weights
-from ddcm_jax.day.feasibility import earliest_arrivals, explain
-from ddcm_jax.day.types import Persons, Region
+from ddcm_jax.day.feasibility import EarliestArrivals, earliest_arrivals, explain
+from ddcm_jax.day.persons import Persons
+from ddcm_jax.day.types import Region
 from ddcm_jax.day.utility import utilities_of
 from ddcm_jax.engine.fingerprint import region_identity
 from ddcm_jax.engine.layout import lay_out
-from ddcm_jax.engine.loop import Kernel, deal, devices_for
+from ddcm_jax.engine.loop import (
+    Compiler,
+    Timing,
+    padded_rows,
+    resident,
+    run_chunks,
+    split_rows,
+)
 from ddcm_jax.engine.work import Inputs, Work
 from ddcm_jax.runtime.devices import own_devices
-from ddcm_jax.runtime.journal import JournalSection, work_seconds
+from ddcm_jax.runtime.journal import work_seconds
 
-REACH_COLUMNS = 32
+FEASIBILITY_PERSONS = 32  # in a chunk
 MAX_SAVED_BYTES = 2**30
 RULED_OUT = "every day that the rules allow has a utility of minus infinity"
 
@@ -52,8 +58,7 @@ class Outcome:
     logsum: Float[np.ndarray, "persons"]  # −∞ without a feasible day
     reasons: dict[int, str] = field(default_factory=dict)  # by row, for the infeasible
     widened: int = 0  # persons whom float32 could not vouch for
-    seconds: float = 0.0  # without compilation
-    compile_seconds: float = 0.0
+    timing: Timing = field(default_factory=Timing)
 
 
 def arithmetics(discount: float, precision: str) -> list[Arithmetic]:
@@ -88,7 +93,8 @@ def solve_population(region: Region, work: Work, batch_size: int | None) -> Outc
             )
         outcome.reasons[row] = RULED_OUT
     outcome.logsum[list(outcome.reasons)] = -np.inf
-    outcome.seconds = work_seconds() - started - outcome.compile_seconds
+    # Planning the chunks counts too.
+    outcome.timing.seconds = work_seconds() - started - outcome.timing.compile_seconds
     return outcome
 
 
@@ -100,52 +106,47 @@ def _solve_in(
     batch_size: int | None,
     outcome: Outcome,
 ) -> Int[np.ndarray, "untrusted"]:
-    everyone = region.persons
+    """Take the `pending` persons through the work, and return those whom it cannot vouch for."""
+    everyone, untrusted = region.persons, []
     limits = (batch_size, work.derivatives, work.max_persons)
     layout = lay_out(arithmetic, region.rules, everyone.take(pending), *limits)
-    shared = region.replace(host=None, persons=everyone.take([0]))
-    shared = shared.replace(discount=np.dtype(arithmetic.dtype).type(region.discount))
-    resident = cache(lambda device: jax.device_put(shared))
+    chunks = [(pending[rows], plan) for rows, plan in layout.chunks]
+    discount = np.dtype(arithmetic.dtype).type(region.discount)
+    shared = region.replace(host=None, persons=everyone.take([0]), discount=discount)
+    shared_here, thread = resident(shared), threading.local()
 
     def padded(rows: np.ndarray, plan: Plan) -> tuple[Persons, Plan]:
-        persons = everyone.take(rows.take(np.arange(layout.persons), mode="clip"))
+        persons = everyone.take(padded_rows(rows, layout.persons))
         return persons, plan.padded(layout.persons, layout.batches)
 
     def chunk_of(part: Region, items: ItemUtilities, plan: Plan) -> Chunk:
         return Chunk(part.rules, part.discount, part.persons.replace(columns={}), items, plan)
 
-    chunks = [(pending[rows], plan) for rows, plan in layout.chunks]
-    started, devices = time.perf_counter(), devices_for(len(chunks))
-    with ThreadPoolExecutor() as compilers:
-        compile, zero = partial(Kernel, compilers, devices), cast(Any, np.int32(0))
-        persons, plan = padded(*chunks[0])
+    def build(compile: Compiler) -> Callable[[tuple[np.ndarray, Plan]], PyTree]:
+        (persons, plan), zero = padded(*chunks[0]), np.zeros((), np.int32)
         part = shared.replace(persons=persons)
         segment = compile(_segment, arithmetic, shared, zero)
         items = compile(_items, arithmetic.dtype, part)
         buffer = compile(_buffer, arithmetic, shared.rules, layout.rows, layout.lanes)
-        shapes = Inputs(
-            chunk_of(part, items.shapes, plan), buffer.shapes, part, zero, *segment.shapes
-        )
-        work.compile(compile, arithmetic, shapes)
-    outcome.compile_seconds += time.perf_counter() - started
-    work.advance(0)
+        chunk = chunk_of(part, items.shapes, plan)
+        work.compile(compile, arithmetic, Inputs(chunk, buffer.shapes, part, zero, *segment.shapes))
 
-    @lru_cache(layout.threads * len(devices))
-    def segment_inputs(device: Any, index: int) -> tuple[SegmentUtilities, Weights]:
-        return segment(resident(device), index)
+        @lru_cache(layout.threads * len(compile.devices))
+        def of_segment(device: object, index: int) -> tuple[SegmentUtilities, Weights]:
+            return segment(shared_here(), index)
 
-    thread, untrusted = threading.local(), []
+        def run(chunk: tuple[np.ndarray, Plan]) -> PyTree:
+            index, (persons, plan) = everyone.segment[chunk[0][0]], jax.device_put(padded(*chunk))
+            part = shared_here().replace(persons=persons)
+            own_buffer = getattr(thread, "buffer", None) or buffer(part.rules)
+            given = (chunk_of(part, items(part), plan), own_buffer, part, index)
+            inputs = Inputs(*given, *of_segment(own_devices()[0], index))
+            thread.buffer, *result = work.run(chunk[0], inputs)
+            return result
 
-    def run(chunk: tuple[np.ndarray, Plan]) -> tuple[Any, ...]:
-        device, index = own_devices()[0], everyone.segment[chunk[0][0]]
-        persons, plan = jax.device_put(padded(*chunk))
-        part = resident(device).replace(persons=persons)
-        own_buffer = getattr(thread, "buffer", None) or buffer(part.rules)
-        given = (chunk_of(part, items(part), plan), own_buffer, part, index)
-        thread.buffer, *result = work.run(chunk[0], Inputs(*given, *segment_inputs(device, index)))
-        return tuple(result)
+        return run
 
-    def use(chunk: tuple[np.ndarray, Plan], result: Any) -> None:
+    def use(chunk: tuple[np.ndarray, Plan], result: PyTree) -> None:
         rows, (logsum, trusted, found) = chunk[0], result
         outcome.logsum[rows] = logsum
         untrusted.append(rows[~trusted])
@@ -153,30 +154,32 @@ def _solve_in(
         if found is not None:
             work.add(rows[trusted], found)
 
-    def identity() -> Any:
+    def identity() -> PyTree:
         cut = [rows for rows, _ in chunks]
         return region_identity(region), type(work).__name__, work.given, repr(arithmetic), cut
 
-    notes = JournalSection(
-        identity if len(chunks) * work.bytes_per_chunk <= MAX_SAVED_BYTES else None
-    )
-    deal(chunks, run, use, threads=layout.threads, notes=notes, abandoned=work.abandoned)
+    saved = identity if len(chunks) * work.bytes_per_chunk <= MAX_SAVED_BYTES else None
+    run_chunks(chunks, build, use, outcome.timing, identity=saved, threads=layout.threads)
     return np.sort(np.concatenate(untrusted))
 
 
 def explain_infeasible(region: Region, rows: Int[np.ndarray, "doubtful"], outcome: Outcome) -> None:
-    if len(rows) == 0:
-        return
-    persons = region.persons.replace(columns={})
-    with jax.enable_x64(False):
-        rules = jax.device_put(region.rules)
-        for offset in range(0, len(rows), REACH_COLUMNS):
-            block = persons.take(rows.take(offset + np.arange(REACH_COLUMNS), mode="clip"))
-            if offset == 0:
-                started = time.perf_counter()
-                kernel = earliest_arrivals.lower(rules, block).compile()
-                outcome.compile_seconds += time.perf_counter() - started
-            arrival, in_window = jax.device_get(kernel(rules, block))
-            for column, row in enumerate(rows[offset : offset + REACH_COLUMNS]):
-                if reason := explain(region, row, arrival[:, column], in_window[:, column]):
-                    outcome.reasons[row] = reason
+    """Add a reason to the outcome for each of these persons whom the rules leave no day."""
+    rules, persons = resident(region.rules), region.persons.replace(columns={})
+
+    def some(chunk: np.ndarray) -> Persons:
+        return persons.take(padded_rows(rows[chunk], FEASIBILITY_PERSONS))
+
+    def build(compile: Compiler) -> Callable[[np.ndarray], EarliestArrivals]:
+        sweep = compile(earliest_arrivals, region.rules, some(np.arange(1)))
+        return lambda chunk: jax.device_get(sweep(rules(), some(chunk)))
+
+    def use(chunk: np.ndarray, arrivals: EarliestArrivals) -> None:
+        for column, row in enumerate(rows[chunk].tolist()):
+            own = EarliestArrivals._make(part[:, column] for part in arrivals)
+            if reason := explain(region, row, own):
+                outcome.reasons[row] = reason
+
+    if len(rows):
+        with jax.enable_x64(False):
+            run_chunks(split_rows(len(rows), FEASIBILITY_PERSONS), build, use, outcome.timing)

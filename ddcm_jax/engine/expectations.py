@@ -1,6 +1,5 @@
 """Add up the expectations of each solved chunk."""
 
-from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -10,7 +9,8 @@ from jaxtyping import Float, Int
 from ddcm_jax.day.exact.arithmetic import Arithmetic, counting
 from ddcm_jax.day.exact.expectation import logsum_gradient, solve_with_trips
 from ddcm_jax.day.types import Region
-from ddcm_jax.engine.work import Compile, Inputs, Solved, Work
+from ddcm_jax.engine.loop import Advance, Compiler
+from ddcm_jax.engine.work import Inputs, Solved, Work
 
 
 def padded_like(inputs: Inputs, values: Float[np.ndarray, "chunk"]) -> Float[np.ndarray, "persons"]:
@@ -29,9 +29,7 @@ class Expecting(Work):
 
     derivatives = 1
 
-    def __init__(
-        self, region: Region, advance: Callable[[int], object], *, each_person: bool = False
-    ) -> None:
+    def __init__(self, region: Region, advance: Advance, *, each_person: bool = False) -> None:
         super().__init__(advance)
         self.region, self.each_person = region, each_person
         self.given = each_person
@@ -41,7 +39,7 @@ class Expecting(Work):
         by_activity = (len(region.activities), region.clock.steps)
         self.starts, self.hours = np.zeros(by_activity), np.zeros(by_activity)
 
-    def compile(self, compile: Compile, arithmetic: Arithmetic, shapes: Inputs) -> None:
+    def compile(self, compile: Compiler, arithmetic: Arithmetic, shapes: Inputs) -> None:
         chunk = shapes.chunk
         if self.each_person:
             self.solve = compile(solve_with_trips, arithmetic, chunk, shapes.weights, shapes.buffer)

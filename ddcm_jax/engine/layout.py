@@ -9,7 +9,9 @@ from jaxtyping import Int
 from ddcm_jax.day.exact.arithmetic import Arithmetic, Linear
 from ddcm_jax.day.exact.free import no_free_values
 from ddcm_jax.day.exact.plan import Plan, layer_windows, plan_layers, sharing_order
-from ddcm_jax.day.types import Persons, Rules
+from ddcm_jax.day.persons import Persons
+from ddcm_jax.day.rules import Rules
+from ddcm_jax.engine.loop import power_of_two_above, power_of_two_below
 from ddcm_jax.runtime.devices import device_count, device_limits
 
 
@@ -20,14 +22,6 @@ class Layout(NamedTuple):
     rows: int
     lanes: int
     threads: int  # for each device
-
-
-def _power_of_two_above(count: float) -> int:
-    return 1 << max(int(count) - 1, 0).bit_length()
-
-
-def _power_of_two_below(count: float) -> int:
-    return 1 << max(int(count), 1).bit_length() - 1
 
 
 def lay_out(
@@ -53,8 +47,8 @@ def lay_out(
     largest = min(
         batch_size or device.persons, max_persons, int(np.bincount(persons.segment).max())
     )
-    lanes = min(device.lanes, _power_of_two_below(device.memory / lane_bytes))
-    lanes = min(lanes, max(_power_of_two_above(largest), 8))
+    lanes = min(device.lanes, power_of_two_below(device.memory / lane_bytes))
+    lanes = min(lanes, max(power_of_two_above(largest), 8))
     # A large region keeps every core busy in its matrix products, and needs the memory for lanes.
     threads = int(np.clip(device.memory // (2 * lanes * lane_bytes), 1, device.threads))
     if len(np.unique(persons.segment)) < (workers := threads * device_count()):
@@ -77,11 +71,11 @@ def lay_out(
             chunks.append((chunk, plan_layers(persons.take(chunk), steps, lanes)))
 
     rows_needed = max(plan.rows for _, plan in chunks)
-    grain = max(_power_of_two_below(rows_needed) // 4, steps)
+    grain = max(power_of_two_below(rows_needed) // 4, steps)
     return Layout(
         chunks,
-        persons=max(_power_of_two_above(max(len(rows) for rows, _ in chunks)), 64),
-        batches=max(_power_of_two_above(max(plan.batches for _, plan in chunks)), 16),
+        persons=max(power_of_two_above(max(len(rows) for rows, _ in chunks)), 64),
+        batches=max(power_of_two_above(max(plan.batches for _, plan in chunks)), 16),
         rows=-(-rows_needed // grain) * grain,
         lanes=lanes,
         threads=threads,

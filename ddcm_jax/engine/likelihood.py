@@ -12,7 +12,8 @@ from ddcm_jax.day.exact.expectation import logsum_gradient
 from ddcm_jax.day.exact.likelihood import observed_features, observed_utility, parameter_gradient
 from ddcm_jax.day.types import Parameters, Region
 from ddcm_jax.engine.expectations import overflowed, padded_like
-from ddcm_jax.engine.work import Compile, Inputs, Solved, Work
+from ddcm_jax.engine.loop import Compiler
+from ddcm_jax.engine.work import Inputs, Solved, Work
 
 MAX_VISITS = 2**16  # in a chunk
 
@@ -53,7 +54,7 @@ class Observing(_WithDiaries):
         self.utility = np.zeros(len(diaries.visits.person))
         self.features = np.zeros((len(diaries.days), len(changes.base)))
 
-    def compile(self, compile: Compile, arithmetic: Arithmetic, shapes: Inputs) -> None:
+    def compile(self, compile: Compiler, arithmetic: Arithmetic, shapes: Inputs) -> None:
         self.spare = self.no_visits(shapes)
         given = (shapes.region, shapes.segment, self.spare, self.changes)
         self.observe = compile(observed_features, arithmetic.dtype, *given)
@@ -78,7 +79,7 @@ class Scoring(_WithDiaries):
         self.log_likelihood = np.full(len(self.weight), -np.inf)
         self.gradient = jax.tree.map(np.zeros_like, region.parameters)
 
-    def compile(self, compile: Compile, arithmetic: Arithmetic, shapes: Inputs) -> None:
+    def compile(self, compile: Compiler, arithmetic: Arithmetic, shapes: Inputs) -> None:
         super().compile(compile, arithmetic, shapes)
         self.spare, self.discounts = self.no_visits(shapes), isinstance(arithmetic, Log)
         solution, weight = self.solve.shapes[0], padded_like(shapes, np.zeros(0))

@@ -1,6 +1,5 @@
 """Take a population through the kernel for elasticities."""
 
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -13,7 +12,8 @@ from ddcm_jax.day.exact.response import VARIABLES, trip_response
 from ddcm_jax.day.marginal import modes_with
 from ddcm_jax.day.types import Region
 from ddcm_jax.engine.expectations import overflowed, padded_like
-from ddcm_jax.engine.work import Compile, Inputs, Solved, Work
+from ddcm_jax.engine.loop import Advance, Compiler, is_abandoned
+from ddcm_jax.engine.work import Inputs, Solved, Work
 
 
 class Responding(Work):
@@ -21,7 +21,7 @@ class Responding(Work):
 
     derivatives = 2
 
-    def __init__(self, region: Region, advance: Callable[[int], object]) -> None:
+    def __init__(self, region: Region, advance: Advance) -> None:
         super().__init__(advance)
         self.weight, modes = region.persons.weight, len(region.modes)
         self.trips, self.slopes = np.zeros(modes), np.zeros((3, modes, 3, modes))
@@ -47,7 +47,7 @@ class Responding(Work):
             direction.astype(weight.dtype),
         )
 
-    def compile(self, compile: Compile, arithmetic: Arithmetic, shapes: Inputs) -> None:
+    def compile(self, compile: Compiler, arithmetic: Arithmetic, shapes: Inputs) -> None:
         super().compile(compile, arithmetic, shapes)
         given = self._arguments(shapes, shapes.buffer, np.zeros(0), self.slopes[0, 0])
         self.respond = compile(trip_response, arithmetic, *given)
@@ -57,7 +57,7 @@ class Responding(Work):
         if not trusted.any():
             return Solved(solution.values, logsum, trusted)
         given = partial(self._arguments, inputs, solution.values, self.weight[rows] * trusted)
-        directions = (direction for direction in self.directions if not self.abandoned.is_set())
+        directions = (direction for direction in self.directions if not is_abandoned())
         found = [jax.device_get(self.respond(*given(direction))) for direction in directions]
         if overflowed(found):
             return Solved(solution.values, logsum, np.zeros_like(trusted))

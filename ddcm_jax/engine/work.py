@@ -1,8 +1,6 @@
 """What is done with each chunk of a population: the interface, and plain solving."""
 
-from collections.abc import Callable
 from functools import partial
-from threading import Event
 from typing import Any, NamedTuple
 
 import jax
@@ -14,7 +12,7 @@ from ddcm_jax.day.exact.solver import Chunk, Solution, logsums, solve_chunk
 from ddcm_jax.day.exact.sweep import StepValues
 from ddcm_jax.day.exact.weights import SegmentUtilities, Weights
 from ddcm_jax.day.types import Region
-from ddcm_jax.engine.loop import Kernel
+from ddcm_jax.engine.loop import Advance, Compiler
 
 
 @partial(jax.jit, static_argnums=0, donate_argnums=3)
@@ -23,9 +21,6 @@ def _solve(
 ) -> tuple[Solution, Float[Array, "persons"], Bool[Array, "persons"]]:
     solution = solve_chunk(arithmetic, chunk, weights, buffer)
     return solution, *logsums(arithmetic, chunk, weights, solution)
-
-
-Compile = Callable[..., Kernel]
 
 
 class Inputs(NamedTuple):
@@ -56,11 +51,10 @@ class Work:
     given: Any = ()  # all that its results depend on, besides the region
     bytes_per_chunk = 0  # of what it finds, besides what it finds for each person
 
-    def __init__(self, advance: Callable[[int], object]) -> None:
-        self.advance = advance  # told how many more persons are finished
-        self.abandoned = Event()  # set on an error or Ctrl-C, so that long work can stop
+    def __init__(self, advance: Advance) -> None:
+        self.advance = advance
 
-    def compile(self, compile: Compile, arithmetic: Arithmetic, shapes: Inputs) -> None:
+    def compile(self, compile: Compiler, arithmetic: Arithmetic, shapes: Inputs) -> None:
         self.solve = compile(_solve, arithmetic, shapes.chunk, shapes.weights, shapes.buffer)
 
     def solved(self, rows: Int[np.ndarray, "chunk"], inputs: Inputs) -> tuple[Any, ...]:

@@ -2,7 +2,9 @@
 
 import io
 import json
+from collections.abc import Mapping
 from dataclasses import asdict
+from functools import partial
 from hashlib import sha256
 from os import PathLike
 from pathlib import Path
@@ -14,10 +16,11 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 from ddcm_jax.core.errors import InputError, damage_reported
 from ddcm_jax.day.approx.features import LinearValue
 from ddcm_jax.day.approx.network import NeuralValue
-from ddcm_jax.dispatch_checkpoint import DISPATCHERS, DispatcherCheckpoint
 from ddcm_jax.io.output import publish
 from ddcm_jax.io.provenance import note_input
 from ddcm_jax.training.checkpoint import Checkpoint
+from ddcm_jax.training.presets import LEARNERS
+from ddcm_jax.training.presets.fleet import FleetLearner
 
 FORMAT, VERSION = "ddcm-jax checkpoint", 1
 FILE_NAME = "checkpoint.npz"
@@ -32,10 +35,10 @@ def _seal(header: dict[str, Any], arrays: dict[str, np.ndarray]) -> str:
     return seal.hexdigest()
 
 
-def checkpoint_bytes(checkpoint: Checkpoint | DispatcherCheckpoint) -> bytes:
+def checkpoint_bytes(checkpoint: Checkpoint) -> bytes:
     header: dict[str, Any] = {"format": FORMAT, "version": VERSION, "learner": checkpoint.learner}
     header["made_for"] = checkpoint.made_for
-    if isinstance(checkpoint, Checkpoint):
+    if checkpoint.value_fn is not None:
         header["value"] = "linear" if isinstance(checkpoint.value_fn, LinearValue) else "network"
         header["value_settings"] = asdict(checkpoint.value_fn)
         if checkpoint.persons is not None and checkpoint.person_digests is not None:
@@ -50,14 +53,12 @@ def checkpoint_bytes(checkpoint: Checkpoint | DispatcherCheckpoint) -> bytes:
     return file.getvalue()
 
 
-def save_checkpoint(
-    checkpoint: Checkpoint | DispatcherCheckpoint, path: str | PathLike[str]
-) -> None:
+def save_checkpoint(checkpoint: Checkpoint, path: str | PathLike[str]) -> None:
     file = Path(path).expanduser()
     publish(file.parent, {file.name: checkpoint_bytes(checkpoint)})
 
 
-def load_checkpoint(path: str | PathLike[str]) -> Checkpoint | DispatcherCheckpoint:
+def load_checkpoint(path: str | PathLike[str]) -> Checkpoint:
     """Read a checkpoint, given its file or its run's folder."""
     file = Path(path).expanduser()
     file = file / FILE_NAME if file.is_dir() else file
@@ -73,7 +74,7 @@ def load_checkpoint(path: str | PathLike[str]) -> Checkpoint | DispatcherCheckpo
         return _read(str(file), archive)
 
 
-def _read(source: str, archive: Any) -> Checkpoint | DispatcherCheckpoint:
+def _read(source: str, archive: Mapping[str, np.ndarray]) -> Checkpoint:
     header = json.loads(archive["header"].tobytes())
     if header["format"] != FORMAT:
         raise ValueError(header["format"])
@@ -86,13 +87,15 @@ def _read(source: str, archive: Any) -> Checkpoint | DispatcherCheckpoint:
     if header.pop("seal") != _seal(header, arrays):
         raise ValueError("seal")
     weights = {name.removeprefix(WEIGHTS): part for name, part in arrays.items()}
-    weights, made_for = unflatten_dict(weights, "/"), header["made_for"]
-    if header["learner"] in DISPATCHERS:
-        return DispatcherCheckpoint(header["learner"], weights, made_for, source)
+    learned = partial(
+        Checkpoint, header["learner"], unflatten_dict(weights, "/"), header["made_for"]
+    )
+    if issubclass(LEARNERS[header["learner"]], FleetLearner):
+        return learned(source=source)
     settings = header["value_settings"]
     if header["value"] == "network":
-        network = NeuralValue(settings["width"])
-        return Checkpoint(header["learner"], network, weights, made_for, source=source)
-    linear = LinearValue(tuple(settings["groups"]), settings["items"])
+        return learned(NeuralValue(settings["width"]), source=source)
     persons, digests = np.array(list(header["persons"].items()), object).T
-    return Checkpoint(header["learner"], linear, weights, made_for, persons, digests, source)
+    return learned(
+        LinearValue(tuple(settings["groups"]), settings["items"]), persons, digests, source
+    )

@@ -2,47 +2,25 @@
 
 import csv
 import re
-import warnings
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
-from itertools import islice
 from pathlib import Path
+from typing import NoReturn
 
 import pandas as pd
 import pyarrow as pa
 
 from ddcm_jax.core.errors import InputError, damage_reported
 from ddcm_jax.core.names import name_key
+from ddcm_jax.io.csv_file import as_numbers_or_text, as_text, csv_batches, find_header
 from ddcm_jax.io.provenance import note_input
-from ddcm_jax.io.table import Table, tidy
+from ddcm_jax.io.table import Table
 
-LINES_SEARCHED_FOR_HEADER = 50
 # These stay text, so that 007 and NA survive.
 TEXT_COLUMNS = frozenset(
-    [
-        "zone",
-        "origin",
-        "destination",
-        "home_zone",
-        "person",
-        "mode",
-        "vehicle",
-        "activity",
-        "segment",
-        "period",
-        "day",
-        "group",
-        "household_id",
-        "parameter",
-        "part",
-        "applies_to",
-        "variable",
-        "opens",
-        "closes",
-        "earliest_start",
-        "latest_start",
-        "preferred_start",
-    ]
+    """zone origin destination home_zone person mode vehicle activity segment period day group
+    household_id parameter part applies_to variable opens closes earliest_start latest_start
+    preferred_start""".split()  # noqa: SIM905
 )
 
 
@@ -62,8 +40,8 @@ def reading(path: Path) -> Iterator[None]:
         yield
     except UnicodeDecodeError:
         raise InputError(f"{path}: it is not UTF-8 text; save it as 'CSV UTF-8'") from None
-    except (OSError, csv.Error, pd.errors.ParserError, pa.ArrowException) as error:
-        cause = getattr(error, "strerror", None) or str(error).split("C error: ")[-1].strip()
+    except (OSError, csv.Error, pa.ArrowException) as error:
+        cause = getattr(error, "strerror", None) or error
         raise InputError(f"{path}: cannot be read: {cause}") from None
 
 
@@ -82,60 +60,23 @@ def _read_parquet(path: Path) -> pd.DataFrame:
     return table.to_pandas(split_blocks=True, self_destruct=True)
 
 
-def find_header(path: Path, required: Sequence[str]) -> tuple[int, str, list[str]]:
-    """The number of lines above it, the separator and the names."""
-    with path.open(encoding="utf-8-sig") as file:
-        candidates = [
-            (skipped, separator, [name_key(tidy(name)) for name in cells])
-            for skipped, line in enumerate(islice(file, LINES_SEARCHED_FOR_HEADER))
-            for separator in ",;\t"
-            for cells in csv.reader([line], delimiter=separator, skipinitialspace=True)
-            if line.strip()
-        ]
-    if not candidates:
-        raise InputError(f"{path}: it is empty; it needs the columns {', '.join(required)}")
-    return max(candidates, key=lambda c: len(set(required) & set(c[2])))
+def _read_csv(path: Path, required: Sequence[str], text: Collection[str]) -> Table:
+    header = find_header(path, required)
 
+    def too_long(line: int) -> NoReturn:
+        raise InputError(
+            f"{path}, line {line}: it has more cells than the header's {len(header.names)}"
+        )
 
-def _read_csv(path: Path, required: Sequence[str], names: Collection[str]) -> Table:
-    skipped, separator, header = find_header(path, required)
-    text = [i for i, name in enumerate(header) if name in names or separator != ","]
-    with path.open(encoding="utf-8-sig") as file:
-        for _ in range(skipped + 1):
-            file.readline()
-        # One spare column catches a row with too many cells, as an unquoted decimal comma makes.
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", pd.errors.DtypeWarning)
-            warnings.simplefilter("error", pd.errors.ParserWarning)
-            try:
-                frame = pd.read_csv(
-                    file,
-                    sep=separator,
-                    names=range(len(header) + 1),
-                    index_col=False,
-                    dtype=dict.fromkeys(text, object),
-                    keep_default_na=False,
-                    na_values=[""],
-                    skip_blank_lines=False,
-                    skipinitialspace=True,
-                )
-            except (pd.errors.ParserError, pd.errors.ParserWarning) as error:
-                found = re.search(r"in line (\d+), saw", str(error))
-                if not found and isinstance(error, pd.errors.ParserError):
-                    raise
-                line = skipped + 1 + (int(found[1]) if found else 1)
-                raise _too_many_cells(path, line, len(header)) from None
-    frame.index = pd.RangeIndex(skipped + 2, skipped + 2 + len(frame))
-    if (line := frame.pop(len(header)).first_valid_index()) is not None:
-        raise _too_many_cells(path, line, len(header))
-    for column in text:  # only now, because the parser's own categories turn 007 into 7
-        frame[column] = frame[column].astype("category")
-    frame.columns = header
-    return Table(str(path), frame, "line", decimal_mark(frame, separator))
-
-
-def _too_many_cells(path: Path, line: int, columns: int) -> InputError:
-    return InputError(f"{path}, line {line}: it has more cells than the header's {columns}")
+    *columns, lines = pa.concat_tables(
+        csv_batches(path, header, range(len(header.names)), too_long)
+    ).columns
+    frame = pd.DataFrame(index=range(len(lines)))
+    for position, name in enumerate(header.names):
+        convert = as_text if name in text or header.separator != "," else as_numbers_or_text
+        frame[position] = convert(columns.pop(0)).to_pandas()
+    frame = frame.set_axis(lines.to_numpy()).sort_index().set_axis(header.names, axis=1)
+    return Table(str(path), frame, "line", decimal_mark(frame, header.separator))
 
 
 def decimal_mark(frame: pd.DataFrame, separator: str) -> str | None:

@@ -2,16 +2,17 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from numbers import Real
+from dataclasses import dataclass
 from os import PathLike
+from typing import Annotated
 
 import numpy as np
 import pandas as pd
 import scipy  # which imports its parts when they are first used
 from jaxtyping import Float, Int, UInt32
 
-from ddcm_jax.core.errors import InputError, check_whole, suggestion
 from ddcm_jax.core.names import identifier_key
+from ddcm_jax.core.settings import NotNegative, Settings, between, checked, one_of, whole_number
 from ddcm_jax.fleet.types import Fleet
 from ddcm_jax.io.folder import DATA, Columns, find_folder, read_tables, table_files
 from ddcm_jax.io.table import Table
@@ -22,11 +23,17 @@ COLUMNS: Columns = {
     "fleet": (("zone", "cars"), ()),
     "demand": (("from_minute", "to_minute", "origin", "destination", "rate", "minutes"), ("fare",)),
 }
-OBJECTIVES = ("matches", "fare")
 MAX_ZONES, MAX_CARS, MAX_PATIENCE = 300, 200_000, 60
 MAX_MINUTES, MAX_TRIP_MINUTES = 7 * 1_440, 1_440
 MAX_RATE, MAX_REQUESTS = 10_000, 1e9
 MAX_CDF_CELLS = 250_000_000
+
+
+@dataclass
+class FleetSettings(Settings):
+    patience: Annotated[int, between(0, MAX_PATIENCE)]
+    objective: Annotated[str, one_of("objective", "matches", "fare")]
+    empty_cost: NotNegative
 
 
 def load_fleet(
@@ -46,12 +53,8 @@ def load_fleet(
         objective: a match earns 1 ("matches") or its "fare".
         empty_cost: what a minute of empty driving takes from that.
     """
-    check_whole("model.patience", patience, 0, MAX_PATIENCE)
-    if objective not in OBJECTIVES:
-        hint = suggestion(str(objective), OBJECTIVES)
-        raise InputError(f"model.objective: unknown objective {objective!r}.{hint}")
-    if not (isinstance(empty_cost, Real) and 0 <= empty_cost < math.inf):
-        raise InputError(f"model.empty_cost: {empty_cost} is not a number from 0 up")
+    given = {"patience": patience, "objective": objective, "empty_cost": empty_cost}
+    model = checked("model", given, FleetSettings)
     if isinstance(source, Mapping):
         tables = read_tables(dict(source), "the data frames", COLUMNS)
     else:
@@ -75,7 +78,7 @@ def load_fleet(
     rate, minutes, reward = (part[order].reshape(shape) for part in (rate, minutes, reward))
     return Fleet(
         tuple(zones),
-        int(patience),
+        model.patience,
         int(minutes.max()),
         objective,
         listed if cars is None else spread_cars(listed, cars),
@@ -83,13 +86,13 @@ def load_fleet(
         rate.astype(np.float32),
         minutes,
         reward.astype(np.float32),
-        np.array(empty_cost, np.float32),
+        np.array(model.empty_cost, np.float32),
         *_poisson_tables(demand, rate),
     )
 
 
 def spread_cars(shares: Float[np.ndarray, "zones"], cars: int) -> Int[np.ndarray, "zones"]:
-    check_whole("cars", cars, 1, MAX_CARS)
+    cars = whole_number("cars", cars, 1, MAX_CARS)
     upto = np.round(cars * np.cumsum(shares) / shares.sum())
     return np.diff(upto, prepend=0).astype(np.int32)
 

@@ -8,7 +8,7 @@ from jaxtyping import Float
 
 from ddcm_jax.core.names import name_key
 from ddcm_jax.day.clock import DAY_MINUTES, Clock
-from ddcm_jax.day.types import Rules
+from ddcm_jax.day.rules import Rules, make_rules
 from ddcm_jax.io.skims import Skims
 from ddcm_jax.io.table import Table
 
@@ -48,7 +48,7 @@ def forbid_total_row(
     )
 
 
-def make_rules(
+def read_rules(
     clock: Clock,
     skims: Skims,
     mode_class: tuple[int, ...],
@@ -61,19 +61,5 @@ def make_rules(
         "closes",
         "00:00 to {} is ambiguous; leave both blank for all day, or open at 24:00",
     )
-    offered = np.ones((1 + len(sizes), clock.steps, skims.travel_steps.shape[-1]), bool)
-    for purpose, (opens, closes, size) in enumerate(zip(*hours, sizes, strict=True), start=1):
-        offered[purpose] = clock.open_steps(opens, closes)[:, None] & (size > 0)
-
-    by_mode = skims.travel_steps.max(axis=(0, 2, 3))
-    in_class = np.arange(max(mode_class) + 1)[:, None] == mode_class
-    return Rules(
-        clock=clock,
-        mode_class=mode_class,
-        longest_trip=tuple((by_mode * in_class).max(axis=1, initial=1).tolist()),
-        longest_same_zone_trip=int(np.diagonal(skims.travel_steps, 0, 2, 3).max(initial=1)),
-        min_steps=(1, *clock.to_steps(activities.numbers("min_minutes")).tolist()),
-        period=skims.period_of_step,
-        travel_steps=skims.travel_steps,
-        offered=offered,
-    )
+    trips, minimums = (skims.period_of_step, skims.travel_steps), activities.numbers("min_minutes")
+    return make_rules(clock, *trips, mode_class, np.transpose(hours), minimums, sizes)

@@ -12,6 +12,7 @@ from jaxtyping import Array, Float
 from ddcm_jax.core.cells import parse_number
 from ddcm_jax.core.errors import InputError, suggestion
 from ddcm_jax.core.names import name_key
+from ddcm_jax.core.settings import checked, parsed
 from ddcm_jax.day.clock import DAY_MINUTES
 from ddcm_jax.day.types import EVERYONE, Parameters, Region, Utilities
 from ddcm_jax.day.utility import KNOT, knots_by_curve
@@ -64,10 +65,8 @@ def set_parameters(region: Region, values: Mapping[str, float], segment: str = E
         place = f"set.{segment}.{name}"
         if isinstance(value, jax.core.Tracer):
             raise InputError(f"{place}: to differentiate, use day_model(region, parameters)")
-        try:
-            rows.append(_Row(name_key(name), str(segment), parse_number(str(value)), place))
-        except ValueError as error:
-            raise InputError(f"{place}: {error}") from None
+        number = checked(place, value, float, parsed(parse_number))
+        rows.append(_Row(name_key(name), str(segment), number, place))
     return _with_rows(region, rows)
 
 

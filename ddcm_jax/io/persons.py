@@ -7,7 +7,9 @@ import numpy as np
 
 from ddcm_jax.core.names import identifier_key, name_key
 from ddcm_jax.day.clock import DAY_MINUTES, Clock
-from ddcm_jax.day.types import EVERYONE, HOME, Agenda, Persons
+from ddcm_jax.day.persons import Agenda, Persons
+from ddcm_jax.day.rules import HOME
+from ddcm_jax.day.types import EVERYONE
 from ddcm_jax.io.table import Table
 
 MAX_AGENDA_ITEMS = 48

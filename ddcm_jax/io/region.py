@@ -8,16 +8,15 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from ddcm_jax.core.errors import check_whole
 from ddcm_jax.core.names import name_key
-from ddcm_jax.day.clock import Clock
+from ddcm_jax.core.settings import whole_number
 from ddcm_jax.day.types import HostData, Parameters, Region, UtilityFn
 from ddcm_jax.day.utility import default_utility
 from ddcm_jax.io.folder import DATA, Columns, find_folder, read_tables, table_files
-from ddcm_jax.io.network import forbid_total_row, make_rules, read_sizes, read_vehicles
+from ddcm_jax.io.network import forbid_total_row, read_rules, read_sizes, read_vehicles
 from ddcm_jax.io.parameters import replace_parameters
 from ddcm_jax.io.persons import read_agenda, read_persons
-from ddcm_jax.io.settings import resolve_settings
+from ddcm_jax.io.settings import DaySettings, resolve_settings
 from ddcm_jax.io.skims import SKIM_KEYS, read_skims
 from ddcm_jax.io.strays import stray_columns
 from ddcm_jax.io.synthetic import PRESETS, synthetic_city
@@ -63,7 +62,7 @@ def load_region(
         model: `step_minutes`, `day_start`, `duration_cap_minutes`, `discount` or `precision`.
     """
     if persons is not None:
-        check_whole("persons", persons, 1, 2**31)
+        persons = whole_number("persons", persons, 1, 2**31)
     settings = resolve_settings(model)
     sources: dict[str, Any]
     if isinstance(source, Mapping):
@@ -90,9 +89,9 @@ def load_region(
 
 
 def _assemble(
-    tables: dict[str, Table], diaries: Any, settings: dict[str, Any], utility_fn: UtilityFn
+    tables: dict[str, Table], diaries: Any, settings: DaySettings, utility_fn: UtilityFn
 ) -> Region:
-    clock = Clock(settings["step_minutes"], settings["day_start"], settings["duration_cap_minutes"])
+    clock = settings.clock
     if len(tables["zones"]) > MAX_ZONES:
         tables["zones"].fail(f"{len(tables['zones']):,} zones are past the limit of {MAX_ZONES:,}")
     zones, modes = tables["zones"].identifiers("zone"), tables["modes"].names("mode")
@@ -121,10 +120,10 @@ def _assemble(
         periods=skims.periods,
         terms=(),
         utility_fn=utility_fn,
-        precision=settings["precision"],
+        precision=settings.precision,
         host=HostData(np.array(identifiers, object), (), kept, diaries, stray_columns(tables)),
-        discount=settings["discount"],
-        rules=make_rules(clock, skims, mode_class, tables["activities"], list(sizes.values())),
+        discount=settings.discount,
+        rules=read_rules(clock, skims, mode_class, tables["activities"], list(sizes.values())),
         skims=skims.columns,
         zone_columns=sizes | tables["zones"].numeric_columns(skip=["zone", *sizes]),
         zone_times=read_zone_times(tables["zone_times"], clock, zones, activities),

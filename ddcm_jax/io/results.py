@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Float, Int
+from jaxtyping import Float
 
+from ddcm_jax.day.trips import Trips
 from ddcm_jax.day.types import Region
-from ddcm_jax.engine.draws import Trips
 from ddcm_jax.engine.exact import Outcome
 
 TRAVEL = "(travel)"
@@ -20,20 +20,6 @@ def _labelled(codes: np.ndarray, labels: Sequence[str] | np.ndarray) -> pd.Categ
 def _times(region: Region, steps: np.ndarray) -> pd.Categorical:
     labels = [region.clock.label(step) for step in range(region.clock.steps + 1)]
     return _labelled(steps, labels).as_ordered()
-
-
-def skim_entry(region: Region, trips: Trips) -> tuple[Int[np.ndarray, "trips"], ...]:
-    return region.rules.period[trips.depart], trips.mode, trips.origin, trips.destination
-
-
-def activity_of(region: Region, trips: Trips) -> Int[np.ndarray, "trips"]:
-    """Positions in `region.activities`."""
-    activity = trips.purpose.copy()
-    listed = activity == region.rules.agenda_purpose
-    activity[listed] = region.persons.agenda.activity[
-        trips.person[listed], trips.items_before[listed]
-    ]
-    return activity
 
 
 def person_table(
@@ -54,7 +40,7 @@ def person_table(
 
 
 def trip_table(region: Region, trips: Trips) -> pd.DataFrame:
-    entry = skim_entry(region, trips)
+    entry, arrival, _ = trips.by_rules(region)
     minutes = region.skims["minutes"][entry]
     return pd.DataFrame(
         {
@@ -65,11 +51,11 @@ def trip_table(region: Region, trips: Trips) -> pd.DataFrame:
             "origin": _labelled(trips.origin, region.zones),
             "destination": _labelled(trips.destination, region.zones),
             "mode": _labelled(trips.mode, region.modes),
-            "activity": _labelled(activity_of(region, trips), region.activities),
+            "activity": _labelled(trips.activities(region), region.activities),
             "on_agenda": (trips.purpose == region.rules.agenda_purpose).astype(np.int8),
             "minutes": minutes,
             "cost": region.skims["cost"][entry] if "cost" in region.skims else 0 * minutes,
-            "activity_start": _times(region, trips.depart + region.rules.travel_steps[entry]),
+            "activity_start": _times(region, arrival),
             "activity_end": _times(region, trips.activity_end),
         },
         copy=False,

@@ -16,7 +16,7 @@ PROVENANCE, ERROR = ".hydra/provenance.json", "error.txt"
 ERROR_FOOTER = "Overrides of the failed job:"
 
 
-class Run(NamedTuple):
+class SweepRun(NamedTuple):
     name: str
     settings: dict[str, Any]  # all of them, by dotted name
     typed: list[str]  # the names of those on the command line
@@ -24,7 +24,7 @@ class Run(NamedTuple):
 
 
 class Sweep(NamedTuple):
-    runs: list[Run]
+    runs: list[SweepRun]
     unfinished: dict[str, str]  # with the cause
 
 
@@ -53,7 +53,7 @@ def seed_folder(seed: int) -> str:
     return f"seed_{seed}"
 
 
-def _runs(name: str, folder: Path) -> list[Run]:
+def _runs(name: str, folder: Path) -> list[SweepRun]:
     """One, or one for each of its `seeds`."""
     settings = read_settings(folder / CONFIG)
     settings["learner"] = settings.pop("learner.name", None)
@@ -64,7 +64,7 @@ def _runs(name: str, folder: Path) -> list[Run]:
         raise InputError(f"{folder / CONFIG}: it is damaged: its seed is no whole number")
     parts = {seed_folder(seed): settings | {"seed": seed} for seed in seeds} or {"": settings}
     return [
-        Run(
+        SweepRun(
             Path(name, part).as_posix(),
             own,
             names,

@@ -1,14 +1,17 @@
-"""The `model.*` settings: their defaults, a region's `region.yaml`, and their checks."""
+"""The `model.*` settings of a day: their defaults, their limits, and a region's `region.yaml`."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import yaml
+from annotated_types import Gt
 
 from ddcm_jax.core.cells import parse_clock_setting, parse_number
-from ddcm_jax.core.errors import InputError, suggestion
-from ddcm_jax.day.clock import DAY_MINUTES
+from ddcm_jax.core.errors import InputError
+from ddcm_jax.core.settings import Fraction, NotNegative, Settings, checked, one_of, parsed
+from ddcm_jax.day.clock import DAY_MINUTES, Clock
 from ddcm_jax.io.provenance import note_input
 
 
@@ -20,57 +23,30 @@ def _step_minutes(text: str) -> int:
 
 
 def _day_start(text: str) -> int:
-    minutes = parse_clock_setting(text)
-    if minutes >= DAY_MINUTES or minutes % 1:
+    if (minutes := parse_clock_setting(text)) >= DAY_MINUTES or minutes % 1:
         raise ValueError(f"{text} is not a whole minute from 00:00 to 23:59")
     return int(minutes)
 
 
-def _duration_cap(text: str) -> float:
-    if (minutes := parse_number(text)) < 0:
-        raise ValueError(f"{text} is negative")
-    return minutes
+@dataclass
+class DaySettings(Settings):
+    step_minutes: Annotated[int, parsed(_step_minutes)] = 15
+    day_start: Annotated[int, parsed(_day_start)] = 180
+    duration_cap_minutes: NotNegative = 105.0
+    discount: Annotated[Fraction, Gt(0)] = 1.0
+    precision: Annotated[str, one_of("precision", "float32", "float64")] = "float32"
+
+    @property
+    def clock(self) -> Clock:
+        return Clock(self.step_minutes, self.day_start, self.duration_cap_minutes)
 
 
-def _discount(text: str) -> float:
-    if not 0 < (discount := parse_number(text)) <= 1:
-        raise ValueError(f"{text} is not above 0 and at most 1")
-    return discount
-
-
-def _precision(text: str) -> str:
-    if text not in ("float32", "float64"):
-        raise ValueError(f"{text!r} is neither float32 nor float64")
-    return text
-
-
-SETTINGS: dict[str, tuple[Callable[[str], Any], str]] = {
-    "step_minutes": (_step_minutes, "15"),
-    "day_start": (_day_start, "03:00"),
-    "duration_cap_minutes": (_duration_cap, "105"),
-    "discount": (_discount, "1"),
-    "precision": (_precision, "float32"),
-}
-
-
-def _checked(given: Mapping[str, object], prefix: str) -> dict[str, Any]:
-    checked = {}
-    for name, value in given.items():
-        if name not in SETTINGS:
-            raise InputError(f"{prefix}model.{name}: unknown setting.{suggestion(name, SETTINGS)}")
-        try:
-            if value is not None:
-                checked[name] = SETTINGS[name][0](str(value))
-        except ValueError as error:
-            raise InputError(f"{prefix}model.{name}: {error}") from None
-    return checked
-
-
-def resolve_settings(overrides: Mapping[str, object], file: Path | None = None) -> dict[str, Any]:
+def resolve_settings(overrides: Mapping[str, object], file: Path | None = None) -> DaySettings:
     """The defaults, then the file's settings, then the overrides that are not None."""
-    defaults = {name: parse(default) for name, (parse, default) in SETTINGS.items()}
-    stored = _checked(_read_settings(file), f"{file}: ") if file else {}
-    return defaults | stored | _checked(overrides, "")
+    stored = _read_settings(file) if file else {}
+    checked(f"{file}: model", stored, DaySettings)
+    given = {name: value for name, value in overrides.items() if value is not None}
+    return checked("model", stored | given, DaySettings)
 
 
 def read_yaml(file: Path) -> Any:

@@ -9,6 +9,7 @@ from jaxtyping import Bool, Float, Int
 
 from ddcm_jax.core.names import identifier_key
 from ddcm_jax.day.clock import DAY_MINUTES, Clock, format_time
+from ddcm_jax.day.rules import travel_steps_of
 from ddcm_jax.io.table import Table
 
 MAX_SKIM_CELLS = 500_000_000
@@ -23,14 +24,6 @@ class Skims(NamedTuple):
     period_of_step: Int[np.ndarray, "steps"]
     travel_steps: Int[np.ndarray, "periods modes zones zones"]
     columns: dict[str, Float[np.ndarray, "periods modes zones zones"]]
-
-
-def travel_steps_of(
-    clock: Clock, minutes: Float[np.ndarray, "*trips"]
-) -> Int[np.ndarray, "*trips"]:
-    steps = clock.to_steps(minutes)
-    steps[steps >= clock.steps] = 0  # no activity could follow such a trip
-    return steps
 
 
 def read_skims(

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float, Int
 
-from ddcm_jax.core.errors import InputError, check_seed, check_whole, suggestion
+from ddcm_jax.core.settings import Seed, checked, one_of, whole_number
 from ddcm_jax.day.clock import DAY_MINUTES, format_time
 
 
@@ -66,11 +66,10 @@ def synthetic_city(
     Zones are numbered in no spatial order. More persons add to the same city and keep the earlier
     persons as they were.
     """
-    check_whole("zones", zones, 1, MAX_ZONES)
-    check_whole("persons", persons, 1, MAX_PERSONS)
-    check_seed(seed)
-    for mode in set(modes) - set(MODES):
-        raise InputError(f"modes: unknown mode {mode!r}.{suggestion(mode, MODES)}")
+    zones = whole_number("zones", zones, 1, MAX_ZONES)
+    persons = whole_number("persons", persons, 1, MAX_PERSONS)
+    seed = checked("seed", seed, Seed)
+    modes = [checked("modes", mode, str, one_of("mode", *MODES)) for mode in modes]
     land, people = np.random.default_rng(seed).spawn(2)
 
     radius = min(2.2 * zones ** (1 / 3), 24.0)

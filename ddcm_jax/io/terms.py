@@ -8,7 +8,8 @@ from jaxtyping import Float
 from ddcm_jax.core.errors import suggestion
 from ddcm_jax.core.names import identifier_key, name_key
 from ddcm_jax.day.clock import DAY_MINUTES, Clock
-from ddcm_jax.day.types import HOME, Region, Term
+from ddcm_jax.day.rules import HOME
+from ddcm_jax.day.types import Region, Term
 from ddcm_jax.day.utility import SCHEDULE_VARIABLES
 from ddcm_jax.io.table import Table
 

@@ -5,7 +5,7 @@ import pandas as pd
 from markupsafe import Markup
 
 from ddcm_jax.api.estimation.estimate import Estimate
-from ddcm_jax.day.types import HOME
+from ddcm_jax.day.rules import HOME
 from ddcm_jax.report.bars import grouped_bars
 from ddcm_jax.report.page import BAR_COLOUR, PALETTE, TextTable, histogram, page, text_table
 

@@ -11,8 +11,8 @@ from markupsafe import Markup
 
 from ddcm_jax.api.simulation import Simulation
 from ddcm_jax.day.clock import format_time
-from ddcm_jax.day.types import HOME
-from ddcm_jax.io.results import TRAVEL, activity_of, skim_entry
+from ddcm_jax.day.rules import HOME
+from ddcm_jax.io.results import TRAVEL
 from ddcm_jax.report.charts import TEMPLATES, round_step, share_bars, stacked_bars, timelines
 
 PALETTE = [
@@ -103,8 +103,8 @@ class SimulationCharts:
         self.feasible = np.isfinite(self.logsum)
         person_days = region.persons.weight[self.feasible].sum() * result.days
         self.weight = region.persons.weight[trips.person] / person_days
-        self.activity, entry = activity_of(region, trips), skim_entry(region, trips)
-        self.arrive = trips.depart + region.rules.travel_steps[entry]
+        self.activity = trips.activities(region)
+        entry, self.arrive, _ = trips.by_rules(region)
         self.minutes = region.skims["minutes"][entry]
         self.hours = [format_time(region.clock.day_start + 60 * hour) for hour in range(25)]
         self.colours = dict(zip(region.activities[1:], cycle(PALETTE), strict=False))

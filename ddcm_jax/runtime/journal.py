@@ -50,6 +50,11 @@ class JournalSection:
         """None if there is none. It is given once, to free its memory."""
         return self.journal.earlier.pop(f"{self.prefix}-{key}", None) if self.journal else None
 
+    def count_seconds(self, seconds: float) -> None:
+        """Add the time that recalled work once took to `work_seconds`."""
+        if self.journal:
+            self.journal.recalled_seconds += seconds
+
     def keep(self, key: object, entry: Any) -> None:
         if self.journal:
             self.journal.note(f"{self.prefix}-{key}", entry)

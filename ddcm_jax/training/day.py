@@ -1,110 +1,97 @@
-"""Drive a learner over a region's persons, each with their own weights or all with one set."""
+"""The day's two training problems: weights for each person, and one network for everyone."""
 
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int, PRNGKeyArray, UInt32
+from flax.struct import field
+from jaxtyping import Array, Float, Int, PyTree, UInt32
 
+from ddcm_jax.core.arrays import AnyArray, take_rows
 from ddcm_jax.core.errors import InputError
-from ddcm_jax.core.sampling import person_key, seed_words
-from ddcm_jax.core.sharding import sharded, whole
+from ddcm_jax.core.sampling import person_key, seed_key, seed_words
+from ddcm_jax.core.sharding import sharded
+from ddcm_jax.day.approx.features import LinearValue
+from ddcm_jax.day.approx.network import NeuralValue
 from ddcm_jax.day.approx.safe import SafeModel
 from ddcm_jax.day.types import Region
 from ddcm_jax.engine.approx import persons_at_a_time
-from ddcm_jax.engine.batches import Batches, Chunk, prepare
+from ddcm_jax.engine.batches import Batches, MaskedChunk, prepare
 from ddcm_jax.engine.fingerprint import region_identity
-from ddcm_jax.rl.rollout import Progress
+from ddcm_jax.engine.loop import Advance
 from ddcm_jax.runtime.devices import device_limits
 from ddcm_jax.runtime.journal import JournalSection
-from ddcm_jax.runtime.mesh import on_all_devices, put_whole
 from ddcm_jax.runtime.packing import with_structure
-from ddcm_jax.training.driver import Budget, CurvePoint, Watch, follow, scan_rounds
-from ddcm_jax.training.seeds import by_seed, each_seed, seed_rows
+from ddcm_jax.training.driver import (
+    Budget,
+    Callbacks,
+    CurvePoint,
+    Lanes,
+    Problem,
+    Run,
+    compiled_start,
+    train_lanes,
+    train_seeds,
+)
+from ddcm_jax.training.presets.day import DayAlgorithm
 
 TRAINING_STREAM = -1  # in place of a day's number, so that no simulated day shares its key
+
+
 # No TD error is this many times the span of a day's utilities unless the weights are running away.
 DIVERGED = 100.0
+
+
 MAX_TRAINING_PERSONS = 8_192
+
+
 NOBODY = "nobody in the region has a feasible day; task=simulate lists the reasons"
 
 
-class Run(NamedTuple):
-    marks: list[CurvePoint]  # with the personal weights of the `watched` rows only
-    weights: Any
-    trained: Int[np.ndarray, "feasible"]
-    seconds: float
-    compile_seconds: float
+class PersonalValues(Problem[DayAlgorithm]):
+    """A lane is a person's row in the model. What they learn depends on nobody else."""
+
+    FIGURES = ("td_error", "squared_td_error")
+    model: SafeModel
+    seed: UInt32[AnyArray, "2"]
+
+    def start(self, lane: Int[Array, "1"]) -> PyTree:
+        weights = cast(LinearValue, self.algorithm.value).init(self.model.day.rules)
+        return self.algorithm.init(weights, self.model, lane)
+
+    def learn(self, lane: Array, state: PyTree, number: Array) -> tuple[PyTree, list[Array]]:
+        who = self.model.day.persons.identifier_hash[lane[0]]
+        key = jax.random.fold_in(person_key(self.seed, who, TRAINING_STREAM), number)
+        state, progress = self.algorithm.step(key, state, self.model, lane)
+        return state, [progress.td_error, progress.squared_td_error]
 
 
-def _with_errors(state: Any, progress: Progress) -> tuple[Any, tuple[Array, Array]]:
-    return state, (progress.td_error, progress.squared_td_error)
+class SharedValues(Problem[DayAlgorithm]):
+    """A lane is a seed. Each round learns from `batch` random persons who have a feasible day."""
 
+    FIGURES = PersonalValues.FIGURES
+    model: SafeModel
+    feasible_first: Int[AnyArray, "persons"]  # the model's rows
+    batch: int = field(pytree_node=False)
 
-@jax.jit
-def _start_each(algorithm: Any, model: SafeModel, lanes: Int[Array, "lanes"]) -> Any:
-    weights = algorithm.value.init(model.day.rules)
-    return jax.vmap(lambda row: algorithm.init(weights, model, row[None]))(lanes)
+    def start(self, lane: UInt32[Array, "2"]) -> PyTree:
+        key = jax.random.split(seed_key(lane))[1]
+        weights = cast(NeuralValue, self.algorithm.value).init(key, self.model)
+        return self.algorithm.init(weights, self.model, jnp.zeros(self.batch, jnp.int32))
 
-
-@partial(jax.jit, donate_argnums=4)
-def _train_each(
-    model: SafeModel,
-    lanes: Int[Array, "lanes"],
-    seed: UInt32[Array, "2"],
-    algorithm: Any,
-    state: Any,
-    first: Array,
-    count: Array,
-) -> tuple[Any, Array]:
-    hashes = model.day.persons.identifier_hash[lanes]
-    keys = jax.vmap(lambda words: person_key(seed, words, TRAINING_STREAM))(hashes)
-
-    def of_person(key: PRNGKeyArray, row: Array, state: Any, number: Array) -> tuple[Any, Any]:
-        return _with_errors(
-            *algorithm.step(jax.random.fold_in(key, number), state, model, row[None])
+    def learn(self, lane: Array, state: PyTree, number: Array) -> tuple[PyTree, list[Array]]:
+        who, days = jax.random.split(
+            jax.random.fold_in(jax.random.split(seed_key(lane))[0], number)
         )
-
-    everyone = partial(jax.vmap(of_person, (0, 0, 0, None)), keys, lanes)
-    return scan_rounds(everyone, state, (2, len(lanes)), first, count)
-
-
-@partial(jax.jit, static_argnums=3)
-def _start_shared(
-    algorithm: Any, model: SafeModel, seeds: UInt32[Array, "*seeds 2"], batch: int
-) -> Any:
-    def start(key: PRNGKeyArray) -> Any:
-        weights = algorithm.value.init(jax.random.split(key)[1], model)
-        return algorithm.init(weights, model, jnp.zeros(batch, jnp.int32))
-
-    return whole(each_seed(start, seeds))
-
-
-@partial(jax.jit, static_argnums=2, donate_argnums=4)
-def _train_shared(
-    model: SafeModel,
-    seeds: UInt32[Array, "*seeds 2"],
-    batch: int,
-    algorithm: Any,
-    state: Any,
-    first: Array,
-    count: Array,
-) -> tuple[Any, Array]:
-    feasible_first = jnp.argsort(~model.feasible).astype(jnp.int32)
-
-    def one_round(state: Any, number: Array) -> tuple[Any, Any]:
-        def learn(key: PRNGKeyArray, state: Any) -> tuple[Any, Any]:
-            who, days = jax.random.split(jax.random.fold_in(jax.random.split(key)[0], number))
-            rows = feasible_first[jax.random.randint(who, (batch,), 0, model.feasible.sum())]
-            return _with_errors(*algorithm.step(days, state, model, sharded(rows)))
-
-        return each_seed(learn, seeds, state)
-
-    return scan_rounds(one_round, state, (2, seeds.size // 2), first, count)
+        drawn = jax.random.randint(who, (self.batch,), 0, self.model.feasible.sum())
+        rows = sharded(self.feasible_first[drawn])
+        state, progress = self.algorithm.step(days, state, self.model, rows)
+        return state, [progress.td_error, progress.squared_td_error]
 
 
 @jax.jit
@@ -132,103 +119,82 @@ def _divergence_check(
     return check
 
 
-def train_each(
+def train_personal(
     region: Region,
-    algorithm: Any,
+    algorithm: DayAlgorithm,
     budget: Budget,
     seed: int,
-    watched: Int[np.ndarray, "watched"],
+    evaluated: Int[np.ndarray, "evaluated"],
     remedy: str,
     batch_size: int | None,
-    advance: Callable[[float], object],
-) -> Run:
-    """Weights for each person, which do not depend on who else is trained."""
+    advance: Advance,
+) -> tuple[Run, Int[np.ndarray, "feasible"]]:
+    """Train each feasible person, and return their rows too. The curve holds the `evaluated`."""
     together = min(persons_at_a_time(region.rules, days=1), device_limits().lanes // 4)
     batches = Batches(region, batch_size or together)
-    waves = -(-len(batches.firsts) // batches.workers)
-    share = budget._replace(seconds=budget.seconds / waves)
-    notes = batches.notes((with_structure(algorithm), share, seed, watched))
+    share = budget._replace(seconds=budget.seconds / -(-len(batches.chunks) // batches.workers))
+    given = (with_structure(algorithm), share, seed, evaluated)
+    journal = JournalSection(batches.identity(given))
 
-    def run(chunk: Chunk) -> tuple[np.ndarray, list[CurvePoint], Any] | None:
-        kept, lanes = np.flatnonzero(chunk.feasible), chunk.lanes
-        if len(kept) == 0:
+    def problem(chunk: MaskedChunk) -> tuple[Problem, Lanes]:
+        return PersonalValues(algorithm, chunk.model, seed_words(seed)), chunk.lanes[:, None]
+
+    def run(chunk: MaskedChunk) -> tuple[np.ndarray, list[CurvePoint], PyTree] | None:
+        if len(rows := chunk.rows[chunk.feasible]) == 0:
             return None
-        rows, identifiers = chunk.rows[kept], region.person_ids[chunk.rows.take(lanes, mode="clip")]
-        watch = Watch(
-            _divergence_check(
-                chunk.model, lambda lane: f" for person {identifiers[lane]!r}", remedy
-            ),
-            partial(_take, kept[np.isin(rows, watched)]),
-            lambda rounds: advance(rounds * len(chunk.rows) / batches.count),
-            notes,
-            f"from-{chunk.rows[0]}",
-            batches.abandoned.is_set,
+        names = region.person_ids[chunk.rows.take(chunk.lanes, mode="clip")]
+        callbacks = Callbacks(
+            _divergence_check(chunk.model, lambda lane: f" for person {names[lane]!r}", remedy),
+            lambda rounds: advance(rounds * len(chunk.rows) / len(region.person_ids)),
+            partial(take_rows, rows=chunk.feasible[np.isin(rows, evaluated)]),
             agree=float,
         )
-        scan = partial(_train_each, chunk.model, lanes, seed_words(seed))
-        state = _start_each(algorithm, chunk.model, lanes)
-        marks, weights = follow(scan, algorithm, state, share, watch)
-        marks = [mark._replace(figures=mark.figures[:, kept]) for mark in marks]
-        return rows, marks, _take(kept, weights)
+        run = train_lanes(*problem(chunk), share, callbacks, journal, f"from-{chunk.rows[0]}")
+        return rows, *run.of_lanes(chunk.feasible, slice(None))[:2]
 
-    def compile(chunk: Chunk) -> None:
-        state, zero = _start_each(algorithm, chunk.model, chunk.lanes), np.int32(0)
+    def warm_up(chunk: MaskedChunk) -> None:
         _utility_span(chunk.model)
-        _train_each(chunk.model, chunk.lanes, seed_words(seed), algorithm, state, zero, zero)
+        compiled_start(*problem(chunk))
 
-    parts = [part for part in batches.map(run, compile, notes) if part]
+    parts = [part for part in batches.map(run, warm_up, given, lambda _: None) if part]
     if not parts:
         raise InputError(NOBODY)
-    rows, listed, weights = zip(*parts, strict=True)
-    marks = [[*map(CurvePoint._make, own)] for own in listed]
-    # With a budget in seconds, chunks stop at different rounds. Their last marks go together.
-    common = min(map(len, marks)) - 1
-    joined = [
-        CurvePoint(
-            min(mark.rounds for mark in same),
-            sum(mark.seconds for mark in same) / min(batches.workers, len(parts)),
-            np.hstack([mark.figures for mark in same]),
-            _join([mark.weights for mark in same]),
+    rows, curves, weights = zip(*parts, strict=True)
+    # With a budget in seconds, chunks stop at different rounds. Their last points go together.
+    common, workers = min(map(len, curves)) - 1, min(batches.workers, len(parts))
+    curve = []
+    for points in zip(*([*own[:common], own[-1]] for own in curves), strict=True):
+        rounds, seconds, figures, kept = zip(*points, strict=True)
+        curve.append(
+            CurvePoint(min(rounds), sum(seconds) / workers, np.hstack(figures), _join(kept))
         )
-        for same in zip(*(own[:common] + own[-1:] for own in marks), strict=True)
-    ]
-    seconds = max(batches.seconds, joined[-1].seconds)  # the second has those before a break
-    return Run(joined, _join(weights), np.concatenate(rows), seconds, batches.compile_seconds)
+    # The curve's seconds include those before a break.
+    timing = replace(batches.timing, seconds=max(batches.timing.seconds, curve[-1].seconds))
+    return Run(curve, _join(weights), timing), np.concatenate(rows)
 
 
-def _take(rows: np.ndarray, tree: Any) -> Any:
-    return jax.tree.map(lambda part: part[rows], tree)
-
-
-def _join(trees: Any) -> Any:
+def _join(trees: Sequence[PyTree]) -> PyTree:
     return jax.tree.map(lambda *parts: np.concatenate(parts), *trees)
 
 
 def train_shared(
     region: Region,
-    algorithm: Any,
+    algorithm: DayAlgorithm,
     batch: int,
     budget: Budget,
     seeds: Sequence[int],
     remedy: str,
-    advance: Callable[[float], object],
-) -> list[Run]:
-    """One set of weights for each seed, from `batch` random persons in each round."""
-    started, words = time.perf_counter(), seed_rows(seeds)
+    advance: Advance,
+) -> list[tuple[Run, Int[np.ndarray, "feasible"]]]:
+    """Train a network for each seed, and return the rows of the persons whom it saw too."""
     # In the order of their hashes, so that the order of a file's rows changes nothing.
-    rows = region.persons.by_hash[:MAX_TRAINING_PERSONS]
+    started, rows = time.perf_counter(), region.persons.by_hash[:MAX_TRAINING_PERSONS]
     model = prepare(region := region.take_persons(rows))
-    if not model.feasible.any():
+    if not (feasible := np.asarray(model.feasible)).any():
         raise InputError(NOBODY)
-    notes = JournalSection(
-        lambda: (region_identity(region), with_structure(algorithm), batch, budget, words)
-    )
-    watch = Watch(_divergence_check(model, lambda lane: "", remedy), lambda w: w, advance, notes)
-    with on_all_devices():
-        everywhere, zero = put_whole(model), np.int32(0)
-        scan = partial(_train_shared, everywhere, words, batch)
-        state, _ = scan(algorithm, _start_shared(algorithm, everywhere, words, batch), zero, zero)
-        compile_seconds = time.perf_counter() - started
-        learned = by_seed(*follow(scan, algorithm, state, budget, watch), len(seeds))
-    trained = rows[np.asarray(model.feasible)]
-    return [Run(*own, trained, own[0][-1].seconds, compile_seconds) for own in learned]
+    problem = SharedValues(algorithm, model, np.argsort(~feasible, kind="stable"), batch)
+    callbacks = Callbacks(_divergence_check(model, lambda lane: "", remedy), advance)
+    preparing = time.perf_counter() - started
+    runs = train_seeds(problem, seeds, budget, callbacks, lambda: (region_identity(region), batch))
+    runs[0].timing.compile_seconds += preparing  # all the seeds share one timing
+    return [(run, rows[feasible]) for run in runs]

@@ -1,14 +1,12 @@
 """Measure learned values against the exact model. No learner trains on anything here."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
 from jaxtyping import Float
 
-from ddcm_jax.api.simulation import Expectation, expect, persons_bar
-from ddcm_jax.core.errors import InputError, check_seed
 from ddcm_jax.day.types import Region
 from ddcm_jax.engine.approx import (
     DAYS_AT_A_TIME,
@@ -19,6 +17,9 @@ from ddcm_jax.engine.approx import (
     simulation_batches,
 )
 from ddcm_jax.engine.batches import Batches
+from ddcm_jax.engine.exact import solve_population
+from ddcm_jax.engine.expectations import Expecting
+from ddcm_jax.runtime.progress import persons_bar
 from ddcm_jax.training.checkpoint import Checkpoint
 
 CHECKED_DAYS = 4 * DAYS_AT_A_TIME
@@ -36,23 +37,14 @@ class Evaluation:
     KEYS: ClassVar = ("score", "kl", "logsum_error", "trips_error", "mode_share_error")
 
 
-def evaluate(
-    region: Region, checkpoint: Checkpoint, *, seed: int = 0, progress: bool = False
-) -> Evaluation:
-    """Compare a checkpoint's days with the exact model's, for all of the region's persons."""
-    check_seed(seed)
-    checkpoint.values_for(region)  # so that a mismatch is refused before anything is solved
-    if (benchmark := ExactBenchmark.of(region, progress)) is None:
-        raise InputError("nobody in the region has a feasible day")
-    return benchmark.evaluate(checkpoint, seed)
-
-
 @dataclass(frozen=True)
 class ExactBenchmark:
     """The exact model's and the myopic policy's results. Divergences are NaN if γ < 1."""
 
     region: Region
-    exact: Expectation
+    logsum: Float[np.ndarray, "persons"]
+    trips: Float[np.ndarray, "persons"]
+    trips_by_mode: Float[np.ndarray, "modes"]
     myopic_kl: Float[np.ndarray, "persons"]
     batches: Batches
     progress: bool
@@ -60,24 +52,23 @@ class ExactBenchmark:
     @classmethod
     def of(cls, region: Region, progress: bool) -> ExactBenchmark | None:
         """None if nobody has a feasible day."""
-        ones = np.ones_like(region.persons.weight)
-        region = region.replace(persons=region.persons.replace(weight=ones))
-        exact = expect(region, progress=progress)
-        feasible = np.flatnonzero(np.isfinite(exact.persons.logsum))
-        if len(feasible) == 0:
+        region = region.with_weights(np.ones_like(region.persons.weight))
+        with persons_bar(region.person_ids, progress) as bar:
+            exact = Expecting(region, bar.update, each_person=True)
+            logsum = solve_population(region.replace(precision="float64"), exact, None).logsum
+        if len(feasible := np.flatnonzero(np.isfinite(logsum))) == 0:
             return None
-        region = region.take_persons(feasible)
-        exact = replace(exact, persons=exact.persons.iloc[feasible].reset_index(drop=True))
+        region, logsum = region.take_persons(feasible), logsum[feasible]
         batches, myopic = simulation_batches(region), np.full(len(feasible), np.nan)
         if region.discount == 1:
-            with persons_bar(region, progress) as bar:
+            with persons_bar(region.person_ids, progress) as bar:
                 exact_mask = Batches(region, batches.size, exact_mask=True)
                 myopic = policy_means(exact_mask, MYOPIC, bar.update).soft_return
-        return cls(region, exact, exact.persons.logsum.to_numpy() - myopic, batches, progress)
+        trips = (exact.trips[feasible], exact.flows.sum(axis=(0, 2, 3)))
+        return cls(region, logsum, *trips, logsum - myopic, batches, progress)
 
     def _kl(self, soft_return: Float[np.ndarray, "persons"]) -> Float[np.ndarray, "persons"]:
-        logsum = self.exact.persons.logsum.to_numpy()
-        return logsum - soft_return if self.region.discount == 1 else np.nan * logsum
+        return self.logsum - soft_return if self.region.discount == 1 else np.nan * self.logsum
 
     def _score(self, kl: float) -> float:
         myopic = self.myopic_kl.mean()
@@ -90,14 +81,18 @@ class ExactBenchmark:
         kl = self._kl(mean).mean()
         return drawn.start_value, kl, 0 * kl + np.sqrt(variance.sum() / (days - 1)) / len(mean)
 
-    def sampled_scores(self, marks: list[Values], seed: int) -> pd.DataFrame:
-        rows = [self._sampled(values, DAYS_AT_A_TIME, seed)[1:] for values in marks]
+    def sampled_scores(self, curve: list[Values], seed: int) -> pd.DataFrame:
+        rows = [self._sampled(values, DAYS_AT_A_TIME, seed)[1:] for values in curve]
         table = pd.DataFrame(rows, columns=["kl", "kl_std_error"])
         return table.assign(score=table.kl.map(self._score))
 
     def evaluate(self, checkpoint: Checkpoint, seed: int) -> Evaluation:
-        region, exact, values = self.region, self.exact, checkpoint.values_for(self.region)
-        with persons_bar(region, self.progress) as bar:
+        region, by_mode, values = (
+            self.region,
+            self.trips_by_mode,
+            checkpoint.values_for(self.region),
+        )
+        with persons_bar(region.person_ids, self.progress) as bar:
             means = policy_means(self.batches, values, bar.update)
         logsum, sampled, std_error = self._sampled(values, CHECKED_DAYS, seed)
         persons = pd.DataFrame(
@@ -106,12 +101,11 @@ class ExactBenchmark:
                 "kl": self._kl(means.soft_return),
                 "myopic_kl": self.myopic_kl,
                 "logsum": logsum,
-                "exact_logsum": exact.persons.logsum,
+                "exact_logsum": self.logsum,
                 "trips": means.trips.sum(axis=1),
-                "exact_trips": exact.persons.trips,
+                "exact_trips": self.trips,
             }
         )
-        by_mode = exact.flows.groupby("mode", observed=False).trips.sum().to_numpy()
         modes = pd.DataFrame(
             {
                 "mode": region.modes,

@@ -137,7 +137,7 @@ def compare(
         nonlocal compile_seconds
         region = region.with_weights(weight * counted)
         side = _Side(region, *expected_totals(region, Expecting(region, bar.update), batch_size))
-        compile_seconds += side.outcome.compile_seconds
+        compile_seconds += side.outcome.timing.compile_seconds
         return side
 
     def moved(region: Region, change: Float[np.ndarray, "rows"]) -> Region:

@@ -1,147 +1,160 @@
 """Make a scenario by editing a region's skims, sizes or opening hours."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
-from typing import Any, NoReturn
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
 from jaxtyping import Bool
 from pandas.api.types import is_list_like
 
-from ddcm_jax.core.cells import parse_clock_setting, parse_number
+from ddcm_jax.core.cells import parse_time
 from ddcm_jax.core.errors import InputError, suggestion
 from ddcm_jax.core.names import identifier_key, name_key
+from ddcm_jax.core.settings import ClockTime, Finite, Settings, checked
 from ddcm_jax.day.clock import DAY_MINUTES, format_time
+from ddcm_jax.day.rules import travel_steps_of
 from ddcm_jax.day.types import Region
 from ddcm_jax.io.files import frame_table
-from ddcm_jax.io.network import make_rules
-from ddcm_jax.io.skims import Skims, travel_steps_of
+from ddcm_jax.io.network import read_rules
+from ddcm_jax.io.skims import Skims
 from ddcm_jax.io.table import tidy
 
-AMOUNTS = ("scale", "shift", "value")
-SKIM_KEYS = ("mode", "period", "origin", "destination", "into", *AMOUNTS)
-KEYS = {"size": ("activity", "zone", *AMOUNTS), "hours": ("activity", "opens", "closes")}
+type Names = object  # one name or a list of them
 
 
-class _Edit:
-    """One edit's settings, read with messages that name the setting."""
+@dataclass(kw_only=True)
+class Amount(Settings):
+    scale: Finite | None = None
+    shift: Finite | None = None
+    value: Finite | None = None
 
-    def __init__(self, region: Region, place: str, settings: Mapping[str, Any]) -> None:
-        self.region, self.place = region, place
-        self.settings = {key: value for key, value in settings.items() if value is not None}
+    def __post_init__(self) -> None:
+        if (self.value is None) == (self.scale is None and self.shift is None):
+            raise ValueError("give either a value, or a scale, a shift or both")
 
-    def fail(self, key: str, cause: str) -> NoReturn:
-        raise InputError(f"{self.place}{key}: {cause}")
-
-    def parsed(self, key: str, parse: Callable[[str], float], value: object) -> float:
-        try:
-            return parse(str(value))
-        except ValueError as error:
-            self.fail(key, str(error))
-
-    def chosen(self, key: str, known: Sequence[str], kind: str) -> Bool[np.ndarray, "known"]:
-        """One name or a list of them. Without any, all are chosen."""
-        if key not in self.settings:
-            return np.ones(len(known), bool)
-        given, match = self.settings[key], identifier_key if kind == "zone" else name_key
-        keys, chosen = [match(name) for name in known], np.zeros(len(known), bool)
-        padded = kind == "zone" and any(len(own) > 1 and own[0] == "0" for own in keys)
-        names: Any = given if is_list_like(given) else [given]
-        for name in names:
-            if padded and not isinstance(name, str):
-                self.fail(key, f"some zones begin with 0, so put {name} in quotes")
-            if kind == "period":
-                name = format_time(self.parsed(key, parse_clock_setting, name) % DAY_MINUTES)
-            if (own := match(tidy(name))) not in keys:
-                hint = f" They begin at {', '.join(known)}." if kind == "period" else ""
-                self.fail(key, f"unknown {kind} {str(name)!r}.{hint or suggestion(own, known)}")
-            chosen[keys.index(own)] = True
-        return chosen
-
-    def changed(self, values: np.ndarray, cells: np.ndarray, signed: bool) -> np.ndarray:
-        given = [key for key in AMOUNTS if key in self.settings]
-        if not given or ("value" in given and len(given) > 1):
-            self.fail("value", "give either a value, or a scale, a shift or both")
+    def applied(self, place: str, old: np.ndarray, cells: np.ndarray, signed: bool) -> np.ndarray:
+        """`old`, with the chosen `cells` changed."""
         if not cells.any():
-            self.fail("change", "it applies to no trip or zone of this region")
-        amount = {key: self.parsed(key, parse_number, self.settings[key]) for key in given}
-        new = amount.get("value", values * amount.get("scale", 1) + amount.get("shift", 0))
-        new = np.where(cells, new, values)
+            raise InputError(f"{place}change: it applies to no trip or zone of this region")
+        scaled = old * (1 if self.scale is None else self.scale) + (self.shift or 0)
+        new = np.where(cells, scaled if self.value is None else self.value, old)
         if not signed and new.min() < 0:
-            self.fail(given[-1], f"it would make a value negative: {new.min():g}")
+            raise InputError(f"{place}change: it would make a value negative: {new.min():g}")
         return new
 
 
-def edit_region(region: Region, change: str, **settings: Any) -> Region:
-    """The region with one edit. `change` is a column of the skims, "size" or "hours"."""
+@dataclass
+class SkimEdit(Amount):
+    mode: Names
+    period: Names = None
+    origin: Names = None
+    destination: Names = None
+    into: Names = None
+
+
+@dataclass
+class SizeEdit(Amount):
+    activity: Names
+    zone: Names = None
+
+
+@dataclass
+class HoursEdit(Settings):
+    activity: Names
+    opens: ClockTime | None = None
+    closes: ClockTime | None = None
+
+    def __post_init__(self) -> None:
+        if not (self.opens or self.closes):
+            raise ValueError("give opens, closes or both")
+
+
+def _chosen(place: str, given: Names, known: Sequence[str], kind: str) -> Bool[np.ndarray, "known"]:
+    """Which of the `known` names are given. Without any, all are chosen."""
+    match = identifier_key if kind == "zone" else name_key
+    keys, chosen = [match(name) for name in known], np.full(len(known), given is None)
+    padded = kind == "zone" and any(len(own) > 1 and own[0] == "0" for own in keys)
+    for name in cast(list, given) if is_list_like(given) else [given] * (given is not None):
+        if padded and not isinstance(name, str):
+            raise InputError(f"{place}: some zones begin with 0, so put {name} in quotes")
+        if kind == "period":
+            name = format_time(parse_time(checked(place, name, ClockTime)) % DAY_MINUTES)
+        if (own := match(tidy(name))) not in keys:
+            hint = f" They begin at {', '.join(known)}." if kind == "period" else ""
+            raise InputError(
+                f"{place}: unknown {kind} {str(name)!r}.{hint or suggestion(own, known)}"
+            )
+        chosen[keys.index(own)] = True
+    return chosen
+
+
+def edit_region(region: Region, change: str, **settings: object) -> Region:
+    """The region with one edit."""
     return apply_edit(region, "", {"change": change, **settings})
 
 
-def apply_edit(region: Region, place: str, settings: Mapping[str, Any]) -> Region:
-    edit = _Edit(region, place, settings)
-    changes = list(dict.fromkeys(["minutes", "cost", *region.skims, *KEYS]))
-    if (change := name_key(str(edit.settings.pop("change", "")))) not in changes:
-        edit.fail("change", f"say what to change: one of {', '.join(changes)}")
-    keys = KEYS.get(change, SKIM_KEYS)
-    for key in edit.settings.keys() - set(keys):
-        edit.fail(key, f"a change of {change} has no such setting.{suggestion(key, keys)}")
-    if keys[0] not in edit.settings:
-        edit.fail(keys[0], "it is missing; give one name or a list")
+def apply_edit(region: Region, place: str, settings: Mapping[str, object]) -> Region:
+    """Make one edit. `place` goes before the names of its settings in a message."""
+    given = {key: value for key, value in settings.items() if value is not None}
+    changes = list(dict.fromkeys(["minutes", "cost", *region.skims, "size", "hours"]))
+    if (change := name_key(str(given.pop("change", "")))) not in changes:
+        raise InputError(f"{place}change: say what to change: one of {', '.join(changes)}")
+    kinds: dict[str, type[Settings]] = {"size": SizeEdit, "hours": HoursEdit}
+    edit = checked(place.rstrip("."), given, kinds.get(change, SkimEdit))
 
     steps, free = region.rules.travel_steps, region.activities[1 : region.rules.agenda_purpose]
     sizes = [f"size_{name_key(activity)}" for activity in free]
-    if change == "size":
-        zones, columns = edit.chosen("zone", region.zones, "zone"), dict(region.zone_columns)
-        for size in np.array(sizes)[edit.chosen("activity", free, "free activity")].tolist():
-            columns[size] = edit.changed(columns[size], zones, signed=False)
+    if isinstance(edit, SizeEdit | HoursEdit):
+        activities = _chosen(f"{place}activity", edit.activity, free, "free activity")
+    if isinstance(edit, SizeEdit):
+        zones, columns = (
+            _chosen(f"{place}zone", edit.zone, region.zones, "zone"),
+            region.zone_columns,
+        )
+        for size in np.array(sizes)[activities].tolist():
+            columns = columns | {size: edit.applied(place, columns[size], zones, signed=False)}
         region = region.replace(zone_columns=columns)
-    elif change == "hours":
-        region = _with_hours(edit, edit.chosen("activity", free, "free activity"))
-    else:
-        exists = (steps > 0) | (region.skims["minutes"] > 0)
-        cells, old = exists & _chosen_trips(edit), region.skims.get(change, np.zeros(steps.shape))
-        new = edit.changed(old, cells, signed=change not in ("minutes", "wait"))
+    elif isinstance(edit, HoursEdit):
+        region = _with_hours(region, place, edit, activities)
+    elif isinstance(edit, SkimEdit):
+        cells = ((steps > 0) | (region.skims["minutes"] > 0)) & _chosen_trips(region, place, edit)
+        old = region.skims.get(change, np.zeros(steps.shape))
+        new = edit.applied(place, old, cells, signed=change not in ("minutes", "wait"))
         region = region.replace(skims=region.skims | {change: new})
         if change == "minutes":
             steps = np.where(cells, travel_steps_of(region.clock, new), steps)
 
     skims = Skims(region.periods, region.rules.period, steps, region.skims)
-    activities, offers = (
-        region.on_host.tables["activities"],
-        [region.zone_columns[size] for size in sizes],
+    hours, offers = region.on_host.tables["activities"], [region.zone_columns[s] for s in sizes]
+    return region.replace(
+        rules=read_rules(region.clock, skims, region.rules.mode_class, hours, offers)
     )
-    rules = make_rules(region.clock, skims, region.rules.mode_class, activities, offers)
-    return region.replace(rules=rules)
 
 
-def _chosen_trips(edit: _Edit) -> Bool[np.ndarray, "periods modes zones zones"]:
-    region = edit.region
+def _chosen_trips(
+    region: Region, place: str, edit: SkimEdit
+) -> Bool[np.ndarray, "periods modes zones zones"]:
     origin, destination, inside = (
-        edit.chosen(key, region.zones, "zone") for key in ("origin", "destination", "into")
+        _chosen(place + key, getattr(edit, key), region.zones, "zone")
+        for key in ("origin", "destination", "into")
     )
-    if "into" in edit.settings:
+    if edit.into is not None:
         origin, destination = origin & ~inside, destination & inside
-    period, mode = (
-        edit.chosen("period", region.periods, "period"),
-        edit.chosen("mode", region.modes, "mode"),
-    )
+    period = _chosen(f"{place}period", edit.period, region.periods, "period")
+    mode = _chosen(f"{place}mode", edit.mode, region.modes, "mode")
     return period[:, None, None, None] & mode[:, None, None] & origin[:, None] & destination
 
 
-def _with_hours(edit: _Edit, chosen: Bool[np.ndarray, "free"]) -> Region:
-    host, ends = edit.region.on_host, ("opens", "closes")
-    table = host.tables["activities"]
-    if not any(end in edit.settings for end in ends):
-        edit.fail("opens", "give opens, closes or both")
-    frame = pd.DataFrame({end: table.cells(end, "") for end in ends})
-    for end in edit.settings.keys() & set(ends):
-        edit.parsed(end, parse_clock_setting, edit.settings[end])
-        frame.loc[chosen, end] = str(edit.settings[end])
-    table = frame_table(
-        f"{edit.place}hours", frame.assign(min_minutes=table.numbers("min_minutes"))
-    )
-    return edit.region.replace(host=replace(host, tables=host.tables | {"activities": table}))
+def _with_hours(
+    region: Region, place: str, edit: HoursEdit, chosen: Bool[np.ndarray, "free"]
+) -> Region:
+    table = region.on_host.tables["activities"]
+    frame = pd.DataFrame({"min_minutes": table.numbers("min_minutes")})
+    for end, time in {"opens": edit.opens, "closes": edit.closes}.items():
+        frame[end] = np.where(chosen & bool(time), time or "", table.cells(end, ""))
+    return region.with_table("activities", frame_table(f"{place}hours", frame))
 
 
 def example_edits(name: str, region: Region) -> dict[str, dict[str, Any]]:

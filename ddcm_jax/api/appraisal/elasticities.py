@@ -3,11 +3,12 @@
 import numpy as np
 import pandas as pd
 
-from ddcm_jax.api.simulation import check_run, persons_bar
+from ddcm_jax.api.simulation import check_run
 from ddcm_jax.day.exact.response import VARIABLES
 from ddcm_jax.day.types import Region
 from ddcm_jax.engine.exact import solve_population
 from ddcm_jax.engine.response import Responding
+from ddcm_jax.runtime.progress import persons_bar
 
 
 def elasticities(
@@ -18,7 +19,7 @@ def elasticities(
     Trips keep their number of steps, so a change of minutes acts through the utility alone.
     """
     check_run(region, batch_size)
-    with persons_bar(region, progress) as bar:
+    with persons_bar(region.person_ids, progress) as bar:
         work = Responding(region, bar.update)
         solve_population(region, work, batch_size)
     axes = {"variable": VARIABLES, "changed_mode": region.modes, "mode": region.modes}

@@ -1,7 +1,7 @@
 """Estimate a region's parameters from its diaries, and get tables back."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from os import PathLike
 from typing import Any
 
@@ -17,7 +17,7 @@ from ddcm_jax.api.estimation.diagnosis import (
 from ddcm_jax.api.estimation.inference import infer
 from ddcm_jax.api.estimation.likelihood import MAX_MOVE_MINUTES, Likelihood
 from ddcm_jax.api.estimation.search import approximate_information, maximise
-from ddcm_jax.core.errors import check_whole
+from ddcm_jax.core.settings import whole_number
 from ddcm_jax.day.types import EVERYONE, Region
 from ddcm_jax.day.utility_checks import check_utility
 from ddcm_jax.io.estimates import covariance_table
@@ -57,7 +57,7 @@ def estimate(
     progress: bool = False,
 ) -> Estimate:
     """Full-information maximum likelihood, in float64, on `diaries` or else the region's own."""
-    check_whole("estimate.iterations", iterations, 0, 10**6)
+    iterations = whole_number("estimate.iterations", iterations, 0, 10**6)
     started = work_seconds()
     with progress_bar(None, progress, desc="estimating", unit=" gradients") as bar:
         likelihood = Likelihood(
@@ -91,8 +91,7 @@ def estimate(
     table = table.assign(segment=table.segment.mask(table.segment == EVERYONE, ""))
 
     region = region.replace(parameters=likelihood.cells.written(values))
-    tables = region.on_host.tables | {"parameters": frame_table("the estimates", table)}
-    region = region.replace(host=replace(region.on_host, tables=tables))
+    region = region.with_table("parameters", frame_table("the estimates", table))
     names, warnings = np.array(likelihood.names, object), wrong_signs(region)
     if not inference.identified.all():
         warnings.insert(0, f"The data cannot identify {', '.join(names[~inference.identified])}.")

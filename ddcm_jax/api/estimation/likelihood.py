@@ -6,12 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from annotated_types import Ge
 from jaxtyping import Float
 from numpy.typing import ArrayLike
 
 from ddcm_jax.api.estimation.screening import Screening
 from ddcm_jax.api.simulation import check_run
 from ddcm_jax.core.errors import InputError
+from ddcm_jax.core.settings import checked
 from ddcm_jax.day.diary import Diaries
 from ddcm_jax.day.types import Region
 from ddcm_jax.engine.exact import solve_population
@@ -43,8 +45,7 @@ class Likelihood:
         batch_size: int | None = None,
     ) -> None:
         check_run(region, batch_size)
-        if not max_move_minutes >= 0:
-            raise InputError(f"estimate.max_move_minutes: {max_move_minutes} is not 0 or more")
+        max_move_minutes = checked("estimate.max_move_minutes", max_move_minutes, float, Ge(0))
         self.space, self.batch_size = search_space(region), batch_size
         free = self.space[~self.space.fixed]
         self.cells = Cells(region, zip(free.parameter, free.segment, strict=True))
@@ -83,7 +84,9 @@ class Likelihood:
 
     def _observe(self, region: Region) -> Observing:
         observing = Observing(self.diaries, self.cells.units())
-        self.compile_seconds += solve_population(region, observing, self.batch_size).compile_seconds
+        self.compile_seconds += solve_population(
+            region, observing, self.batch_size
+        ).timing.compile_seconds
         return observing
 
     def features_at(self, values: ArrayLike) -> Float[np.ndarray, "persons free"]:
@@ -99,7 +102,9 @@ class Likelihood:
     def at(self, values: ArrayLike) -> Point:
         region = self.region_at(values)
         scoring = Scoring(region, self.diaries)
-        self.compile_seconds += solve_population(region, scoring, self.batch_size).compile_seconds
+        self.compile_seconds += solve_population(
+            region, scoring, self.batch_size
+        ).timing.compile_seconds
         self.evaluations += 1
         self.advance(1)
         by_person = region.persons.weight * scoring.log_likelihood

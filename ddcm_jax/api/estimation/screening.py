@@ -6,9 +6,12 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Int
 
+from ddcm_jax.core.arrays import take_rows
 from ddcm_jax.day.clock import DAY_MINUTES
-from ddcm_jax.day.diary import Reported, Timing, Visits, lay_on_grid, visits_of_days
-from ddcm_jax.day.types import HOME, Region
+from ddcm_jax.day.diary import GridTimes, Reported, Visits, visits_of_days
+from ddcm_jax.day.rules import HOME
+from ddcm_jax.day.types import Region
+from ddcm_jax.engine.diaries import lay_on_grid
 from ddcm_jax.io.diaries import Survey
 
 # The trips that break a rule, the reason, and the column whose cell says more.
@@ -30,7 +33,7 @@ class Screening:
         self.skip(done < region.persons.agenda.length[self.person], "the agenda is not completed")
 
         self.timed = np.flatnonzero(self.used[trips.diary])
-        self.trips = trips.take(self.timed)
+        self.trips = take_rows(trips, self.timed)
         self.timing = lay_on_grid(region.rules, region.persons, self.trips, max_minutes)
         for fault in _timed_faults(region, self.trips, self.timing):
             self._note(self.timed, fault)
@@ -100,15 +103,16 @@ def _untimed_faults(region: Region, survey: Survey) -> Iterator[Fault]:
     yield trips.minute >= DAY_MINUTES, "a trip leaves after the day's end", "depart"
     yield strayed & trips.is_first, "the day does not begin in the home zone", "origin"
     yield strayed, "a trip does not begin where the one before it ended", "origin"
-    yield trips.is_last & ~to_home, "the day does not end at home", "activity"
-    yield to_home & (trips.destination != home), "home is in another zone", "destination"
-    yield to_home & from_home, "a trip goes from home to home", "activity"
+    ends_away = trips.is_last & ~rules.completes(trips.purpose, 0)
+    yield ends_away, "the day does not end at home", "activity"
+    not_home = to_home & ~rules.may_go_home(home, trips.destination, from_home)
+    yield not_home & (trips.destination != home), "home is in another zone", "destination"
+    yield not_home, "a trip goes from home to home", "activity"
 
-    vehicle = np.array(rules.mode_class)[trips.mode]
-    lacked = from_home & ~persons.owns[trips.person, vehicle]
-    yield lacked, "it uses a vehicle that the person lacks", "mode"
-    swapped = ~from_home & (vehicle != before(vehicle, 0))
-    yield swapped, "a vehicle is left or taken up away from home", "mode"
+    usable = rules.usable_modes(persons.owns[trips.person], from_home, before(trips.mode, 0))
+    unusable = ~usable[np.arange(len(usable)), trips.mode]
+    yield unusable & from_home, "it uses a vehicle that the person lacks", "mode"
+    yield unusable, "a vehicle is left or taken up away from home", "mode"
 
     agenda, listed = persons.agenda, trips.purpose == rules.agenda_purpose
     item = (trips.person, np.minimum(trips.items_before, agenda.zone.shape[1] - 1))
@@ -126,7 +130,7 @@ def _untimed_faults(region: Region, survey: Survey) -> Iterator[Fault]:
     yield too_many, "it has more trips than the day has room for", "depart"
 
 
-def _timed_faults(region: Region, trips: Reported, timing: Timing) -> Iterator[Fault]:
+def _timed_faults(region: Region, trips: Reported, timing: GridTimes) -> Iterator[Fault]:
     rules, alone = region.rules, ~timing.possible
     unskimmed = timing.arrive == timing.depart
     yield alone & unskimmed, "the skims have no such trip at that time", "mode"

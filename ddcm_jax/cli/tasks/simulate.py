@@ -8,7 +8,7 @@ from ddcm_jax.api.simulation import Simulation, expect, simulate
 from ddcm_jax.cli.config import Config
 from ddcm_jax.cli.region import configured_region, region_name
 from ddcm_jax.core.errors import InputError
-from ddcm_jax.engine.draws import Trips
+from ddcm_jax.day.trips import Trips
 from ddcm_jax.io.checkpoint import load_checkpoint
 from ddcm_jax.io.exporters import check_exports, export_files
 from ddcm_jax.io.output import Content, metrics_json
@@ -39,7 +39,7 @@ def run(config: Config) -> tuple[dict[str, Content], str]:
         "trips.csv": _trip_pieces(result),
         "expected_flows.csv": [exact.flows] if exact else None,
         "expected_time_use.csv": [exact.time_use] if exact else None,
-        **export_files(result, config.export),
+        **export_files(result.sampled, config.export),
         "report.html": simulation_page(region_name(config), result),
         "metrics.json": metrics_json(result.metrics, region=config.region),
     }

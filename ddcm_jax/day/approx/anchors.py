@@ -13,7 +13,7 @@ from jaxtyping import Array, Float, Int
 
 from ddcm_jax.day.approx.arrays import logsum
 from ddcm_jax.day.approx.safe import SafeModel
-from ddcm_jax.day.types import Rules
+from ddcm_jax.day.rules import Rules
 
 # Finite, because −∞ gives NaN derivatives.
 IMPOSSIBLE = -1e9

@@ -15,7 +15,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from ddcm_jax.core.arrays import AnyArray
 from ddcm_jax.day.dynamics import DayModel
-from ddcm_jax.day.types import HOME, Rules
+from ddcm_jax.day.rules import HOME, Rules
 
 NONE = -1
 
@@ -85,7 +85,8 @@ def deadlines(model: DayModel, entries: Entries, row: Int[Array, ""], exact: boo
             home = jnp.where(final, steps, home).astype(jnp.int16)
             welcome = may_start[:, HOME, person.home] & (step < home)
             welcome = jnp.broadcast_to(welcome[:, None, None], (steps + 1, rules.classes, 1))
-            return Deadlines(jnp.maximum(leave, _last_departures(rules, to_home, welcome)), home)
+            leave = jnp.maximum(leave, _last_departures(rules, to_home, welcome))
+            return Deadlines(rules.after_transfers(jnp.maximum, leave), home)
 
         def one_more_stop(carry: tuple[Deadlines, Array]) -> tuple[Deadlines, Array]:
             away = carry[0].away

@@ -64,14 +64,13 @@ class SafeDayEnv:
             return state, seen.replace(mask=None)
         # The options of `lookahead` that have a finite reward, without working the rewards out.
         day, entries, rules = params.day, params.entries, params.day.rules
-        segment, period = day.persons.segment[state.person], rules.period[state.step]
+        segment = day.persons.segment[state.person]
 
         def keeps_a_way(action: Action) -> Array:
             return params.slack(transition(day, state, action)) >= 0
 
         def may_go(mode: Array, zone: Array, purpose: Array) -> Array:
-            trip = (period, mode, state.zone, zone)
-            arrival = state.step + rules.travel_steps[trip]
+            trip, arrival, _ = rules.trip(state.step, mode, state.zone, zone)
             entry = jnp.where(
                 purpose == rules.agenda_purpose,
                 entries.item[state.person, state.items_started, arrival],

@@ -17,7 +17,7 @@ from ddcm_jax.core.arrays import AnyArray
 from ddcm_jax.day.approx.arrays import over
 from ddcm_jax.day.approx.lookahead import FactoredLookahead
 from ddcm_jax.day.dynamics import State, initial_state
-from ddcm_jax.day.types import HOME
+from ddcm_jax.day.rules import HOME
 
 
 class PolicyMeans(NamedTuple):
@@ -52,7 +52,7 @@ def evaluate_policy(lookahead: FactoredLookahead) -> PolicyMeans:
     agenda, steps, zones = person.agenda, rules.clock.steps, np.arange(rules.zones, dtype=np.int32)
     example, kind = lookahead.kinds
     mode_class, extras = np.array(rules.mode_class), np.arange(rules.clock.duration_cap + 1)
-    in_class = mode_class == np.arange(rules.classes)[:, None]
+    from_home = lookahead.usable_trips(jnp.array(True), jnp.int32(0))
     free_purposes = np.arange(1, rules.agenda_purpose, dtype=np.int32)
     dtype, arrivals = model.day.discount.dtype, lookahead.arrivals()
 
@@ -61,8 +61,7 @@ def evaluate_policy(lookahead: FactoredLookahead) -> PolicyMeans:
     ) -> _Flow:
         q_value, arrival = jax.vmap(lambda zone: lookahead.trips(arrivals, item, step, zone))(zones)
         by_mode = jax.nn.logsumexp(q_value, axis=2)
-        leave = _logsumexp(by_mode[:, None], in_class, 2).T
-        from_home = person.owns[mode_class][:, None] & (np.arange(rules.zones + 1) < rules.zones)
+        leave = _logsumexp(by_mode[:, None], rules.modes_after, 2).T
         leave_home = _logsumexp(q_value[person.home], from_home, (0, 1))
 
         def entering(purpose: int) -> Float[Array, "kinds zones"]:
@@ -108,7 +107,8 @@ def evaluate_policy(lookahead: FactoredLookahead) -> PolicyMeans:
 
         left = left_free.sum(axis=0).at[:, item_zone].add(left_item[:, 0])
         left = jnp.zeros_like(leave).at[mode_class[example]].add(left)
-        flows = _part(left[mode_class].T[:, :, None], q_value, leave[mode_class].T[:, :, None])
+        by_class = _part(left[..., None] * rules.modes_after[:, None], by_mode, leave[..., None])
+        flows = _part(by_class.sum(axis=0)[..., None], q_value, by_mode[..., None])
         home_flows = _part(left_home.sum() * from_home, q_value[person.home], leave_home)
         flows = flows.at[person.home].add(home_flows)
         arriving = at.arriving.at[arrival, kind[:, None], np.arange(rules.zones + 1)].add(flows)

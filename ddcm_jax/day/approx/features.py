@@ -13,7 +13,7 @@ from jaxtyping import Array, Float, Int
 from ddcm_jax.core.environment import Value
 from ddcm_jax.day.approx.safe import SafeModel
 from ddcm_jax.day.dynamics import State
-from ddcm_jax.day.types import HOME, Rules
+from ddcm_jax.day.rules import HOME, Rules
 
 GROUPS = ("time", "zone", "activity", "mode", "history", "interactions", "car")
 HARMONICS, BUMPS, ACTIVITY_BUMPS, DURATIONS = 3, 15, 4, 8

@@ -23,7 +23,7 @@ from ddcm_jax.day.approx.anchors import (
     known_or_unlikely,
 )
 from ddcm_jax.day.approx.safe import SafeModel
-from ddcm_jax.day.types import HOME
+from ddcm_jax.day.rules import HOME
 from ddcm_jax.day.utility import stay_utility
 
 MIN_SHARE = 1e-4

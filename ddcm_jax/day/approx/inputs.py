@@ -11,7 +11,7 @@ from ddcm_jax.day.approx.anchors import Anchors
 from ddcm_jax.day.approx.features import bumps
 from ddcm_jax.day.approx.heuristic import Heuristic, following, side_by_side
 from ddcm_jax.day.approx.safe import SafeModel
-from ddcm_jax.day.types import HOME
+from ddcm_jax.day.rules import HOME
 
 CLOCK_BUMPS = 24
 HOURS_AHEAD, HOURS_PAST = np.array([0.3, 1.0, 3.0, 9.0]), np.array([0.3, 1.0])

@@ -8,21 +8,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from ddcm_jax.core.arrays import with_row
 from ddcm_jax.core.environment import Choice, Policy, Value
 from ddcm_jax.core.sampling import draw_index, draw_pair
 from ddcm_jax.day.approx.arrays import batch_max, logsum, lookup, over
 from ddcm_jax.day.approx.safe import SafeModel
-from ddcm_jax.day.dynamics import (
-    Action,
-    State,
-    stay_reward,
-    transition,
-    usable_modes,
-)
-from ddcm_jax.day.types import HOME
+from ddcm_jax.day.dynamics import Action, State, stay_reward, transition
+from ddcm_jax.day.rules import HOME
 
 BLOCK = 8  # steps of arrival that are valued at a time
 
@@ -126,14 +120,21 @@ class FactoredLookahead:
         """The worth of each trip from a zone, and its step of arrival. The last column is home."""
         day, kind = self.model.day, self.kinds[1]
         rules, person = day.rules, self.traveller
-        travel = rules.travel_steps[rules.period[step], :, zone]
-        trip = day.utilities.trip[person.segment, rules.period[step], :, zone]
-        trip = jnp.where((travel > 0) & (step + travel <= arrivals.last_step[item]), trip, -jnp.inf)
-        row = arrivals.row_of_step_zero[item] + step + travel
+        entry, arrival, exists = rules.trips_from(step, zone)
+        in_time = exists & (arrival <= arrivals.last_step[item])
+        trip = jnp.where(in_time, day.utilities.trip[person.segment, *entry], -jnp.inf)
+        row = arrivals.row_of_step_zero[item] + arrival
         away = lookup(arrivals.away, row, kind[:, None], np.arange(rules.zones))
         home = lookup(arrivals.home, row[:, person.home], kind)
         q_value = jnp.column_stack([trip + away, trip[:, person.home] + home])
-        return q_value, step + jnp.column_stack([travel, travel[:, person.home]])
+        return q_value, jnp.column_stack([arrival, arrival[:, person.home]])
+
+    def usable_trips(self, at_home: Array, last_mode: Array) -> Bool[Array, "modes zones+1"]:
+        """Which of the columns of `trips` the rules allow, by mode."""
+        rules, person = self.model.day.rules, self.traveller
+        homeward = rules.may_go_home(person.home, person.home, at_home)
+        columns = homeward | (np.arange(rules.zones + 1) < rules.zones)
+        return rules.usable_modes(person.owns, at_home, last_mode)[:, None] & columns
 
     def policy(self) -> Policy:
         day = self.model.day
@@ -143,8 +144,7 @@ class FactoredLookahead:
         def choose(key: PRNGKeyArray, state: State) -> Choice:
             uniforms, at_home = jax.random.uniform(key, (4,)), state.activity == HOME
             q_value, arrival = self.trips(table, state.items_started, state.step, state.zone)
-            usable = usable_modes(rules, person.owns, at_home, state.mode)[:, None]
-            usable &= ~at_home | (np.arange(rules.zones + 1) < rules.zones)
+            usable = self.usable_trips(at_home, state.mode)
             mode, column, leave = draw_pair(jnp.where(usable, q_value, -jnp.inf), uniforms[:2])
 
             homeward = column == rules.zones

@@ -21,7 +21,7 @@ from ddcm_jax.day.approx.heuristic import heuristic_values
 from ddcm_jax.day.approx.inputs import network_inputs
 from ddcm_jax.day.approx.safe import SafeModel
 from ddcm_jax.day.dynamics import State
-from ddcm_jax.day.types import HOME
+from ddcm_jax.day.rules import HOME
 
 ZONE_EMBEDDING = 4
 NATS_PER_OUTPUT = 3.0

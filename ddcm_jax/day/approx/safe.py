@@ -4,16 +4,18 @@ from functools import partial
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax.struct import PyTreeNode
 from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Int
 
+from ddcm_jax.core.errors import InputError
 from ddcm_jax.day.approx.deadlines import Deadlines, Entries, deadlines
 from ddcm_jax.day.dynamics import (
     DayModel,
     State,
 )
-from ddcm_jax.day.types import HOME
+from ddcm_jax.day.rules import HOME
 from ddcm_jax.day.utility import stay_utility, sum_ahead
 
 
@@ -48,9 +50,8 @@ def _entries(model: DayModel) -> Entries:
     earned = earned.cumsum(axis=-1)
     ready = jnp.minimum(step + agenda.min_steps[..., None], clock.steps)
     item = utilities.item_start + jnp.take_along_axis(earned, ready, -1) - earned[..., :-1]
-    listed = jnp.arange(agenda.zone.shape[1]) < agenda.length[:, None]
-    in_window = (step >= agenda.first_start[..., None]) & (step <= agenda.last_start[..., None])
-    item = jnp.where(listed[..., None] & in_window, item, -jnp.inf)
+    items = agenda.item(*np.indices((*agenda.zone.shape, 1), sparse=True)[:2])
+    item = jnp.where(rules.may_start_item(items, step), item, -jnp.inf)
     return Entries(
         jnp.pad(shared, ((0, 0), (0, 1), (0, 0), (0, 0)), constant_values=-jnp.inf),
         jnp.pad(item, ((0, 0), (0, 1), (0, 1)), constant_values=-jnp.inf),
@@ -60,6 +61,8 @@ def _entries(model: DayModel) -> Entries:
 @jax.jit
 def safe_model(model: DayModel, exact: Bool[ArrayLike, ""] = False) -> SafeModel:
     """Add the mask. Only those for whom the direct one finds no day pay for the exact one."""
+    if model.rules.ends is not None:
+        raise InputError("the learners need rules that let any stay go on, and these limit some")
     entries, rows = _entries(model), jnp.arange(len(model.persons.home))
     direct = partial(deadlines, model, entries, exact=False)
     found = lax.map(direct, rows, batch_size=min(len(rows), 64))

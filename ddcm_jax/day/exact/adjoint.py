@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, ArrayLike, Float, Int
 
-from ddcm_jax.core.arrays import with_rows
+from ddcm_jax.core.arrays import take_rows, with_rows
 from ddcm_jax.day.exact.arithmetic import Log
 from ddcm_jax.day.exact.leave import PeriodTrips, for_each_period, period_trips
 from ddcm_jax.day.exact.sweep import (
@@ -21,7 +21,7 @@ from ddcm_jax.day.exact.sweep import (
     end_of_day,
     sweep,
 )
-from ddcm_jax.day.types import Rules
+from ddcm_jax.day.rules import Rules
 
 
 def adjoint_sweep(
@@ -59,9 +59,12 @@ def adjoint_sweep(
             step: Array, carry: tuple[PeriodTrips, StepWeights, Future]
         ) -> tuple[PeriodTrips, StepWeights, Future]:
             trips_adjoint, weights_adjoint, future_adjoint = carry
-            future = jax.tree.map(lambda kept: kept[step], futures)
+            future = take_rows(futures, step)
             (_, values), back = jax.vjp(
-                partial(backward_step, arithmetic, *model, step), trips, weights.at(step), future
+                partial(backward_step, arithmetic, *model, step),
+                trips,
+                take_rows(weights, step),
+                future,
             )
             values_adjoint = jax.tree.map(jnp.zeros_like, values)._replace(
                 leave=seeds.leave[row_of_step_zero + step],

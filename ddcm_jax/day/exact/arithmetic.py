@@ -123,10 +123,19 @@ def quotient(top: Array, bottom: Array) -> Array:
 
 
 def stay_or_leave(
-    arithmetic: Arithmetic, later: Array, stay: Array, leave: Array, discount: ArrayLike
+    arithmetic: Arithmetic,
+    later: Array,
+    stay: Array,
+    leave: Array,
+    discount: ArrayLike,
+    end_weight: ArrayLike = 0.0,
 ) -> Array:
-    """V(t, τ) = leave(t) ⊕ stay(t, τ) ⊗ V(t + 1, min(τ + 1, cap))^γ, with τ on the first axis."""
+    """One step of the Bellman equation at an activity, with τ on the first axis.
+
+    V(t, τ) = end(τ) ⊗ leave(t) ⊕ stay(t, τ) ⊗ V(t + 1, τ + 1)^γ, where the last τ is kept.
+    """
     onward = arithmetic.discounted(jnp.concatenate([later[1:], later[-1:]]), discount)
+    leave = arithmetic.times(arithmetic.lift(end_weight), leave)
     return arithmetic.plus(leave, arithmetic.times(stay, onward))
 
 

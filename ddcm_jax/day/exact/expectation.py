@@ -13,6 +13,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
+from ddcm_jax.core.arrays import take_rows
 from ddcm_jax.day.exact.adjoint import adjoint_sweep
 from ddcm_jax.day.exact.arithmetic import Arithmetic, Linear, counting, quotient
 from ddcm_jax.day.exact.forward import forward_sweep
@@ -96,7 +97,7 @@ def logsum_gradient(
         by_step, to_inputs, _ = jax.vjp(
             partial(batch_weights, arithmetic, chunk, links),
             weights._replace(trip=jnp.zeros(())),
-            jax.tree.map(lambda part: part[links.item], chunk.items),
+            take_rows(chunk.items, links.item),
             values.leave[links.leave_item],
             has_aux=True,
         )

@@ -16,11 +16,11 @@ from jax import lax
 from jaxtyping import Array, Float, Int
 
 from ddcm_jax.core.arrays import row_of, with_row, with_rows
-from ddcm_jax.day.exact.arithmetic import Linear, quotient, stay_or_leave
+from ddcm_jax.day.exact.arithmetic import Linear, quotient
 from ddcm_jax.day.exact.free import FreeWeights
 from ddcm_jax.day.exact.leave import PeriodTrips, for_each_period, period_trips
-from ddcm_jax.day.exact.sweep import Batch, Seeds, StepValues, StepWeights, end_of_day
-from ddcm_jax.day.types import Rules
+from ddcm_jax.day.exact.sweep import Batch, Seeds, StepValues, StepWeights, end_of_day, step_at_home
+from ddcm_jax.day.rules import Rules
 
 
 class _Present(NamedTuple):
@@ -76,7 +76,7 @@ def _by_last_step(free: FreeWeights) -> FreeWeights:
 
 
 def _home_values(
-    arithmetic: Linear,
+    earlier_values: Callable[[Array, Array, Array], Float[Array, "extra lanes"]],
     batch: Batch,
     end: Float[Array, "extra lanes"],
     stay: Float[Array, "steps extra lanes"],
@@ -86,7 +86,7 @@ def _home_values(
 
     def earlier(done: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
         (later, record), step = carry, batch.last_step - done
-        now = stay_or_leave(arithmetic, later, row_of(stay, step), leave_home(step), 1)
+        now = earlier_values(later, row_of(stay, step), leave_home(step))
         return now, with_row(record, step, later)
 
     count = batch.last_step - batch.first_step + 1
@@ -180,11 +180,13 @@ def forward_sweep(
     weights = weights._replace(free=free)
     end = end_of_day(arithmetic, rules, batch.final)
 
+    home_step = partial(step_at_home, arithmetic, rules, 1)
+
     def kept(step: Array) -> StepValues:
         return row_of(values, row_of_step_zero + step)
 
     home_later = _home_values(
-        arithmetic, batch, end.home, weights.home_stay, lambda step: kept(step).leave_home
+        home_step, batch, end.home, weights.home_stay, lambda step: kept(step).leave_home
     )
 
     def arrive(step: Array, vehicle_class: int) -> Float[Array, "zones lanes"]:
@@ -207,10 +209,11 @@ def forward_sweep(
         started = with_row(past.started, step % len(past.started), away)
         terms, past_cap, by_free = _end_free_activities(own.free, past, started, present.leave)
         leave = lax.optimization_barrier(sum(terms, row_of(seeds.leave, row)))
+        leave = rules.after_transfers(jnp.add, leave, forward=True)
 
         arrive_home = sum(arrived[:, batch.home, lane])
         at_rest = (row_of(home_later, step), own.home_stay, kept(step).leave_home)
-        _, back = jax.vjp(partial(stay_or_leave, arithmetic, discount=1), *at_rest)
+        _, back = jax.vjp(home_step, *at_rest)
         home, by_home_stay, leave_home = back(past.home)
         home += _padded((own.home_entry * arrive_home)[None], len(home))
         leave_home = batch.owns * leave_home

@@ -13,7 +13,7 @@ from jaxtyping import Array, ArrayLike, Float, Int
 
 from ddcm_jax.core.arrays import with_row
 from ddcm_jax.day.exact.arithmetic import Arithmetic, Linear, Log, stay_or_leave, total
-from ddcm_jax.day.types import Rules
+from ddcm_jax.day.rules import Rules
 
 
 class FreeWeights(NamedTuple):
@@ -29,7 +29,7 @@ class FreeValues(NamedTuple):
 
 
 def _longest_lag(arithmetic: Arithmetic, rules: Rules) -> int:
-    cap = rules.clock.duration_cap if isinstance(arithmetic, Linear) else 0
+    cap = rules.max_extra if isinstance(arithmetic, Linear) else 0
     return max(rules.min_steps) + cap
 
 
@@ -47,11 +47,12 @@ def free_weights(
     extra = lag - np.array(rules.min_steps[1:])
     along = stay[
         np.minimum(step + lag, steps - 1),
-        extra.clip(0, rules.clock.duration_cap),
+        extra.clip(0, rules.max_extra),
         np.arange(entry.shape[1]),
     ]
     along = jnp.where(extra[..., None] >= 0, along, 0)
     utility = entry[:, None] + jnp.cumsum(along, axis=1) - along
+    utility += rules.end_weight(np.arange(1, rules.agenda_purpose)[:, None], extra[..., None])
     weight = arithmetic.lift(jnp.where(extra[..., None] >= 0, utility, -jnp.inf))
     by_lag = weight.sum(axis=2).at[:, longest].set(0)
     in_ring_order = by_lag[step[..., 0], (lag.T - step[..., 0]) % (longest + 1)]
@@ -67,7 +68,7 @@ def no_free_values(arithmetic: Arithmetic, rules: Rules, lanes: int) -> FreeValu
     if isinstance(arithmetic, Linear):
         shapes = (1, free, *row), (lags, *row)
     else:
-        shapes = (rules.clock.duration_cap + 1, free, *row), (lags, free, *row)
+        shapes = (rules.max_extra + 1, free, *row), (lags, free, *row)
     return FreeValues(*(jnp.full(shape, arithmetic.zero, arithmetic.dtype) for shape in shapes))
 
 
@@ -86,7 +87,9 @@ def arrive_for_free_activities(
     if len(entry) == 0:
         return jnp.full_like(leave, arithmetic.zero), later
     if weights.by_lag is None:
-        stays = stay_or_leave(arithmetic, later.stays, stay, leave, discount)
+        extra, nth = np.indices((*later.stays.shape[:2], 1, 1, 1), sparse=True)[:2]
+        end_weight = rules.end_weight(1 + nth, extra)
+        stays = stay_or_leave(arithmetic, later.stays, stay, leave, discount, end_weight)
         recent = with_row(later.recent, step % lags, stays[0])
         terms = [
             entry[free] + arithmetic.discounted(recent[(step + minimum) % lags, free], discount)

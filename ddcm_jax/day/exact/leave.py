@@ -17,7 +17,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from ddcm_jax.core.arrays import row_of
 from ddcm_jax.day.exact.arithmetic import Arithmetic, Linear, Log, total
-from ddcm_jax.day.types import Rules
+from ddcm_jax.day.rules import Rules
 
 BLOCK = 8  # destinations whose arrivals stay in the fastest cache while every origin reads them
 LISTING_COST = 3  # of a listed trip, in entries of the matrix

@@ -15,7 +15,8 @@ from ddcm_jax.day.diary import Visits
 from ddcm_jax.day.exact.arithmetic import Arithmetic, Log, discount_loss
 from ddcm_jax.day.exact.expectation import Counts, chunk_utilities
 from ddcm_jax.day.exact.solver import Chunk, locate
-from ddcm_jax.day.types import HOME, Parameters, Region, Rules
+from ddcm_jax.day.rules import HOME, Rules
+from ddcm_jax.day.types import Parameters, Region
 from ddcm_jax.day.utility import stay_utility
 
 
@@ -27,9 +28,13 @@ def _stays(rules: Rules, utilities: Counts, visits: Visits) -> Float[Array, "vis
     rate = jnp.where(listed[:, None], items.rate[item], rate)
     duration = jnp.where(listed, items.duration[item], shared.duration[visits.purpose])
     extra = jnp.arange(rules.clock.steps) - visits.ready[:, None]
-    return stay_utility(
-        rules.clock, rate, duration[:, None], extra.clip(0, rules.clock.duration_cap)
-    )
+    return stay_utility(rules.clock, rate, duration[:, None], extra)
+
+
+def _end_weight(rules: Rules, visits: Visits, step: Int[Array, "*steps"]) -> Float[Array, "..."]:
+    """The rules' weight for leaving each visit at `step`. Nobody leaves at the day's end."""
+    weight = rules.end_weight(visits.purpose, step - visits.ready, visits.ready - visits.arrive)
+    return jnp.where(step < rules.clock.steps, weight, 0)
 
 
 def visit_utilities(rules: Rules, utilities: Counts, visits: Visits) -> Float[Array, "visits"]:
@@ -40,23 +45,27 @@ def visit_utilities(rules: Rules, utilities: Counts, visits: Visits) -> Float[Ar
         items.start[visits.person, visits.items_started - 1, visits.arrive],
         shared.start[visits.purpose, visits.arrive, visits.zone],
     )
-    trip = shared.trip[rules.period[visits.depart], visits.mode, visits.origin, visits.zone]
+    trip = shared.trip[rules.trip(visits.depart, visits.mode, visits.origin, visits.zone).entry]
     there = (step >= visits.arrive[:, None]) & (step < visits.end[:, None])
     stayed = jnp.where(there, _stays(rules, utilities, visits), 0).sum(axis=1)
-    return stayed + jnp.where(visits.arrive > 0, trip + start, 0)
+    return (
+        stayed
+        + _end_weight(rules, visits, visits.end)
+        + jnp.where(visits.arrive > 0, trip + start, 0)
+    )
 
 
 def _visit_losses(
     arithmetic: Log, chunk: Chunk, utilities: Counts, visits: Visits, leaving: tuple[Array, Array]
 ) -> Float[Array, "visits"]:
     rules, step = chunk.rules, jnp.arange(chunk.rules.clock.steps + 1)
-    own: Any = jax.tree.map(lambda part: part[:, None], visits)
+    own = Visits._make(part[:, None] for part in visits)
     row, lane, covered = locate(chunk.plan, chunk.plan.slot[own.person, own.items_started], step)
     away = leaving[0][row, jnp.asarray(rules.mode_class)[own.mode], own.zone, lane]
     leave = jnp.where(own.purpose == HOME, leaving[1][row, lane], away)
-    complete = (own.purpose == HOME) & (
-        own.items_started == chunk.persons.agenda.length[own.person]
-    )
+    leave += arithmetic.lift(_end_weight(rules, own, step))
+    items_left = chunk.persons.agenda.length[own.person] - own.items_started
+    complete = rules.completes(own.purpose, items_left)
     leave = jnp.where(complete & (step == step[-1]), 0, jnp.where(covered, leave, arithmetic.zero))
     stay = jnp.pad(_stays(rules, utilities, visits), ((0, 0), (0, 1)))
     met = (step >= jnp.maximum(own.ready, 1)) & (step <= own.end)

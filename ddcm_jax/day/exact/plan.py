@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Int
 
 from ddcm_jax.core.arrays import AnyArray
-from ddcm_jax.day.types import Persons
+from ddcm_jax.day.persons import Persons
 
 
 class Plan(NamedTuple):

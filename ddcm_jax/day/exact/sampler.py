@@ -13,13 +13,13 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float, Int, UInt32
 
-from ddcm_jax.core.arrays import AnyArray
+from ddcm_jax.core.arrays import AnyArray, take_rows
 from ddcm_jax.core.sampling import draw_pair, person_key
-from ddcm_jax.day.dynamics import NO_MODE, min_steps, startable, usable_modes
+from ddcm_jax.day.dynamics import NO_MODE
 from ddcm_jax.day.exact.arithmetic import Arithmetic, Log, discount_loss
 from ddcm_jax.day.exact.solver import Chunk, Solution, locate
 from ddcm_jax.day.exact.weights import Scaling, SegmentUtilities
-from ddcm_jax.day.types import HOME
+from ddcm_jax.day.rules import HOME
 from ddcm_jax.day.utility import stay_utility
 
 JOBS_PER_LANE = 16
@@ -84,20 +84,22 @@ def _choose_activity(
         value += solution.offset.ravel()[slot]
         return jnp.where(covered, value + scaling.remaining_charge, -jnp.inf)
 
-    complete = (step == clock.steps) & (at.item == person.agenda.length)
+    complete = (step == clock.steps) & rules.completes(HOME, person.agenda.length - at.item)
     home = jnp.where(complete, 0, leaving(at.item, solution.values.leave_home))
     free = leaving(at.item, solution.values.leave, vehicle_class, at.zone)
     listed = leaving(at.item + 1, solution.values.leave, vehicle_class, at.zone)
     kind = np.array([0, *[1] * (rules.agenda_purpose - 1), 2])
     leave = jnp.stack([home, free, listed])[kind]
 
-    item = jax.tree.map(lambda part: part[row_of_person, at.item], chunk.items)
+    item = take_rows(chunk.items, (row_of_person, at.item))
     start = jnp.append(utilities.start[:, at.step, at.zone], item.start[at.step])
     rate = jnp.pad(jnp.vstack([utilities.rate[:, :, at.zone], item.rate]), ((0, 0), (0, 1)))
     duration = jnp.append(utilities.duration, item.duration)[:, None]
-    morning = at.visit == 0
-    ready = jnp.where(morning, 0, at.step + min_steps(rules, person, at.item))[:, None]
-    stay = stay_utility(clock, rate, duration, jnp.clip(step - ready, 0, clock.duration_cap))
+    morning, next_item = at.visit == 0, person.agenda.item(at.item)
+    ready = jnp.where(morning, 0, at.step + rules.minimum(purposes, next_item.min_steps))[:, None]
+    stay = stay_utility(clock, rate, duration, step - ready)
+    end_weight = rules.end_weight(purposes[:, None], step - ready, next_item.min_steps)
+    leave += jnp.where(step < clock.steps, end_weight, 0)
     if isinstance(arithmetic, Log):
         loss = discount_loss(arithmetic, chunk.discount, stay, arithmetic.lift(leave))
         loss = jnp.where(step >= ready, loss, 0)
@@ -105,7 +107,7 @@ def _choose_activity(
 
     earlier = jnp.asarray(step[:, None] < step, stay.dtype)
     stayed = jnp.matmul(jnp.where(step >= at.step, stay, 0), earlier, precision="highest")
-    allowed = startable(rules, person, at.item, at.from_home, at.zone, at.step)
+    allowed = rules.startable(person.home, next_item, at.from_home, at.zone, at.step)
     allowed = jnp.where(morning, purposes == HOME, allowed)[:, None] & (step >= ready)
     logits = jnp.where(morning, 0, start)[:, None] + stayed + leave
     return draw_pair(jnp.where(allowed, logits, -jnp.inf), uniforms)[:2]
@@ -120,20 +122,18 @@ def _choose_trip(
     """The next arrival of a traveller who leaves `at.zone` at `at.step`."""
     arithmetic, chunk, utilities, scaling, solution = policy
     rules, person, values = chunk.rules, chunk.persons.take(row_of_person), solution.values
-    period, zone = rules.period[at.step], jnp.arange(rules.zones)
-    travel = rules.travel_steps[period, :, at.zone]
-    arrival = at.step + travel
+    (entry, arrival, exists), zone = rules.trips_from(at.step, at.zone), jnp.arange(rules.zones)
     row, lane, covered = locate(chunk.plan, chunk.plan.slot[row_of_person, at.item], arrival)
     arrive = _fetch(
         chunk, values.arrive_away, row, jnp.asarray(rules.mode_class)[:, None], zone, lane
     )
     or_home = arithmetic.plus(arrive, values.arrive_home[row[:, person.home], lane][:, None])
-    arrive = jnp.where((zone == person.home) & ~at.from_home, or_home, arrive)
+    arrive = jnp.where(rules.may_go_home(person.home, zone, at.from_home), or_home, arrive)
 
-    logits = utilities.trip[period, :, at.zone] + arithmetic.lower(arrive)
+    logits = utilities.trip[entry] + arithmetic.lower(arrive)
     logits += scaling.remaining_charge[arrival]
-    usable = usable_modes(rules, person.owns, at.from_home, at.mode)[:, None]
-    logits = jnp.where(usable & (travel > 0) & covered, logits, -jnp.inf)
+    usable = rules.usable_modes(person.owns, at.from_home, at.mode)[:, None]
+    logits = jnp.where(usable & exists & covered, logits, -jnp.inf)
     mode, destination, _ = draw_pair(logits, uniforms)
     return at._replace(step=arrival[mode, destination], zone=destination, mode=mode)
 

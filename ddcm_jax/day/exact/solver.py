@@ -7,12 +7,13 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from ddcm_jax.core.arrays import with_rows
+from ddcm_jax.core.arrays import take_rows, with_rows
 from ddcm_jax.day.exact.arithmetic import Arithmetic
 from ddcm_jax.day.exact.plan import Plan
 from ddcm_jax.day.exact.sweep import Batch, Future, StepValues, StepWeights, sweep
 from ddcm_jax.day.exact.weights import ItemArrival, ItemUtilities, Weights, arrive_for_item
-from ddcm_jax.day.types import Persons, Rules
+from ddcm_jax.day.persons import Persons
+from ddcm_jax.day.rules import Rules
 
 # A float32 logsum is trusted when its estimated rounding error is within these.
 ABSOLUTE_TOLERANCE = 2e-4
@@ -88,9 +89,8 @@ def batch_weights(
     leave_item: Float[Array, "steps classes lanes"],
 ) -> tuple[StepWeights, ItemArrival]:
     """Gather a batch's weights. `items` holds one item for each lane."""
-    agenda, home = chunk.persons.agenda, links.batch.home
+    item, home = chunk.persons.agenda.item(*links.item), links.batch.home
     step = jnp.arange(chunk.rules.clock.steps)[:, None]
-    in_window = (step >= agenda.first_start[links.item]) & (step <= agenda.last_start[links.item])
     final = links.batch.final
     # A final layer reads padding in place of an item, and a user's function may leave NaN there.
     items = jax.tree.map(lambda part: jnp.where(final, 0, part.T).T, items)
@@ -100,8 +100,8 @@ def batch_weights(
         chunk.discount,
         weights.scaling,
         items,
-        in_window & ~final,
-        agenda.min_steps[links.item],
+        chunk.rules.may_start_item(item, step),
+        item.min_steps,
         jnp.where(links.covered, leave_item, arithmetic.zero),
     )
     at_home = (weights.home_entry[:, home], weights.home_stay[:, :, home])
@@ -113,7 +113,7 @@ def solve_chunk(
 ) -> Solution:
     def solve_batch(index: Array, solution: Solution) -> Solution:
         links = link_batch(chunk, index)
-        items = jax.tree.map(lambda part: part[links.item], chunk.items)
+        items = take_rows(chunk.items, links.item)
         leave_item = solution.values.leave[links.leave_item]
         by_step, arrival = batch_weights(arithmetic, chunk, links, weights, items, leave_item)
         row_zero = chunk.plan.row_of_step_zero[index]

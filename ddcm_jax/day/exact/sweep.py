@@ -8,12 +8,12 @@ V(t, τ)         = leave(t, zone) ⊕ stay ⊗ V(t + 1, τ + 1)^γ
 from collections.abc import Callable
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from ddcm_jax.core.arrays import row_of, with_row
+from ddcm_jax.core.arrays import row_of, take_rows, with_row
 from ddcm_jax.day.exact.arithmetic import Arithmetic, stay_or_leave, total
 from ddcm_jax.day.exact.free import (
     FreeValues,
@@ -27,7 +27,7 @@ from ddcm_jax.day.exact.leave import (
     leave_for_other_zones,
     period_trips,
 )
-from ddcm_jax.day.types import Rules
+from ddcm_jax.day.rules import HOME, Rules
 
 
 class Batch(NamedTuple):
@@ -49,9 +49,6 @@ class StepWeights(NamedTuple):
     home_entry: Float[Array, "*steps lanes"]
     home_stay: Float[Array, "*steps extra lanes"]
     item_arrival: Float[Array, "*steps classes lanes"]
-
-    def at(self, step: Int[Array, ""]) -> StepWeights:
-        return jax.tree.map(lambda by_step: by_step[step], self)
 
 
 class Future(NamedTuple):
@@ -89,8 +86,21 @@ def end_of_day(arithmetic: Arithmetic, rules: Rules, final: Bool[Array, "lanes"]
         jnp.full((lags, rules.classes, rules.zones, lanes), arithmetic.zero, home.dtype),
         jnp.full((lags, rules.classes, lanes), arithmetic.zero, home.dtype),
         no_free_values(arithmetic, rules, lanes),
-        jnp.broadcast_to(home, (rules.clock.duration_cap + 1, lanes)),
+        jnp.broadcast_to(home, (rules.max_extra + 1, lanes)),
     )
+
+
+def step_at_home(
+    arithmetic: Arithmetic,
+    rules: Rules,
+    discount: ArrayLike,
+    later: Float[Array, "extra lanes"],
+    stay: Float[Array, "extra lanes"],
+    leave: Float[Array, "lanes"],
+) -> Float[Array, "extra lanes"]:
+    """The values at home, from those one step later."""
+    end_weight = rules.end_weight(HOME, np.arange(len(later))[:, None])
+    return stay_or_leave(arithmetic, later, stay, leave, discount, end_weight)
 
 
 def backward_step(
@@ -121,13 +131,14 @@ def backward_step(
     leave = total(
         arithmetic, [elsewhere, *map(times, trips.within[..., None], arrivals, strict=False)]
     )
+    leave = rules.after_transfers(plus, leave)
     in_home_zone = ahead(future.arrive_away_in_home_zone, len(trips.within))
     nearby = map(times, trips.within[:, :, batch.home], in_home_zone, strict=False)
     from_home = total(arithmetic, [elsewhere[:, batch.home, lane], *nearby])
     leave_home = total(arithmetic, list(jnp.where(batch.owns, from_home, arithmetic.zero)))
 
     arrive_home = times(weights.home_entry, arithmetic.discounted(future.home[0], discount))
-    home = stay_or_leave(arithmetic, future.home, weights.home_stay, leave_home, discount)
+    home = step_at_home(arithmetic, rules, discount, future.home, weights.home_stay, leave_home)
     away, free = arrive_for_free_activities(
         arithmetic, rules, discount, step, weights.free, future.free, leave
     )
@@ -165,7 +176,7 @@ def sweep[Record](
         def one_step(done: Array, carry: tuple[Future, Record]) -> tuple[Future, Record]:
             (future, record), step = carry, last - done
             earlier, values = backward_step(
-                arithmetic, rules, discount, batch, step, trips, weights.at(step), future
+                arithmetic, rules, discount, batch, step, trips, take_rows(weights, step), future
             )
             return earlier, keep(record, step, future, values)
 

@@ -16,7 +16,8 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from ddcm_jax.day.exact.arithmetic import Arithmetic, Linear, stay_or_leave
 from ddcm_jax.day.exact.free import FreeWeights, free_weights
-from ddcm_jax.day.types import HOME, Rules, Utilities
+from ddcm_jax.day.rules import HOME, Rules
+from ddcm_jax.day.types import Utilities
 from ddcm_jax.day.utility import stay_utility, sum_ahead
 
 
@@ -67,7 +68,7 @@ class Weights(NamedTuple):
 def segment_weights(arithmetic: Arithmetic, rules: Rules, utilities: SegmentUtilities) -> Weights:
     clock = rules.clock
     trip = jnp.where(rules.travel_steps > 0, utilities.trip, -jnp.inf)
-    extra = np.arange(clock.duration_cap + 1)[:, None, None]
+    extra = np.arange(rules.max_extra + 1)[:, None, None]
     rate = utilities.rate.swapaxes(0, 1)[:, None]
     stay = stay_utility(clock, rate, utilities.duration[:, None], extra)
     start = jnp.where(rules.offered, utilities.start, -jnp.inf).swapaxes(0, 1)
@@ -153,7 +154,8 @@ def arrive_for_item(
     step = jnp.arange(clock.steps)[:, None]
     ready = jnp.minimum(step + min_steps, clock.steps - 1)
     may_start &= step + min_steps < clock.steps
-    extra = np.arange(clock.duration_cap + 1)[:, None]
+    extra = np.arange(rules.max_extra + 1)[:, None]
+    end_weight = rules.end_weight(rules.agenda_purpose, extra[:, None], min_steps)
     stay = stay_utility(clock, item.rate.T[:, None], item.duration, extra)
     stay -= scaling.charge[:, None, None]
 
@@ -170,7 +172,7 @@ def arrive_for_item(
 
     def visit(entry: Array, leave: Array) -> Array:
         def earlier(later: Array, now: tuple[Array, Array]) -> tuple[Array, Array]:
-            values = stay_or_leave(arithmetic, later, *now, discount)
+            values = stay_or_leave(arithmetic, later, *now, discount, end_weight)
             return values, values[0]
 
         end = jnp.full((len(extra), *leave.shape[1:]), arithmetic.zero, leave.dtype)

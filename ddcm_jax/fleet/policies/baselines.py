@@ -96,7 +96,7 @@ class Fluid(Dispatcher):
         return minute.note
 
 
-class Lookahead(Dispatcher):
+class StationaryFluid(Dispatcher):
     """Accept every request, and route each car at its drop-off as a stationary LP does."""
 
     routes: Float[AnyArray, "minutes origins destinations"]

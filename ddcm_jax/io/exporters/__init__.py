@@ -2,8 +2,10 @@
 
 from collections.abc import Sequence
 
-from ddcm_jax.api.simulation import Simulation
-from ddcm_jax.core.errors import InputError, suggestion
+from ddcm_jax.core.errors import InputError as InputError
+from ddcm_jax.core.errors import suggestion as suggestion
+from ddcm_jax.core.settings import checked, one_of
+from ddcm_jax.day.trips import SampledDays
 from ddcm_jax.day.types import Region
 from ddcm_jax.io.exporters import activitysim, matsim, omx
 from ddcm_jax.io.omx import omx_library
@@ -14,14 +16,13 @@ EXPORTS = {"omx": omx.files, "matsim": matsim.files, "activitysim": activitysim.
 
 def check_exports(region: Region, kinds: Sequence[str]) -> None:
     for kind in kinds:
-        if kind not in EXPORTS:
-            raise InputError(f"export: unknown kind {kind!r}.{suggestion(str(kind), EXPORTS)}")
+        checked("export", kind, str, one_of("kind", *EXPORTS))
     if "omx" in kinds:
         omx_library()
     if "matsim" in kinds:
         matsim.check(region)
 
 
-def export_files(result: Simulation, kinds: Sequence[str]) -> dict[str, Content]:
+def export_files(result: SampledDays, kinds: Sequence[str]) -> dict[str, Content]:
     check_exports(result.region, kinds)
     return {name: content for kind in kinds for name, content in EXPORTS[kind](result).items()}

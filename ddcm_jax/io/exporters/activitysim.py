@@ -3,20 +3,24 @@
 import numpy as np
 import pandas as pd
 
-from ddcm_jax.api.simulation import Simulation
+from ddcm_jax.day.trips import SampledDays
 from ddcm_jax.io.output import Content
-from ddcm_jax.io.results import skim_entry
+from ddcm_jax.io.results import trip_table
 
 FILE_NAMES = ("final_tours.csv", "final_trips.csv")
 
 
-def files(result: Simulation) -> dict[str, Content]:
+def files(result: SampledDays) -> dict[str, Content]:
     """A tour's primary stop is its longest on the agenda, or else its longest."""
-    region, codes, own = result.region, result.trip_codes, result.trips
+    region, codes, own = (
+        result.region,
+        result.trip_codes,
+        trip_table(result.region, result.trip_codes),
+    )
     begins = np.diff([codes.person, codes.day, codes.tour], axis=1, prepend=-1).any(axis=0)
     tour, row, first = np.cumsum(begins) - 1, np.arange(len(own)), np.flatnonzero(begins)
     last = np.flatnonzero(np.roll(begins, -1))
-    stay = codes.activity_end - codes.depart - region.rules.travel_steps[skim_entry(region, codes)]
+    stay = codes.activity_end - codes.by_rules(region).arrival
     primary = np.lexsort((-stay, -own.on_agenda.to_numpy(), row == last[tour], tour))[first]
     outbound, out, back = row <= primary[tour], primary - first + 1, last - primary
     hour = (region.clock.day_start + region.clock.elapsed[codes.depart]) // 60

@@ -8,11 +8,11 @@ from xml.sax.saxutils import escape, quoteattr
 
 import numpy as np
 
-from ddcm_jax.api.simulation import Simulation
 from ddcm_jax.core.errors import InputError
-from ddcm_jax.day.types import HOME, Region
+from ddcm_jax.day.rules import HOME
+from ddcm_jax.day.trips import SampledDays
+from ddcm_jax.day.types import Region
 from ddcm_jax.io.output import Content
-from ddcm_jax.io.results import activity_of, skim_entry
 
 FILE_NAME = "plans.xml.gz"
 HEADER = (
@@ -30,17 +30,16 @@ def check(region: Region) -> None:
             raise InputError(f"export: {name!r} has a character that XML cannot hold")
 
 
-def _lines(result: Simulation) -> Iterator[str]:
+def _lines(result: SampledDays) -> Iterator[str]:
     region, trips, clock = result.region, result.trip_codes, result.region.clock
     coordinates = zip(*(region.zone_columns[axis].tolist() for axis in "xy"), strict=True)
     places = [f'x="{x}" y="{y}"' for x, y in coordinates]
     times = [f'"{clock.label(step)}:00"' for step in range(clock.steps + 1)]
     kinds, modes = ([*map(quoteattr, names)] for names in (region.activities, region.modes))
-    entry = skim_entry(region, trips)
+    entry, arrive, _ = trips.by_rules(region)
     seconds = np.round(60 * region.skims["minutes"][entry]).astype(int)
-    arrive = trips.depart + region.rules.travel_steps[entry]
     columns = np.column_stack(
-        [trips.depart, trips.mode, seconds, activity_of(region, trips), trips.destination, arrive]
+        [trips.depart, trips.mode, seconds, trips.activities(region), trips.destination, arrive]
     )
     days = trips.person.astype(np.int64) * result.days + trips.day
     firsts = np.searchsorted(days, np.arange(len(region.person_ids) * result.days + 1))
@@ -58,7 +57,7 @@ def _lines(result: Simulation) -> Iterator[str]:
         yield "/>\n</plan>\n"
 
     yield HEADER + "<population>\n"
-    for person in np.flatnonzero(result.persons.status == "ok").tolist():
+    for person in np.flatnonzero(result.feasible).tolist():
         segment = escape(region.segments[region.persons.segment[person]])
         yield (
             f"<person id={quoteattr(region.person_ids[person])}>\n<attributes>\n"
@@ -71,7 +70,7 @@ def _lines(result: Simulation) -> Iterator[str]:
     yield "</population>\n"
 
 
-def files(result: Simulation) -> dict[str, Content]:
+def files(result: SampledDays) -> dict[str, Content]:
     def write(path: Path) -> None:
         with gzip.open(path, "wt", compresslevel=3, encoding="utf-8") as file:
             file.writelines(_lines(result))

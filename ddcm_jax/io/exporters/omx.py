@@ -5,19 +5,18 @@ from pathlib import Path
 
 import numpy as np
 
-from ddcm_jax.api.simulation import Simulation
+from ddcm_jax.day.trips import SampledDays
 from ddcm_jax.io.omx import omx_library
 from ddcm_jax.io.output import Content
-from ddcm_jax.io.results import skim_entry
 
 FILE_NAME = "trips.omx"
 
 
-def files(result: Simulation) -> dict[str, Content]:
+def files(result: SampledDays) -> dict[str, Content]:
     def write(path: Path) -> None:
         region, trips, zones = result.region, result.trip_codes, len(result.region.zones)
         period, weight = (
-            skim_entry(region, trips)[0],
+            trips.by_rules(region).entry[0],
             region.persons.weight[trips.person] / result.days,
         )
         pair = trips.origin.astype(np.int32) * zones + trips.destination

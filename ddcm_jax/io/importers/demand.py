@@ -4,16 +4,18 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from os import PathLike
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 import scipy  # which imports its parts when they are first used
 from jaxtyping import Float, Int
+from pydantic import SkipValidation
 
-from ddcm_jax.core.cells import parse_clock_setting
-from ddcm_jax.core.errors import InputError, check_whole
+from ddcm_jax.core.cells import parse_time
+from ddcm_jax.core.errors import InputError
 from ddcm_jax.core.names import identifier_key
+from ddcm_jax.core.settings import ClockTime, Positive, Settings, between
 from ddcm_jax.day.clock import DAY_MINUTES, format_time
 from ddcm_jax.io.fleet import MAX_CARS, MAX_ZONES, load_fleet, spread_cars
 from ddcm_jax.io.folder import read_tables
@@ -25,30 +27,21 @@ SPARE_CARS = 1.25  # for each one that carries a rider at the peak
 
 
 @dataclass
-class DemandSettings:
+class DemandSettings(Settings):
     """What importing a fleet and making one share."""
 
-    start: str | None = None
-    end: str | None = None
-    period_minutes: int = 60
-    scale: float = 1.0
-    groups: str | None = None
+    start: ClockTime | None = None
+    end: ClockTime | None = None
+    period_minutes: Annotated[int, between(1, DAY_MINUTES)] = 60
+    scale: Positive = 1.0
+    groups: Annotated[str | None, SkipValidation] = None  # in Python, a path or a data frame too
 
     def edges(self, usual_start: int) -> tuple[int, Int[np.ndarray, "periods+1"]]:
         """The clock time of minute 0, and where the periods begin and end."""
-        check_whole("demand.period_minutes", self.period_minutes, 1, DAY_MINUTES)
-        if not 0 < self.scale < math.inf:
-            raise InputError(f"demand.scale: {self.scale} is not above 0")
-        start = _minute("start", self.start, usual_start)
-        length = (_minute("end", self.end, start) - start) % DAY_MINUTES or DAY_MINUTES
+        start = round(parse_time(self.start)) % DAY_MINUTES if self.start else usual_start
+        end = round(parse_time(self.end)) if self.end else start
+        length = (end - start) % DAY_MINUTES or DAY_MINUTES
         return start, np.append(np.arange(0, length, self.period_minutes), length)
-
-
-def _minute(name: str, text: str | None, default: int) -> int:
-    try:
-        return default if text is None else round(parse_clock_setting(str(text))) % DAY_MINUTES
-    except ValueError as error:
-        raise InputError(f"demand.{name}: {error}") from None
 
 
 def group_zones(

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from os import PathLike
 from pathlib import Path
 from textwrap import shorten
-from typing import Any
 
 import numpy as np
 from jaxtyping import Bool, Int
 
-from ddcm_jax.core.errors import InputError, suggestion
+from ddcm_jax.core.errors import InputError
+from ddcm_jax.core.settings import checked, one_of
 from ddcm_jax.day.clock import DAY_MINUTES
 from ddcm_jax.io.folder import matching_files
 from ddcm_jax.io.importers.demand import DemandSettings, Sums, fleet_from, group_zones
@@ -58,15 +58,18 @@ def import_fleet(
     *,
     weekdays: Sequence[str] = WEEKDAYS,
     cars: int | None = None,
-    **demand: Any,
+    **demand: object,
 ) -> Imported:
     """From a file, a folder or a pattern. `demand` holds the fields of `DemandSettings`."""
-    settings, reader = DemandSettings(**demand), RecordReader(load_mapping(mapping))
+    settings, reader = (
+        checked("demand", demand, DemandSettings),
+        RecordReader(load_mapping(mapping)),
+    )
     start, edges = settings.edges(0)
     wanted = [str(day).lower()[:3] for day in np.ravel(weekdays)]
     is_wanted = np.isin(WEEKDAYS, wanted)
-    for day in set(wanted) - set(WEEKDAYS):
-        raise InputError(f"weekdays: unknown day {day!r}.{suggestion(day, WEEKDAYS)}")
+    for day in wanted:
+        checked("weekdays", day, str, one_of("day", *WEEKDAYS))
     records, dropped = reader.read(_files(source)), reader.dropped
     everything, kept = len(records.date) + dropped.total(), np.ones(len(records.date), bool)
 

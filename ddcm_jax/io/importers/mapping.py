@@ -1,14 +1,17 @@
 """A mapping file: nested text, read with messages that name the place. It cannot run code."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 from typing import Any, NoReturn
 
+from annotated_types import Gt
+
 from ddcm_jax.core.cells import parse_flag, parse_number, parse_time
 from ddcm_jax.core.errors import InputError, suggestion
 from ddcm_jax.core.names import name_key
+from ddcm_jax.core.settings import checked, one_of, parsed
 from ddcm_jax.io.folder import DATA
 from ddcm_jax.io.settings import read_yaml
 
@@ -50,8 +53,7 @@ class Setting:
 
     def only(self, *keys: str) -> Setting:
         for key, part in self.items():
-            if key not in keys:
-                part.fail(f"unknown setting.{suggestion(key, keys)}")
+            checked(f"{self.source}: {part.path}", key, str, one_of("setting", *keys))
         return self
 
     def each(self) -> list[Setting]:
@@ -67,26 +69,21 @@ class Setting:
     def texts(self) -> list[str]:
         return [own.text() for own in self.each()]
 
-    def _parsed(self, parse: Callable[[str], float], default: object) -> float:
+    def _checked(self, default: object, *limits: object) -> float:
         text = self.text(None if default is None else str(default))
-        try:
-            return parse(text)
-        except ValueError as error:
-            self.fail(str(error))
+        return checked(f"{self.source}: {self.path}", text, float, *limits)
 
     def number(self, default: float | None = None) -> float:
-        return self._parsed(parse_number, default)
+        return self._checked(default, parsed(parse_number))
 
     def positive(self, default: float | None = None) -> float:
-        if (number := self.number(default)) <= 0:
-            self.fail(f"{number:g} is not above 0")
-        return number
+        return self._checked(default, Gt(0), parsed(parse_number))
 
     def time(self, default: str | None = None) -> float:
-        return self._parsed(parse_time, default)
+        return self._checked(default, parsed(parse_time))
 
     def flag(self, default: bool) -> bool:
-        return self._parsed(parse_flag, default) > 0
+        return self._checked(default, parsed(parse_flag)) > 0
 
     def factors(self) -> dict[str, float]:
         """A weighted sum, as each name's factor."""

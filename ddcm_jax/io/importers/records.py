@@ -3,26 +3,26 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 from zoneinfo import available_timezones
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.csv
 from jaxtyping import Float, Int
 
 from ddcm_jax.core.errors import InputError, damage_reported
 from ddcm_jax.core.names import identifier_key, name_key
 from ddcm_jax.day.clock import DAY_MINUTES
-from ddcm_jax.io.files import decimal_mark, find_header, reading
+from ddcm_jax.io.csv_file import csv_batches, find_header
+from ddcm_jax.io.files import decimal_mark, reading
 from ddcm_jax.io.importers.mapping import Setting
 from ddcm_jax.io.table import Table, tidy
 
 TIMES, ZONES = ("pickup_time", "dropoff_time"), ("pickup_zone", "dropoff_zone")
-BATCH_BYTES, BATCH_ROWS = 2**25, 2**19
+BATCH_ROWS = 2**19
 NULLS = ("NULL", "null", "NaN", "\\N")  # but NA may be a zone
-RAGGED = "with too many or too few cells"
+RAGGED = "with too many cells"
 MAX_UNREADABLE = 0.01  # of a batch. More means another format, not a few bad records.
 
 
@@ -35,7 +35,9 @@ class Records(NamedTuple):
     fare: Float[np.ndarray, "records"]  # NaN if there is none
 
 
-def _frame(batch: pa.RecordBatch, names: list[str], chosen: dict[str, int]) -> pd.DataFrame:
+def _frame(
+    batch: pa.RecordBatch | pa.Table, names: list[str], chosen: dict[str, int]
+) -> pd.DataFrame:
     return pd.DataFrame({key: batch[names[at]].to_pandas() for key, at in chosen.items()})
 
 
@@ -59,11 +61,9 @@ class RecordReader:
                 done, before = 0, self.dropped[RAGGED]
                 for frame, separator in self._batches(path):
                     frame.index = pd.RangeIndex(done + 1, (done := done + len(frame)) + 1)
-                    parts.append(self._usable(path, frame, separator))
+                    parts += [self._usable(path, frame, separator)] if len(frame) else []
             if (ragged := self.dropped[RAGGED] - before) > max(1, MAX_UNREADABLE * done):
-                raise InputError(
-                    f"{path}: {ragged:,} lines have more or fewer cells than its header"
-                )
+                raise InputError(f"{path}: {ragged:,} lines have more cells than its header")
         return Records._make(np.concatenate(column) for column in zip(*parts, strict=True))
 
     def _chosen(self, path: Path, header: list[str]) -> dict[str, int]:
@@ -95,27 +95,11 @@ class RecordReader:
 
     def _csv_batches(self, path: Path) -> Iterator[tuple[pd.DataFrame, str]]:
         wanted = [name_key(name) for _, own in self.columns.items() for name in own.texts()]
-        skipped, separator, header = find_header(path, wanted)
-        chosen, names = self._chosen(path, header), [str(at) for at in range(len(header))]
-        read = [names[at] for at in chosen.values()]
-
-        def count(row: Any) -> str:
-            self.dropped[RAGGED] += bool(row.text.strip(separator + " "))
-            return "skip"
-
-        for batch in pyarrow.csv.open_csv(
-            path,
-            pyarrow.csv.ReadOptions(
-                skip_rows=skipped + 1, column_names=names, block_size=BATCH_BYTES
-            ),
-            pyarrow.csv.ParseOptions(
-                delimiter=separator, newlines_in_values=True, invalid_row_handler=count
-            ),
-            pyarrow.csv.ConvertOptions(
-                column_types=dict.fromkeys(read, pa.string()), include_columns=read
-            ),
-        ):
-            yield _frame(batch, names, chosen), separator
+        header = find_header(path, wanted)
+        chosen, names = self._chosen(path, header.names), [*map(str, range(len(header.names)))]
+        columns = sorted(set(chosen.values()))
+        for batch in csv_batches(path, header, columns, lambda _: self.dropped.update([RAGGED])):
+            yield _frame(batch, names, chosen), header.separator
 
     def _times(self, table: Table, key: str) -> pd.Series:
         times, pattern = table.frame[key], self.mapping["time_format"].text("ISO8601")

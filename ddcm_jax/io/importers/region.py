@@ -6,9 +6,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from ddcm_jax.core.errors import InputError, check_seed
+from ddcm_jax.core.errors import InputError
 from ddcm_jax.core.names import name_key
-from ddcm_jax.day.clock import Clock, format_time
+from ddcm_jax.core.settings import Seed, checked
+from ddcm_jax.day.clock import format_time
 from ddcm_jax.io.importers.agendas import AGENDA_COLUMNS, template_agendas
 from ddcm_jax.io.importers.imported import Imported
 from ddcm_jax.io.importers.inputs import LandUse, People, input_files, persons_table
@@ -19,7 +20,7 @@ from ddcm_jax.io.importers.starter import starter_parameters
 from ddcm_jax.io.importers.survey import import_survey
 from ddcm_jax.io.omx import omx_library
 from ddcm_jax.io.region import COLUMNS
-from ddcm_jax.io.settings import resolve_settings
+from ddcm_jax.io.settings import DaySettings
 
 SLOWEST, FASTEST = 1.0, 130.0  # km/h, door to door
 SHORTEST_WAIT, LOWEST_FARE = 0.5, 0.1
@@ -49,7 +50,7 @@ def import_region(
     source: str | PathLike[str], mapping: str | PathLike[str] = "mtc", *, seed: int = 0
 ) -> Imported:
     """From the files in the folder `source`. `seed` is for the workplaces and schools it draws."""
-    check_seed(seed)
+    seed = checked("seed", seed, Seed)
     folder, settings = Path(source).expanduser(), _checked(load_mapping(mapping))
     if not folder.is_dir():
         raise InputError(f"source: {str(source)!r} is not a folder")
@@ -60,8 +61,7 @@ def import_region(
         for n, own in settings["activities"].items()
     }
     people = People(folder, settings)
-    persons, defaults = persons_table(people, land_use, settings), resolve_settings({})
-    clock = Clock(defaults["step_minutes"], defaults["day_start"], 0)
+    persons, clock = persons_table(people, land_use, settings), DaySettings().clock
     survey = import_survey(folder, settings, people, land_use, clock)
     if not (files := input_files(folder, settings["files"]["skims"])):
         settings["files"]["skims"].fail(f"{folder} has no such file")

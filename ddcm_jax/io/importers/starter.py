@@ -8,6 +8,7 @@ from ddcm_jax.core.cells import parse_time
 from ddcm_jax.core.names import name_key
 from ddcm_jax.day.clock import DAY_MINUTES
 from ddcm_jax.day.dynamics import day_model
+from ddcm_jax.io.files import read_table
 from ddcm_jax.io.folder import DATA
 from ddcm_jax.io.region import load_region
 
@@ -19,7 +20,9 @@ def _appeal(tables: dict[str, pd.DataFrame]) -> dict[str, float]:
     skims = tables["skims"]
     period = min(skims.period.unique(), key=lambda begin: (NOON - parse_time(begin)) % DAY_MINUTES)
     few = {
-        "persons": tables["persons"].sort_values("person")[:: len(tables["persons"]) // 5000 + 1]
+        "persons": tables["persons"]
+        .astype({"person": str})
+        .sort_values("person")[:: len(tables["persons"]) // 5000 + 1]
     }
     few["agenda"] = tables["agenda"][tables["agenda"].person.isin(few["persons"].person)]
     # The few may lack some segment or agenda activity, whose rows would then be refused.
@@ -44,8 +47,11 @@ def _appeal(tables: dict[str, pd.DataFrame]) -> dict[str, float]:
 def starter_parameters(tables: dict[str, pd.DataFrame]) -> pd.DataFrame:
     """Each mode and activity takes the values of its namesake there, or else of a stand-in."""
     files = (DATA / "sf25").glob("*.csv")
-    lender = {file.stem: pd.read_csv(file, keep_default_na=False) for file in files}
-    known = lender["parameters"].query("segment == ''")
+    lender = {file.stem: read_table(file, ()).frame for file in files}
+    rows = (
+        lender["parameters"].astype({"parameter": str, "segment": object}).fillna({"segment": ""})
+    )
+    lender["parameters"], known = rows, rows.query("segment == ''")
     owner = known.parameter.str.split(".").str[0]
     free = list(tables["activities"].activity)
     listed = set(map(name_key, tables["agenda"].activity.unique())) - set(map(name_key, free))

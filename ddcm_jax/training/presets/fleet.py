@@ -1,14 +1,24 @@
 """The dispatch learners' settings and defaults, and the PPO that they make."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Annotated, ClassVar
+
+from jaxtyping import PyTree
 
 from ddcm_jax.core.errors import InputError
-from ddcm_jax.fleet.policies.agents import AtomicDispatcher, ShadowPriceAgent, ZoneDispatcher
+from ddcm_jax.core.settings import Fraction, Positive, between
+from ddcm_jax.fleet.policies.agents import (
+    AtomicDispatcher,
+    NetworkDispatcher,
+    ShadowPriceAgent,
+    ZoneDispatcher,
+)
 from ddcm_jax.fleet.policies.published import PublishedAgent, PublishedDispatcher
+from ddcm_jax.fleet.rollout import Dispatcher
 from ddcm_jax.fleet.types import Fleet
 from ddcm_jax.rl.ppo import PPO
-from ddcm_jax.training.presets.base import Learner
+from ddcm_jax.training.presets.base import Epochs, Learner, Width
 
 MAX_BATCH_NUMBERS = 1_500_000_000
 NUMBERS_PER_PAIR = 16
@@ -16,8 +26,8 @@ NUMBERS_PER_PAIR = 16
 
 @dataclass
 class FleetLearner(Learner):
-    batch_days: int = 8
-    dispatcher: ClassVar[Any]
+    batch_days: Annotated[int, between(1, 65_536)] = 8
+    dispatcher: ClassVar[Callable[[PyTree], Dispatcher]]
 
     @property
     def round_episodes(self) -> int:
@@ -28,7 +38,7 @@ class FleetLearner(Learner):
         zones = len(fleet.zones)
         return zones * (NUMBERS_PER_PAIR * zones + fleet.slots)
 
-    def agent(self, fleet: Fleet) -> Any:
+    def agent(self, fleet: Fleet) -> ShadowPriceAgent | PublishedAgent:
         raise NotImplementedError
 
     def algorithm(self, fleet: Fleet, seeds: int = 1) -> PPO:
@@ -45,15 +55,15 @@ class FleetLearner(Learner):
 @dataclass
 class PpoZone(FleetLearner):
     name: str = "ppo_zone"
-    width: int = 32
-    minibatch: int = 32
-    epochs: int = 1
-    step_size: float = 0.004
-    clip: float = 0.3
-    entropy: float = 0.05
-    kl_limit: float = 0.012
+    width: Width = 32
+    minibatch: Annotated[int, between(1, 2**20)] = 32
+    epochs: Epochs = 1
+    step_size: Positive = 0.004
+    clip: Fraction = 0.3
+    entropy: Fraction = 0.05
+    kl_limit: Positive = 0.012
     default_episodes: ClassVar[int] = 8_000
-    dispatcher: ClassVar[Any] = ZoneDispatcher
+    dispatcher: ClassVar[type[NetworkDispatcher]] = ZoneDispatcher
 
     def agent(self, fleet: Fleet) -> ShadowPriceAgent:
         return ShadowPriceAgent(self.dispatcher, self.width, self.batch_days)
@@ -62,24 +72,24 @@ class PpoZone(FleetLearner):
 @dataclass
 class PpoAtomic(PpoZone):
     name: str = "ppo_atomic"
-    entropy: float = 0.02
+    entropy: Fraction = 0.02
     default_episodes: ClassVar[int] = 2_000
-    dispatcher: ClassVar[Any] = AtomicDispatcher
+    dispatcher: ClassVar[type[NetworkDispatcher]] = AtomicDispatcher
 
 
 @dataclass
 class PpoFeng(FleetLearner):
     name: str = "ppo_feng"
-    batch_days: int = 300
-    every: int = 1
-    minibatch: int = 4_096
-    epochs: int = 3
-    value_epochs: int = 10
-    step_size: float = 5e-5
-    value_step_size: float = 1e-4
-    clip: float = 0.2
-    kl_limit: float = 0.012
-    dispatcher: ClassVar[Any] = PublishedDispatcher
+    batch_days: Annotated[int, between(1, 65_536)] = 300
+    every: Annotated[int, between(1, 10_000)] = 1
+    minibatch: Annotated[int, between(1, 2**20)] = 4_096
+    epochs: Epochs = 3
+    value_epochs: Epochs = 10
+    step_size: Positive = 5e-5
+    value_step_size: Positive = 1e-4
+    clip: Fraction = 0.2
+    kl_limit: Positive = 0.012
+    dispatcher: ClassVar[type[PublishedDispatcher]] = PublishedDispatcher
 
     @property
     def default_episodes(self) -> int:  # type: ignore[override]
@@ -95,7 +105,7 @@ class PpoFeng(FleetLearner):
 @dataclass
 class PpoSlides(PpoFeng):
     name: str = "ppo_slides"
-    batch_days: int = 25
-    value_epochs: int = 20
-    step_size: float = 1e-5
-    clip: float = 0.05
+    batch_days: Annotated[int, between(1, 65_536)] = 25
+    value_epochs: Epochs = 20
+    step_size: Positive = 1e-5
+    clip: Fraction = 0.05

@@ -1,0 +1,53 @@
+"""The trips of sampled days, as positions on a region's axes."""
+
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Bool, Int
+
+from ddcm_jax.day.rules import Trip
+from ddcm_jax.day.types import Region
+
+
+class Trips(NamedTuple):
+    """Sampled trips as positions on the region's axes, in order of person, day and time."""
+
+    person: Int[np.ndarray, "trips"]
+    day: Int[np.ndarray, "trips"]
+    tour: Int[np.ndarray, "trips"]
+    depart: Int[np.ndarray, "trips"]
+    origin: Int[np.ndarray, "trips"]
+    destination: Int[np.ndarray, "trips"]
+    mode: Int[np.ndarray, "trips"]
+    purpose: Int[np.ndarray, "trips"]
+    items_before: Int[np.ndarray, "trips"]
+    activity_end: Int[np.ndarray, "trips"]
+
+    def by_rules(self, region: Region) -> Trip:
+        """Each trip's entry in the skims, and its step of arrival."""
+        return region.rules.trip(self.depart, self.mode, self.origin, self.destination)
+
+    def activities(self, region: Region) -> Int[np.ndarray, "trips"]:
+        """The activity that each trip leads to, as a position in `region.activities`."""
+        activity, listed = self.purpose.copy(), self.purpose == region.rules.agenda_purpose
+        item = (self.person[listed], self.items_before[listed])
+        activity[listed] = region.persons.agenda.activity[item]
+        return activity
+
+    @classmethod
+    def joined(cls, parts: list[Trips]) -> Trips:
+        """It empties `parts`, to save memory. Each person's parts must be in order of day."""
+        nothing = cls._make(np.zeros(0, np.int16) for _ in cls._fields)
+        columns = [np.concatenate(column) for column in zip(nothing, *parts, strict=True)]
+        parts.clear()
+        order = np.argsort(columns[0], kind="stable")
+        return cls._make(columns.pop(0)[order] for _ in cls._fields)
+
+
+class SampledDays(NamedTuple):
+    """So many days for each of a region's persons who has a feasible day."""
+
+    region: Region
+    days: int
+    feasible: Bool[np.ndarray, "persons"]
+    trip_codes: Trips
