@@ -1,1 +1,1 @@
-"""Charts, and the page that holds them."""
+"""Each task's report is one HTML page with inline SVG charts, which matplotlib draws."""

@@ -1,12 +1,13 @@
-"""The report of a scenario against its base."""
+"""A comparison's report shows who gains and loses from a scenario, and how trips change."""
 
 import numpy as np
 import pandas as pd
 from markupsafe import Markup
+from numpy.typing import ArrayLike
 
 from ddcm_jax.api.appraisal.compare import MIN_CHANGE, Comparison
-from ddcm_jax.report.bars import grouped_bars
-from ddcm_jax.report.page import BAR_COLOUR, PALETTE, TextTable, histogram, page, text_table
+from ddcm_jax.report.charts import BLUE, PALETTE, grouped_bars, histogram
+from ddcm_jax.report.layout import TextTable, page, text_table
 
 MAX_BARS = 16
 FIGURES = {
@@ -14,7 +15,7 @@ FIGURES = {
     "money_change": "money per person and day",
     "trips_change": "trips per person and day",
 }
-SHARE_COLOURS = {"gain": BAR_COLOUR, "lose": PALETTE[1]}
+SHARE_COLOURS = {"gain": BLUE, "lose": PALETTE[1]}
 
 
 def with_error(metrics: dict, key: str) -> str:
@@ -22,21 +23,13 @@ def with_error(metrics: dict, key: str) -> str:
     return f"{metrics[key]:+.3g}" + ("" if error is None else f" (s.e. {error:.2g})")
 
 
-def _changes(title: str, table: pd.DataFrame, column: str, scale: object, **style: bool) -> Markup:
+def _changes(title: str, table: pd.DataFrame, column: str, scale: ArrayLike) -> Markup:
     scaled = table.set_index("name").filter(like=column).mul(np.asarray(scale), axis=0)
-    if len(scaled) > MAX_BARS and not style:
+    upright = table.by.iloc[0] == "hour"
+    if len(scaled) > MAX_BARS and not upright:
         scaled = scaled.loc[scaled[column].abs().nlargest(MAX_BARS).index].sort_values(column)
         title += f": the largest {MAX_BARS}"
-    error = scaled.get(f"{column}_std_error")
-    series, errors = {"change": scaled[column].to_numpy()}, {"change": np.asarray(error)}
-    return grouped_bars(
-        title,
-        list(scaled.index),
-        series,
-        {"change": BAR_COLOUR},
-        errors=None if error is None else errors,
-        **style,
-    )
+    return grouped_bars(title, scaled, {column: BLUE}, upright)
 
 
 def _charts(result: Comparison) -> list[list[Markup]]:
@@ -44,10 +37,10 @@ def _charts(result: Comparison) -> list[list[Markup]]:
     in_money = result.metrics["money_change"] is not None
     column, unit = ("money_change", "money") if in_money else ("logsum_change", "logsum")
     segments, changed = groups["segment"], result.persons.logsum_change.abs() > MIN_CHANGE
-    shares = {name: 100 * (segments[name] / segments.persons).to_numpy() for name in SHARE_COLOURS}
+    shares = 100 * segments.set_index("name")[[*SHARE_COLOURS]].div(list(segments.persons), axis=0)
     change, weight = result.persons.loc[changed, [column, "weight"]].to_numpy().T
     welfare = [
-        grouped_bars("Who gains and loses, in percent", list(segments.name), shares, SHARE_COLOURS),
+        grouped_bars("Who gains and loses, in percent", shares, SHARE_COLOURS),
         histogram(
             f"Those affected, by their change in {unit}", change, weight, change.min(initial=0)
         ),
@@ -57,8 +50,8 @@ def _charts(result: Comparison) -> list[list[Markup]]:
         welfare.append(_changes(title, groups[by], column, 1 / groups[by].persons))
     trips, scale = dict(list(result.trips.groupby("by"))), 1000 / groups["all"].persons.iloc[0]
     title = "Change in trips per 1,000 persons, by "
-    travel = [_changes(title + by, trips[by], "change", scale) for by in ("mode", "purpose")]
-    travel.append(_changes(title + "hour", trips["hour"], "change", scale, upright=True))
+    groupings = ("mode", "purpose", "hour")
+    travel = [_changes(title + by, trips[by], "change", scale) for by in groupings]
     travel.append(_changes("The same by destination", trips["destination"], "change", scale))
     return [welfare, travel]
 

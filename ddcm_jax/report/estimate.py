@@ -1,22 +1,16 @@
-"""The report of an estimation."""
+"""An estimation's report lists the parameters, and compares observed with expected trips."""
 
 import numpy as np
-import pandas as pd
 from markupsafe import Markup
 
 from ddcm_jax.api.estimation.estimate import Estimate
 from ddcm_jax.day.types import HOME
-from ddcm_jax.report.bars import grouped_bars
-from ddcm_jax.report.page import BAR_COLOUR, PALETTE, TextTable, histogram, page, text_table
+from ddcm_jax.report.charts import BLUE, PALETTE, grouped_bars, histogram
+from ddcm_jax.report.layout import TextTable, page, text_table
 
-COLOURS = {"observed": PALETTE[0], "expected": BAR_COLOUR}
+COLOURS = {"observed": PALETTE[0], "expected": BLUE}
 PARAMETER_STYLES = {"parameter": "", "segment": "", "value": ".4g", "std_error": ".3g"}
 PARAMETER_STYLES |= {"t_statistic": ".1f", "robust_std_error": ".3g", "robust_t_statistic": ".1f"}
-
-
-def _paired(title: str, table: pd.DataFrame, upright: bool = False) -> Markup:
-    series = {name: table[name].to_numpy() for name in COLOURS}
-    return grouped_bars(title, list(table.index), series, COLOURS, upright=upright)
 
 
 def _charts(result: Estimate) -> list[Markup]:
@@ -24,12 +18,12 @@ def _charts(result: Estimate) -> list[Markup]:
     visits, home = fit["purpose"], result.region.activities[HOME]
     durations = (60 * fit["hours_at"] / visits.where(visits > 1e-6)).drop(home)
     charts = [
-        _paired("Trips per 100 days, by purpose", 100 * visits),
-        _paired("Trips per 100 days, by mode", 100 * fit["mode"]),
-        _paired("Departures per 100 days, by hour", 100 * fit["hour"], upright=True),
+        grouped_bars("Trips per 100 days, by purpose", 100 * visits, COLOURS),
+        grouped_bars("Trips per 100 days, by mode", 100 * fit["mode"], COLOURS),
+        grouped_bars("Departures per 100 days, by hour", 100 * fit["hour"], COLOURS, upright=True),
     ]
     if len(durations):
-        charts.append(_paired("Mean minutes of a visit", durations))
+        charts.append(grouped_bars("Mean minutes of a visit", durations, COLOURS))
     if len(moved := result.moved.minutes.to_numpy()):
         title, moved = "Moved departures, by minutes later (+) or earlier (−)", np.append(moved, 0)
         charts.append(histogram(title, moved, 1.0 * (moved != 0), moved.min()))

@@ -1,4 +1,4 @@
-"""The report of a fleet's days, and of the training that came before them."""
+"""A fleet's report shows lost requests and idle cars, and the dispatcher's training if any."""
 
 from itertools import cycle
 
@@ -8,8 +8,8 @@ from markupsafe import Markup
 
 from ddcm_jax.api.dispatching import Dispatch
 from ddcm_jax.api.fleet_learning import DispatcherTraining
-from ddcm_jax.report.page import BAR_COLOUR, PALETTE, TRAVEL_COLOUR, TextTable, page
-from ddcm_jax.report.plots import curve_and_levels, heat_map
+from ddcm_jax.report.charts import BLACK, BLUE, PALETTE, heat_map, learning_curve
+from ddcm_jax.report.layout import page, text_table
 
 MAX_COLUMNS = 48
 FIGURES = {
@@ -30,51 +30,43 @@ def _by_zone_and_time(result: Dispatch, column: str, title: str, colour: str) ->
     edges = np.append(np.arange(0, fleet.horizon, width), fleet.horizon)
     values = result.zones[column].to_numpy().reshape(fleet.horizon, -1)
     means = np.add.reduceat(values, edges[:-1]) / np.diff(edges)[:, None]
-    return heat_map(title, "minute", edges, fleet.zones, means.T, colour)
+    return heat_map(title, edges.tolist(), pd.DataFrame(means.T, fleet.zones), colour)
 
 
 def _learning_curves(training: DispatcherTraining) -> list[Markup]:
-    """The whole maximise, and then its end, where the differences are too small for the first."""
+    """Chart the whole training run, and then its end, where the policies differ only slightly."""
     curves, others = training.curves.dropna(), training.policies[1:].dropna(subset="fulfilment")
-    levels = dict(zip(others.policy, 100 * others.fulfilment, strict=True))
-    colours = dict(zip(levels, cycle(PALETTE))) | {"upper bound": TRAVEL_COLOUR}
-    if training.metrics["upper_bound"] is not None:
-        levels["upper bound"] = 100 * training.metrics["upper_bound"]
-    colours[name := training.metrics["learner"]] = BAR_COLOUR
-    days, percent = curves.episodes.to_numpy(), 100 * curves.fulfilment.to_numpy()
-    if len(days) == 0:
+    if curves.empty:
         return []
-    late, near = days >= days[-1] / 20, {k: v for k, v in levels.items() if v > percent[-1] - 10}
+    levels = dict(zip(others.policy, zip(100 * others.fulfilment, cycle(PALETTE)), strict=True))
+    if training.metrics["upper_bound"] is not None:
+        levels["upper bound"] = (100 * training.metrics["upper_bound"], BLACK)
+    percent = 100 * curves.set_index("episodes").fulfilment.rename(training.metrics["learner"])
+    late = percent[percent.index >= percent.index[-1] / 20]
+    near = {policy: line for policy, line in levels.items() if line[0] > percent.iloc[-1] - 10}
     title, unit = "Fulfilment while training, in percent", "days of training"
     return [
-        curve_and_levels(title, unit, name, days, percent, levels, colours),
-        curve_and_levels("The same, closer", unit, name, days[late], percent[late], near, colours),
+        learning_curve(title, unit, percent, levels, "linear"),
+        learning_curve("The same, closer", unit, late, near, "linear"),
     ]
-
-
-def _cell(value: float | None, key: str) -> str:
-    return "" if pd.isna(value) else format(value, FIGURES[key][1])
 
 
 def fleet_page(name: str, result: Dispatch, training: DispatcherTraining | None) -> str:
     metrics = (training or result).metrics
     figures = {
-        label: _cell(metrics[key], key)
-        for key, (label, _) in FIGURES.items()
+        label: format(metrics[key], style)
+        for key, (label, style) in FIGURES.items()
         if metrics.get(key) is not None
     }
     maps = [
         _by_zone_and_time(result, "lost_requests", "Lost requests per minute, by zone", PALETTE[1]),
-        _by_zone_and_time(result, "idle_cars", "Idle cars, by zone", BAR_COLOUR),
+        _by_zone_and_time(result, "idle_cars", "Idle cars, by zone", BLUE),
     ]
     curves, tables = [], []
     if training:
-        curves, keys = _learning_curves(training), list(training.policies.columns[1:])
-        rows = [
-            (policy, *map(_cell, values, keys, strict=True))
-            for policy, *values in training.policies.itertuples(index=False)
-        ]
-        headers = ("policy", *(FIGURES[key][0] for key in keys))
-        tables = [TextTable("Policies", "All on the same days.", headers, rows)]
+        curves, keys = _learning_curves(training), training.policies.columns[1:]
+        policies = training.policies.rename(columns={key: FIGURES[key][0] for key in keys})
+        styles = {"policy": ""} | dict(FIGURES[key] for key in keys)
+        tables = [text_table("Policies", "All on the same days.", policies, styles)]
     note = f"Means over {metrics['days']:,} days, drawn with seed {metrics['seed']}."
     return page(f"Dispatch: {metrics['policy']} on {name}", figures, note, [curves, maps], tables)

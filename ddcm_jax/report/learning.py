@@ -1,9 +1,10 @@
-"""The report of a training run: its curves, and its days beside the exact model's."""
+"""A training run's report shows its learning curves, and learned days beside exact ones."""
 
 from ddcm_jax.api.learning import Training
 from ddcm_jax.api.simulation import simulate
-from ddcm_jax.report.page import BAR_COLOUR, SimulationCharts, TextTable, page
-from ddcm_jax.report.plots import log_curve
+from ddcm_jax.report.charts import learning_curve
+from ddcm_jax.report.layout import TextTable, page
+from ddcm_jax.report.page import SimulationCharts
 
 DRAWN_DAYS = 10_000
 FIGURES = {
@@ -31,7 +32,7 @@ def learning_page(name: str, result: Training) -> str:
     }
     unit = "episodes for each person" if personal else "episodes"
     charts = [
-        log_curve(title, unit, curves.episodes.to_numpy(), curves[key].to_numpy(), BAR_COLOUR)
+        learning_curve(title, unit, curves.set_index("episodes")[key], {}, "log")
         for key, title in CURVES.items()
         if key in curves and curves[key].notna().any()
     ]

@@ -1,8 +1,6 @@
-"""The report of a simulation."""
+"""A simulation's report shows how its persons spend the day and how they travel."""
 
-from collections.abc import Mapping, Sequence
 from itertools import cycle
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -13,52 +11,19 @@ from ddcm_jax.api.simulation import Simulation
 from ddcm_jax.day.clock import format_time
 from ddcm_jax.day.types import HOME
 from ddcm_jax.io.results import TRAVEL, activity_of, skim_entry
-from ddcm_jax.report.charts import TEMPLATES, round_step, share_bars, stacked_bars, timelines
+from ddcm_jax.report.charts import (
+    BLACK,
+    GREY,
+    PALETTE,
+    histogram,
+    share_bars,
+    stacked_bars,
+    timelines,
+)
+from ddcm_jax.report.layout import TextTable, page
 
-PALETTE = [
-    "#e69f00",
-    "#d55e00",
-    "#cc79a7",
-    "#009e73",
-    "#8c6bb1",
-    "#56b4e9",
-    "#0072b2",
-    "#b5b500",
-    "#8c564b",
-    "#7fcdbb",
-]
-HOME_COLOUR, TRAVEL_COLOUR, BAR_COLOUR = "#d3dae3", "#22272e", "#0072b2"
 TIMELINES = 8
 LISTED_INFEASIBLE = 20
-
-
-class TextTable(NamedTuple):
-    title: str
-    note: str
-    headers: Sequence[str]
-    rows: Sequence[Sequence[str]]
-
-
-def text_table(title: str, note: str, table: pd.DataFrame, styles: Mapping[str, str]) -> TextTable:
-    """The columns of `table` that have a format in `styles`."""
-    rows = [
-        ["" if pd.isna(row[name]) else format(row[name], style) for name, style in styles.items()]
-        for row in table.to_dict("records")
-    ]
-    return TextTable(title, note, [name.replace("_", " ") for name in styles], rows)
-
-
-def page(
-    title: str,
-    figures: Mapping[str, str],
-    note: str,
-    sections: Sequence[Sequence[Markup]],
-    tables: Sequence[TextTable],
-    warnings: Sequence[str] = (),
-) -> str:
-    return TEMPLATES.get_template("page.html").render(
-        title=title, figures=figures, note=note, sections=sections, tables=tables, warnings=warnings
-    )
 
 
 def simulation_page(name: str, result: Simulation) -> str:
@@ -83,17 +48,8 @@ def simulation_page(name: str, result: Simulation) -> str:
     return page(f"Simulated days: {name}", figures, note, [charts], tables if rows else [])
 
 
-def histogram(title: str, values: np.ndarray, weights: np.ndarray, low: float) -> Markup:
-    high = float(values.max(initial=low))
-    width = round_step(high - low, 32)
-    edges = width * np.arange(low // width, high // width + 2)
-    sums = np.histogram(values.clip(edges[0], edges[-1]), edges, weights=weights)[0]
-    series = {"share": 100 * sums / (sums.sum() or 1)}
-    return stacked_bars(title, [f"{edge:g}" for edge in edges], series, {"share": BAR_COLOUR}, "%")
-
-
 class SimulationCharts:
-    """For a simulation in which somebody of positive weight has a feasible day."""
+    """These charts need at least one person of positive weight who has a feasible day."""
 
     def __init__(self, result: Simulation, prefix: str = "") -> None:
         self.prefix = prefix
@@ -108,7 +64,7 @@ class SimulationCharts:
         self.minutes = region.skims["minutes"][entry]
         self.hours = [format_time(region.clock.day_start + 60 * hour) for hour in range(25)]
         self.colours = dict(zip(region.activities[1:], cycle(PALETTE), strict=False))
-        self.colours |= {TRAVEL: TRAVEL_COLOUR, region.activities[HOME]: HOME_COLOUR}
+        self.colours |= {TRAVEL: BLACK, region.activities[HOME]: GREY}
 
     def all(self) -> list[Markup]:
         logsum, weight = self.logsum[self.feasible], self.region.persons.weight[self.feasible]
@@ -121,7 +77,7 @@ class SimulationCharts:
             self.first_days(),
         ]
 
-    def _count(
+    def _total_weight(
         self, step: Int[np.ndarray, "trips"], bins: int
     ) -> Float[np.ndarray, "activities bins"]:
         activities = len(self.region.activities)
@@ -131,7 +87,7 @@ class SimulationCharts:
     def percent_of_each_hour(self) -> dict[str, Float[np.ndarray, "24"]]:
         clock, trips = self.region.clock, self.trips
         left, arrived, ended = (
-            self._count(step, clock.steps + 1).cumsum(axis=1)[:, :-1]
+            self._total_weight(step, clock.steps + 1).cumsum(axis=1)[:, :-1]
             for step in (trips.depart, self.arrive, trips.activity_end)
         )
         shares = dict(zip(self.region.activities[1:], (arrived - ended)[1:], strict=True))
@@ -143,14 +99,14 @@ class SimulationCharts:
         }
 
     def time_use(self) -> Markup:
-        series = self.percent_of_each_hour()
-        return stacked_bars(self.prefix + "Time use by hour", self.hours, series, self.colours, "%")
+        table = pd.DataFrame(self.percent_of_each_hour())
+        return stacked_bars(self.prefix + "Time use by hour", self.hours, table, self.colours, "%")
 
     def departures(self) -> Markup:
-        counts = 100 * self._count(self.trips.depart * self.region.clock.step_minutes // 60, 24)
-        series = dict(zip(self.region.activities, counts, strict=True))
+        hour = self.trips.depart * self.region.clock.step_minutes // 60
+        table = pd.DataFrame(100 * self._total_weight(hour, 24).T, columns=self.region.activities)
         title = self.prefix + "Departures by hour and purpose, per 100 persons"
-        return stacked_bars(title, self.hours, series, self.colours)
+        return stacked_bars(title, self.hours, table, self.colours)
 
     def trip_times(self) -> Markup:
         title = self.prefix + "Trip times, in minutes door to door"
@@ -158,30 +114,25 @@ class SimulationCharts:
 
     def mode_shares(self) -> Markup:
         trips = np.bincount(self.trips.mode, self.weight, len(self.region.modes))
-        percent = dict(zip(self.region.modes, 100 * trips / (trips.sum() or 1), strict=True))
-        return share_bars("Mode shares, of trips", percent, BAR_COLOUR)
+        percent = pd.Series(100 * trips / (trips.sum() or 1), self.region.modes)
+        return share_bars("Mode shares, of trips", percent)
 
     def first_days(self) -> Markup:
-        region, trips, steps = self.region, self.trips, self.region.clock.steps
+        region, trips, clock = self.region, self.trips, self.region.clock
         home, feasible = region.activities[HOME], np.flatnonzero(self.feasible)
-        chosen = feasible[np.argsort(region.persons.identifier_hash[feasible, 0])[:TIMELINES]]
-        rows, label = {}, region.clock.label
-        for person in chosen:
-            spells = [(0.0, 1.0, home, home)]
+        spells, step_hours = [], clock.step_minutes / 60
+        for person in feasible[np.argsort(region.persons.identifier_hash[feasible, 0])[:TIMELINES]]:
+            name = region.person_ids[person]
+            spells.append((name, 0.0, 24.0, home, home))  # the later spells cover this one
             for trip in np.flatnonzero((trips.person == person) & (trips.day == 0)):
-                name, zone = region.activities[self.activity[trip]], trips.destination[trip]
-                for begin, end, kind, what in (
+                activity = region.activities[self.activity[trip]]
+                visit = f"{activity} in {region.zones[trips.destination[trip]]}"
+                for begin, end, kind, description in (
                     (trips.depart[trip], self.arrive[trip], TRAVEL, region.modes[trips.mode[trip]]),
-                    (
-                        self.arrive[trip],
-                        trips.activity_end[trip],
-                        name,
-                        f"{name} in {region.zones[zone]}",
-                    ),
+                    (self.arrive[trip], trips.activity_end[trip], activity, visit),
                 ):
-                    tip = f"{what}, {label(int(begin))} to {label(int(end))}"
-                    spells.append((begin / steps, end / steps, kind, tip))
-            rows[region.person_ids[person]] = spells
-        return timelines(
-            self.prefix + "Timelines of a few persons' days", self.hours, rows, self.colours
-        )
+                    tooltip = f"{description}, {clock.label(int(begin))} to {clock.label(int(end))}"
+                    spells.append((name, begin * step_hours, end * step_hours, kind, tooltip))
+        table = pd.DataFrame(spells, columns=["person", "begin", "end", "kind", "tooltip"])
+        title = self.prefix + "Timelines of a few persons' days"
+        return timelines(title, self.hours, table, self.colours)

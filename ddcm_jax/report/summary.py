@@ -1,4 +1,4 @@
-"""The report of a sweep."""
+"""A sweep's report shows each metric's mean over seeds, for every combination of settings."""
 
 import math
 from itertools import cycle
@@ -6,8 +6,8 @@ from itertools import cycle
 from markupsafe import Markup
 
 from ddcm_jax.api.sweeps import Summary
-from ddcm_jax.report.page import BAR_COLOUR, PALETTE, TextTable, page
-from ddcm_jax.report.plots import intervals
+from ddcm_jax.report.charts import BLUE, PALETTE, intervals
+from ddcm_jax.report.layout import TextTable, page
 
 
 def _with_interval(value: float, low: float, high: float) -> str:
@@ -16,7 +16,7 @@ def _with_interval(value: float, low: float, high: float) -> str:
 
 
 def summary_chart(summary: Summary, metric: str) -> Markup:
-    """Colours follow the baseline's setting, or else the first."""
+    """Chart one metric. Rows are coloured by the baseline's setting, or else the first setting."""
     settings, groups = summary.settings, summary.groups[summary.groups.metric == metric]
     coloured = summary.baseline.lstrip("+").partition("=")[0] if summary.baseline else None
     rows = []
@@ -25,7 +25,7 @@ def summary_chart(summary: Summary, metric: str) -> Markup:
         series = group[coloured or settings[0]] if len(settings) > 1 else ""
         label = ", ".join(value.rpartition("/")[2] or value or "–" for value in values)
         rows.append((label or "all", series, group["mean"], group["low"], group["high"]))
-    colours = dict(zip(dict.fromkeys(row[1] for row in rows), cycle([BAR_COLOUR, *PALETTE])))
+    colours = dict(zip(dict.fromkeys(row[1] for row in rows), cycle([BLUE, *PALETTE])))
     by = f" by {', '.join(name.removeprefix('learner.') for name in settings)}" if settings else ""
     return intervals(metric + by, rows, colours)
 
