@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import ddcm_jax as ddcm
-from ddcm_jax.report.page import SimulationCharts
+from ddcm_jax.report.simulation import SimulationCharts
 
 if __name__ == "__main__":
     chart = SimulationCharts(ddcm.simulate(ddcm.load_region("sf25"))).time_use()

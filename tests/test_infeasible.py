@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 import ddcm_jax as ddcm
-from ddcm_jax.report.page import simulation_page
+from ddcm_jax.report.simulation import simulation_page
 
 CASES = {
     "fine": ([("B", "08:00", "09:00", 60)], "^$"),

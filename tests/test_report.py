@@ -11,7 +11,7 @@ import pytest
 
 import ddcm_jax as ddcm
 from ddcm_jax.report import charts
-from ddcm_jax.report.page import SimulationCharts, simulation_page
+from ddcm_jax.report.simulation import SimulationCharts, simulation_page
 from tests.regions import awkward_tables
 
 SVG = "{http://www.w3.org/2000/svg}"

@@ -4,7 +4,7 @@ import numpy as np
 from markupsafe import Markup
 
 from ddcm_jax.api.estimation.estimate import Estimate
-from ddcm_jax.day.types import HOME
+from ddcm_jax.day.rules import HOME
 from ddcm_jax.report.charts import BLUE, PALETTE, grouped_bars, histogram
 from ddcm_jax.report.layout import TextTable, page, text_table
 

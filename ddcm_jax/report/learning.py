@@ -4,7 +4,7 @@ from ddcm_jax.api.learning import Training
 from ddcm_jax.api.simulation import simulate
 from ddcm_jax.report.charts import learning_curve
 from ddcm_jax.report.layout import TextTable, page
-from ddcm_jax.report.page import SimulationCharts
+from ddcm_jax.report.simulation import SimulationCharts
 
 DRAWN_DAYS = 10_000
 FIGURES = {

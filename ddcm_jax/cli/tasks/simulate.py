@@ -13,7 +13,7 @@ from ddcm_jax.io.checkpoint import load_checkpoint
 from ddcm_jax.io.exporters import check_exports, export_files
 from ddcm_jax.io.output import Content, metrics_json
 from ddcm_jax.io.results import trip_table
-from ddcm_jax.report.page import simulation_page
+from ddcm_jax.report.simulation import simulation_page
 
 TRIPS_PER_PIECE = 1_000_000
 

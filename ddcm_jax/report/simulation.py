@@ -9,8 +9,8 @@ from markupsafe import Markup
 
 from ddcm_jax.api.simulation import Simulation
 from ddcm_jax.day.clock import format_time
-from ddcm_jax.day.types import HOME
-from ddcm_jax.io.results import TRAVEL, activity_of, skim_entry
+from ddcm_jax.day.rules import HOME
+from ddcm_jax.io.results import TRAVEL
 from ddcm_jax.report.charts import (
     BLACK,
     GREY,
