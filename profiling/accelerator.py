@@ -10,7 +10,7 @@ from ddcm_jax.runtime.devices import device_name
 from profiling import fleet, likelihood, throughput
 from profiling.measure import Row, in_new_process, report
 
-CHECKS = ["reference_values", "solver", "enumeration", "simulation", "estimation", "fleet_dynamics"]
+CHECKS = ["day/exact", "api/test_simulation.py", "api/test_estimation.py", "fleet/test_dynamics.py"]
 TRAINING_SECONDS = 10
 
 
@@ -31,7 +31,7 @@ def training_rows() -> Iterator[Row]:
 
 if __name__ == "__main__":
     print(f"Checking on {in_new_process(device_name)}", flush=True)
-    files = [f"tests/test_{name}.py" for name in CHECKS]
+    files = [f"tests/{name}" for name in CHECKS]
     # In one process, since the first would take nearly all of a GPU's memory.
     checks = [sys.executable, "-m", "pytest", "--quiet", "--numprocesses=0", *files]
     if subprocess.run(checks, cwd=Path(__file__).parents[1]).returncode:

@@ -13,13 +13,15 @@ from tests.compiling import optimiser
 settings.register_profile("quick", max_examples=12, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
 gc.set_threshold(50_000)  # tracing makes many small objects
-SLOWEST = (
-    "test_running",
-    "test_training",
-    "test_cli",
-    "test_docs",
-    "test_solver",
-    "test_estimation",
+SLOWEST = ("engine/", "training/test_day", "cli/test_main", "test_docs", "api/test_estimation")
+# One check of each part against an independent answer, in about a minute.
+QUICK = (
+    "rl/test_returns",
+    "day/test_dynamics",
+    "day/exact/test_reference_values",
+    "fleet/test_dynamics",
+    "io/test_reading",
+    "io/test_skims",
 )
 
 
@@ -31,9 +33,13 @@ def pytest_configure(config):
         os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.2")
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """The slowest files first, so that the workers finish together."""
-    items.sort(key=lambda item: item.path.stem not in SLOWEST)
+    """Mark the quick tests, and put the slowest files first so that the workers finish together."""
+    for item in items:
+        if item.nodeid.removeprefix("tests/").startswith(QUICK):
+            item.add_marker("quick")
+    items.sort(key=lambda item: not item.nodeid.removeprefix("tests/").startswith(SLOWEST))
 
 
 @pytest.fixture(scope="session")

@@ -1,6 +1,8 @@
 """The documented Python examples run, and the docs cover the public names."""
 
+import inspect
 import re
+from annotationlib import Format
 
 import jax
 import pytest
@@ -26,6 +28,16 @@ def test_examples_run_and_print(page, tmp_path, monkeypatch, capsys):
     assert capsys.readouterr().out
 
 
-def test_every_public_name_is_documented():
-    text = (ROOT / "docs" / "python.md").read_text(encoding="utf-8")
-    assert [name for name in ddcm_jax.__all__ if not re.search(rf"\b{name}\b", text)] == []
+@pytest.mark.parametrize("name", ddcm_jax.__all__)
+def test_every_public_name_is_in_the_reference_with_its_arguments(name):
+    assert f"::: ddcm_jax.{name}\n" in (ROOT / "docs/reference.md").read_text(encoding="utf-8")
+    public = getattr(ddcm_jax, name)
+    text = inspect.getdoc(public)
+    assert re.match(r"[A-Z][^\n]+\.(\n|$)", text), "The first line must be a sentence."
+    if inspect.isfunction(inspect.unwrap(public)):
+        arguments = inspect.signature(public, annotation_format=Format.STRING).parameters
+        described = re.findall(r"^    \**(\w+):", text.partition("Args:")[2], re.M)
+        assert set(arguments) <= set(described)
+        assert (
+            re.search("^(Returns|Yields):", text, re.M) or public.__annotations__["return"] is None
+        )

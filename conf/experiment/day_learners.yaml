@@ -4,7 +4,6 @@ task: learn
 region: report14
 persons: 32
 hydra:
-  mode: MULTIRUN
   sweeper:
     params:
       learner: td,td_post

@@ -2,7 +2,6 @@
 # How a region's trips respond to the taste for driving and to cost.
 task: simulate
 hydra:
-  mode: MULTIRUN
   sweeper:
     params:
       ++set.all.car.constant: -4,-3,-2

@@ -10,7 +10,6 @@ train:
 evaluate:
   baselines: false
 hydra:
-  mode: MULTIRUN
   sweeper:
     params:
       learner.step_size: 0.002,0.004,0.008

@@ -3,7 +3,6 @@
 task: dispatch
 days: 200
 hydra:
-  mode: MULTIRUN
   sweeper:
     params:
       policy: greedy,lookahead,fluid

@@ -45,7 +45,9 @@ def _quoted(path: str) -> str:
 def for_hydra(arguments: list[str]) -> list[str]:
     """Quote paths and escape names, since Hydra's grammar rejects accents, commas and brackets."""
     sweep = not {"-m", "--multirun", "hydra.mode=MULTIRUN"}.isdisjoint(arguments)
-    sweep |= any(given.startswith("experiment=") for given in arguments)
+    if not sweep and any(re.match("experiment=(?!null$)", given) for given in arguments):
+        # Hydra lets only the command line and the primary file choose the mode.
+        sweep, arguments = True, ["hydra.mode=MULTIRUN", *arguments]
     lacks_sweep_folder = sweep and not any("hydra.sweep.dir=" in given for given in arguments)
 
     def rewrite(argument: str) -> str:

@@ -69,7 +69,7 @@ def csv_batches(
             encoding="utf-8-sig",
         ),
         pyarrow.csv.ParseOptions(
-            header.separator,
+            delimiter=header.separator,
             newlines_in_values=True,
             ignore_empty_lines=False,
             invalid_row_handler=set_aside,

@@ -10,10 +10,10 @@ import pytest
 
 import ddcm_jax as ddcm
 from ddcm_jax.engine.fingerprint import describe_region
+from tests.api.test_simulation import days_of
 from tests.compiling import optimiser
 from tests.reference import Reference
 from tests.regions import ROOT, awkward_tables
-from tests.test_simulation import days_of
 
 pytestmark = pytest.mark.usefixtures("quick_compilation")
 CLOCK = {"step_minutes": 120, "duration_cap_minutes": 250}

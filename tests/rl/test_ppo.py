@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from ddcm_jax import PPO, ActorCritic, Categorical
-from tests.test_toy_learning import COSTS, STONES, River, logsum, table
+from tests.rl.test_toy_learning import COSTS, STONES, River, logsum, table
 
 STARTS, ONE = jnp.arange(STONES), jnp.float32(1)
 

@@ -25,13 +25,22 @@ def test_a_launcher_runs_jobs_and_reports_the_one_that_fails(tmp_path, launcher)
     assert json.loads((tmp_path / "out/0/metrics.json").read_text())["days"] == 8
 
 
+# For each shipped sweep: its jobs with one seed, and what makes them short.
+SHORT = {
+    "day_learners": (8, "persons=2 train.iterations=1 evaluate.persons=0 model.step_minutes=120"),
+    "day_parameters": (9, "persons=4 model.step_minutes=120"),
+    "fleet_ppo": (6, "fleet=taxis train.iterations=1 days=2 evaluate.upper_bound=false"),
+    "fleet_sizes": (12, "fleet=taxis days=2 evaluate.upper_bound=false"),
+}
+
+
 @pytest.mark.parametrize("name", [file.stem for file in sorted(CONF.glob("experiment/*.yaml"))])
-def test_every_job_of_a_shipped_sweep_has_valid_settings(ddcm, tmp_path, name):
-    """An unknown format stops each job just after its settings are checked."""
-    done = ddcm(f"experiment={name}", "format=none", "seed=0", "hydra.run.dir=out")
-    causes = [file.read_text().partition("'")[0] for file in tmp_path.glob("out/*/error.txt")]
-    assert len(causes) >= 6, done.stderr
-    assert set(causes) == {"format: unknown format "}
+def test_every_job_of_a_shipped_sweep_runs(ddcm, tmp_path, name):
+    write_tables(fleet_tables(0), tmp_path / "taxis")
+    jobs, settings = SHORT[name]
+    done = ddcm(f"experiment={name}", *settings.split(), "seed=0", "hydra.run.dir=out")
+    assert done.returncode == 0, done.stderr
+    assert len({file.read_text() for file in tmp_path.glob("out/*/config.yaml")}) == jobs
 
 
 def test_the_slurm_settings_fit_the_plugin(ddcm):

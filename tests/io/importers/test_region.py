@@ -6,9 +6,9 @@ import pytest
 from scipy.stats import binomtest
 
 import ddcm_jax as ddcm
+from tests.day.test_diary import screen
+from tests.io.test_reading import SAVED_AS
 from tests.models import BUS, DRIVE, MAPPING, MATRICES, SURVEY, TABLES, write_model, write_omx
-from tests.test_diaries import screen
-from tests.test_reading import SAVED_AS
 
 
 @pytest.fixture

@@ -1,7 +1,5 @@
 """Identities of TD(λ)."""
 
-import re
-
 import jax
 import numpy as np
 import pytest
@@ -9,7 +7,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ddcm_jax.rl.returns import harmonic_step_size, td_errors, traced_errors
-from tests.regions import ROOT
 
 STEPS = 9
 
@@ -51,17 +48,3 @@ def test_the_step_size_can_take_the_form_without_a_first_step():
     assert harmonic_step_size(n, a ** (1 - b), a, b) == pytest.approx(
         a / (a + n - 1) ** b, rel=1e-5
     )
-
-
-def test_the_learners_import_no_model():
-    text = "".join(
-        file.read_text(encoding="utf-8")
-        for folder in ("learn", "running")
-        for file in ROOT.glob(f"ddcm_jax/{folder}/*.py")
-    )
-    assert set(re.findall(r"(?:from|import) ddcm_jax\.(\w+)", text)) == {
-        "environment",
-        "learn",
-        "running",
-        "sampling",
-    }

@@ -11,9 +11,9 @@ import pytest
 import ddcm_jax as ddcm
 from ddcm_jax.io.estimates import read_covariance
 from ddcm_jax.report.estimate import estimate_page
+from tests.api.test_simulation import days_of
 from tests.reference import Reference
 from tests.surveys import COARSE, EXACT, surveyed, with_values
-from tests.test_simulation import days_of
 
 pytestmark = pytest.mark.usefixtures("quick_compilation")
 FREE = ("cost", "walk.constant", "bus.wait", "shop.duration", "home.rate.h1400", "club.constant")
@@ -274,6 +274,7 @@ def test_a_users_nonlinear_utility_that_rules_trips_out():
     days = ddcm.simulate(region, days=DAYS)
     found = by_name(ddcm.estimate(region, days.trips, from_zeros=True))
     assert abs(found.value["power"] - 0.7) < 3 * found.std_error["power"] < 0.6
-    skipped = ddcm.Likelihood(region, tables["diaries"]).screening.skipped()
+    surveyed = ddcm.load_region(tables, utility_fn=own, **EXACT)
+    skipped = ddcm.Likelihood(ddcm.set_parameters(surveyed, {"power": 0.7})).screening.skipped()
     too_long = tables["diaries"].query("minutes > 200")[["person", "day"]].drop_duplicates()
     assert skipped.reason.str.contains("rules out").sum() == len(too_long) > 0

@@ -8,10 +8,10 @@ import pandas as pd
 import pytest
 
 import ddcm_jax as ddcm
+from tests.api.test_simulation import days_of
 from tests.reference import Reference
 from tests.regions import awkward_tables
 from tests.surveys import COARSE, EXACT
-from tests.test_simulation import days_of
 
 NASTY = 'p"<&>é'
 

@@ -71,7 +71,7 @@ def test_it_learns_to_decline_and_to_drive_back(name):
         < metrics["fulfilment"]
         < metrics["upper_bound"]
     )
-    assert metrics["fulfilment"] > others["fluid"] or name == "ppo_slides"
+    assert metrics["fulfilment"] > others["fluid"]
 
 
 @pytest.mark.parametrize("name", SETTINGS)

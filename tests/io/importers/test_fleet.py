@@ -5,10 +5,10 @@ import pandas as pd
 import pytest
 
 import ddcm_jax as ddcm
+from tests.io.test_reading import SAVED_AS
 from tests.models import records
 from tests.regions import awkward_tables
 from tests.surveys import EXACT
-from tests.test_reading import SAVED_AS
 
 HOURS = {"start": "07:00", "end": "09:00"}
 PICKUP, DROPOFF = records().columns[:2]

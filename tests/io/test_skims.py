@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 
 import ddcm_jax as ddcm
+from tests.io.test_reading import assert_same_region
 from tests.regions import SF25, read_tables
-from tests.test_reading import assert_same_region
 
 TABLES = read_tables(SF25)
 SKIMS = TABLES["skims"]

@@ -11,10 +11,10 @@ from ddcm_jax.cli.config import Config, ModelConfig
 from ddcm_jax.cli.region import configured_region
 from ddcm_jax.cli.tasks.compare import _scenario
 from ddcm_jax.report.compare import compare_page
+from tests.io.test_reading import assert_same_region
 from tests.reference import Reference
 from tests.regions import awkward_tables, write_tables
 from tests.surveys import COARSE
-from tests.test_reading import assert_same_region
 
 pytestmark = pytest.mark.usefixtures("quick_compilation")
 TOLL = {"change": "cost", "mode": ["drive", "carpool"], "shift": 2, "into": ["007"]}
