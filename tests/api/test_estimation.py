@@ -272,9 +272,9 @@ def test_a_users_nonlinear_utility_that_rules_trips_out():
     tables = equal_weights(survey())
     region = ddcm.set_parameters(ddcm.load_region(tables, utility_fn=own, **EXACT), {"power": 0.7})
     days = ddcm.simulate(region, days=DAYS)
-    found = by_name(ddcm.estimate(region, days.trips, from_zeros=True))
+    feasible = region.take_persons(np.flatnonzero(days.persons.status == "ok"))
+    found = by_name(ddcm.estimate(feasible, days.trips, from_zeros=True))
     assert abs(found.value["power"] - 0.7) < 3 * found.std_error["power"] < 0.6
-    surveyed = ddcm.load_region(tables, utility_fn=own, **EXACT)
-    skipped = ddcm.Likelihood(ddcm.set_parameters(surveyed, {"power": 0.7})).screening.skipped()
+    skipped = ddcm.Likelihood(region, tables["diaries"]).screening.skipped()
     too_long = tables["diaries"].query("minutes > 200")[["person", "day"]].drop_duplicates()
     assert skipped.reason.str.contains("rules out").sum() == len(too_long) > 0
