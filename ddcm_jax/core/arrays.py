@@ -1,9 +1,10 @@
-"""Indexing of arrays and pytrees along their first axis."""
+"""Helpers for pytrees of arrays, mostly to index them along their first axis."""
 
 from functools import partial
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike
 
 # A loaded region or fleet holds NumPy arrays, and the same fields hold JAX arrays in a kernel.
@@ -15,7 +16,13 @@ def take_rows[Tree](tree: Tree, rows: ArrayLike | slice | tuple[ArrayLike, ...])
     return jax.tree.map(lambda part: part[rows], tree)
 
 
+def strongly_typed[Tree](tree: Tree) -> Tree:
+    """Drop weak types from a learner's first state, which would make its second step recompile."""
+    return jax.tree.map(lambda part: jnp.asarray(part, jnp.result_type(part)), tree)
+
+
 def row_of[Tree](rows: Tree, index: ArrayLike) -> Tree:
+    """Take one row of every array of a pytree, at a traced index that is not negative."""
     take = partial(jax.lax.dynamic_index_in_dim, keepdims=False, allow_negative_indices=False)
     return jax.tree.map(lambda part: take(part, index), rows)
 

@@ -1,4 +1,4 @@
-"""What one cell may say: a time, a number or a yes."""
+"""Parse the text of a table's cell as a time, a number or a flag."""
 
 import math
 import re
@@ -20,14 +20,14 @@ def parse_time(text: str) -> float:
 
 
 def parse_clock_setting(text: str) -> float:
-    """YAML reads an unquoted 17:30 as 1050."""
+    """Parse a time from the settings, refusing the 1050 that YAML makes of an unquoted 17:30."""
     if text.isdigit():
         raise ValueError(f"{text} is not a time such as 03:00; in YAML, put times in quotes")
     return parse_time(text)
 
 
 def parse_number(text: str, decimal_mark: str | None = ".") -> float:
-    """`decimal_mark` is None in a table that does not show which mark it uses."""
+    """Parse a finite number. `decimal_mark` is None if the table does not show its mark."""
     if decimal_mark != "." and "." in text:
         raise ValueError(
             f"{text!r} is ambiguous: its point could be a thousands separator. "

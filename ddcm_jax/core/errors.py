@@ -6,7 +6,7 @@ from difflib import get_close_matches
 
 
 class InputError(ValueError):
-    """Bad input. The message names the file or setting, the place and the cause."""
+    """An error in a user's input, whose message names the file or setting, place and cause."""
 
 
 @contextmanager

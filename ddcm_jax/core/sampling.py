@@ -10,7 +10,7 @@ from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray, UInt32
 
 
 def draw_index(weights: Float[Array, "options"], uniform: Float[Array, ""]) -> Int[Array, ""]:
-    """Rounding cannot lead it to an option of weight 0."""
+    """Draw an index in proportion to `weights`. Rounding never selects a weight of 0."""
     cumulative, index = jnp.cumsum(weights), jnp.arange(len(weights), dtype=jnp.int32)
     last = jnp.max(jnp.where(weights > 0, index, 0))
     return jnp.min(jnp.where((cumulative > uniform * cumulative[-1]) & (weights > 0), index, last))
@@ -19,9 +19,9 @@ def draw_index(weights: Float[Array, "options"], uniform: Float[Array, ""]) -> I
 def draw_pair(
     logits: Float[Array, "rows columns"], uniforms: Float[Array, "2"]
 ) -> tuple[Int[Array, ""], Int[Array, ""], Float[Array, ""]]:
-    """A row and a column, and the logsum of all the logits."""
+    """Draw a row and a column from a logit over a matrix, and return its logsum too."""
     best = reduce(jnp.maximum, logits)
-    best = lax.optimization_barrier(best.max())  # or it joins a slow fusion
+    best = lax.optimization_barrier(best.max())  # keeps XLA from a slow fusion
     best = jnp.where(best > -jnp.inf, best, 0)
     weights = jnp.exp(logits - best)
     by_row = weights.sum(axis=1)
@@ -38,7 +38,7 @@ def seed_key(seed: UInt32[ArrayLike, "2"]) -> PRNGKeyArray:
 
 
 def typed_key(key: PRNGKeyArray) -> PRNGKeyArray:
-    """A key from `jax.random.key`, given one of those or the words from `jax.random.PRNGKey`."""
+    """Convert a raw key from `jax.random.PRNGKey` to a typed one. A typed key is unchanged."""
     is_typed = jnp.issubdtype(key.dtype, jax.dtypes.prng_key)
     return key if is_typed else jax.random.wrap_key_data(key)
 

@@ -39,7 +39,7 @@ def between(least: float, most: float) -> Interval:
 
 @cache
 def one_of(kind: str, *names: str) -> AfterValidator:
-    """A limit to some names. `kind` says in a message what they are names of."""
+    """Make a validator that accepts only `names`. Its message calls them a `kind`."""
 
     def known(name: str) -> str:
         if name not in names:
@@ -113,7 +113,7 @@ def check_batch_size(batch_size: object, most: int = 2**31) -> None:
 
 
 def checked_seeds(seed: int | Sequence[int]) -> list[int]:
-    """A list of seeds, from one or from several."""
+    """Check one seed or several, and return them as a list."""
     seeds = checked("seed", seed if np.ndim(seed) else [seed], list[Seed])
     if not 0 < len(set(seeds)) == len(seeds) <= MAX_SEEDS:
         raise InputError(f"seeds: give from 1 to {MAX_SEEDS} seeds, each of them once")

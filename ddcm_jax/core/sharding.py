@@ -11,10 +11,10 @@ def has_mesh() -> bool:
 
 
 def sharded[Tree](tree: Tree) -> Tree:
-    """Split along the first axis, under a mesh that has `AXIS`. Work on it follows the split."""
+    """Shard a pytree along its first axis, which also splits the computations that use it."""
     return jax.lax.with_sharding_constraint(tree, PartitionSpec(AXIS)) if has_mesh() else tree
 
 
 def whole[Tree](tree: Tree) -> Tree:
-    """A copy on each device, which every host can read."""
+    """Replicate a pytree on every device, so that every host can read it."""
     return jax.lax.with_sharding_constraint(tree, PartitionSpec()) if has_mesh() else tree

@@ -24,7 +24,14 @@ NO_MODE = -1
 
 
 class DayModel(PyTreeNode):
-    """The `params` of the day environment."""
+    """A region as arrays on the device, which are the `params` of `DayEnv`.
+
+    Attributes:
+        rules: The clock, the travel times and the rules of what may be done.
+        persons: Each person's home, segment, vehicles and agenda.
+        utilities: The tables that the region's utility function returned.
+        discount: The discount factor γ.
+    """
 
     rules: Rules
     persons: Persons
@@ -33,17 +40,36 @@ class DayModel(PyTreeNode):
 
 
 class State(PyTreeNode):
-    person: Int[Array, ""]  # a row of `model.persons`
+    """Where a person is in their day: all that their later choices depend on.
+
+    Attributes:
+        person: The person's row in `model.persons`.
+        step: The time, in steps from the start of the day.
+        zone: The zone that the person is in.
+        activity: The current purpose. `rules.agenda_purpose` means the item started last.
+        extra: τ, the steps spent at the activity beyond its minimum duration, up to a cap.
+        mode: The mode of the last trip, or −1 before the first.
+        items_started: How many agenda items the person has started.
+    """
+
+    person: Int[Array, ""]
     step: Int[Array, ""]
     zone: Int[Array, ""]
-    activity: Int[Array, ""]  # a purpose; `rules.agenda_purpose` is the item started last
-    extra: Int[Array, ""]  # τ
-    mode: Int[Array, ""]  # NO_MODE before the first trip
-    items_started: Int[Array, ""]  # h
+    activity: Int[Array, ""]
+    extra: Int[Array, ""]
+    mode: Int[Array, ""]
+    items_started: Int[Array, ""]
 
 
 class Action(PyTreeNode):
-    """Stay, or Go(mode, destination, purpose). Staying ignores the last three."""
+    """One choice: to stay for a step, or to travel and start an activity.
+
+    Attributes:
+        go: True to travel. False to stay, which ignores the other fields.
+        mode: The trip's mode.
+        destination: The trip's destination zone.
+        purpose: 0 for home, a free activity's number, or `rules.agenda_purpose` for the next item.
+    """
 
     go: Bool[ArrayLike, ""]
     mode: Int[ArrayLike, ""] = 0
@@ -52,14 +78,27 @@ class Action(PyTreeNode):
 
 
 class ActionMask(PyTreeNode):
-    """The actions that the rules allow now. They need not lead on to a complete day."""
+    """The actions that the rules allow in a state. They need not lead on to a feasible day.
+
+    Attributes:
+        stay: Whether the person may stay.
+        go: Whether they may travel, by mode, destination and purpose.
+    """
 
     stay: Bool[Array, ""]
     go: Bool[Array, "modes zones purposes+1"]
 
 
 def day_model(region: Region, parameters: Parameters | None = None) -> DayModel:
-    """The region's rules, persons and utilities on the device. Differentiable in `parameters`."""
+    """Put a region's rules, persons and utilities on the device.
+
+    Args:
+        region: The region.
+        parameters: Values to use instead of the region's. The result is differentiable in them.
+
+    Returns:
+        The model that `DayEnv` and the functions of one action take.
+    """
     if parameters is not None:
         region = region.replace(parameters=parameters)
     return _day_model(region.replace(host=None))
@@ -73,6 +112,15 @@ def _day_model(region: Region) -> DayModel:
 
 
 def initial_state(model: DayModel, person: Int[ArrayLike, ""]) -> State:
+    """Make a person's state at the start of the day.
+
+    Args:
+        model: The result of `day_model`.
+        person: The person's row, not their identifier.
+
+    Returns:
+        The state at home in step 0.
+    """
     if not isinstance(person, jax.Array):  # JAX would clamp an identifier mistaken for a row
         whole_number("person's row", np.asarray(person)[()], 0, len(model.persons.home) - 1)
     zero = jnp.zeros((), jnp.int32)
@@ -97,7 +145,15 @@ def _end_weight(model: DayModel, state: State) -> Float[ArrayLike, ""]:
 
 
 def action_mask(model: DayModel, state: State) -> ActionMask:
-    """Stay is always allowed; a finished day allows nothing else."""
+    """Find the actions that the rules allow in a state.
+
+    Args:
+        model: The result of `day_model`.
+        state: One state, without batch axes.
+
+    Returns:
+        The mask. It always allows Stay, and nothing else once the day has finished.
+    """
     chex.assert_rank(state.step, 0)
     mode, zone = jnp.indices(model.rules.travel_steps.shape[1:3])
     return ActionMask(stay=jnp.ones((), bool), go=_may_go(model, state, mode, zone))
@@ -112,7 +168,16 @@ def _trip_and_minimum(model: DayModel, state: State, action: Action) -> tuple[Tr
 
 
 def transition(model: DayModel, state: State, action: Action) -> State:
-    """The state after an allowed action."""
+    """Find the state that an action leads to.
+
+    Args:
+        model: The result of `day_model`.
+        state: One state, without batch axes.
+        action: An action that `action_mask` allows. This is not checked.
+
+    Returns:
+        The state a step later for Stay, or after the trip and the minimum duration for Go.
+    """
     rules = model.rules
     _, ready = _trip_and_minimum(model, state, action)
     gone = state.replace(
@@ -143,7 +208,17 @@ def stay_reward(model: DayModel, state: State) -> Float[Array, ""]:
 
 
 def utility(model: DayModel, state: State, action: Action) -> Float[Array, ""]:
-    """u(state, action) for an allowed action."""
+    """Compute an action's utility u(s, a), without its Gumbel error.
+
+    Args:
+        model: The result of `day_model`.
+        state: One state, without batch axes.
+        action: An action that `action_mask` allows. This is not checked.
+
+    Returns:
+        For Stay, the utility of one step. For Go, that of the trip, the start and the minimum
+        duration of the next activity, and any utility of ending the current one.
+    """
     rules, utilities = model.rules, model.utilities
     (entry, arrival, _), ready = _trip_and_minimum(model, state, action)
     segment = model.persons.segment[state.person]
@@ -177,13 +252,15 @@ class DayEnv:
 
     def reset(
         self, key: PRNGKeyArray, params: DayModel, instance: Int[ArrayLike, ""]
-    ) -> tuple[State, TimeStep]:
+    ) -> tuple[State, TimeStep[State]]:
+        """Start the day of the person in row `instance`, as `Environment.reset` describes."""
         state = initial_state(params, instance)
         return state, _time_step(params, state, jnp.zeros_like(params.discount))
 
     def step(
         self, key: PRNGKeyArray, state: State, action: Action, params: DayModel
-    ) -> tuple[State, TimeStep]:
+    ) -> tuple[State, TimeStep[State]]:
+        """Take one `Action`, as `Environment.step` describes."""
         last_step = params.rules.clock.steps
         may_go = _may_go(params, state, jnp.asarray(action.mode), jnp.asarray(action.destination))
         choice = jnp.array([action.mode, action.destination, action.purpose])
@@ -201,7 +278,7 @@ class DayEnv:
         return after, _time_step(params, after, jnp.where(finished, 0, reward))
 
 
-def _time_step(model: DayModel, state: State, reward: Float[Array, ""]) -> TimeStep:
+def _time_step(model: DayModel, state: State, reward: Float[Array, ""]) -> TimeStep[State]:
     done = state.step >= model.rules.clock.steps
     discount = jnp.where(done, 0, model.discount)
     return TimeStep(state, action_mask(model, state), reward, discount, done)

@@ -1,13 +1,13 @@
 """Draw days from learned values, and evaluate those values exactly, for a population."""
 
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, Float, Int, UInt32
+from jaxtyping import Array, Float, Int, PyTree, UInt32
 
 from ddcm_jax.core.arrays import AnyArray, take_rows
 from ddcm_jax.core.environment import Value, ValueFn
@@ -17,7 +17,7 @@ from ddcm_jax.day.approx.env import SafeDayEnv
 from ddcm_jax.day.approx.evaluate import PolicyMeans, evaluate_policy
 from ddcm_jax.day.approx.lookahead import FactoredLookahead
 from ddcm_jax.day.approx.safe import SafeModel
-from ddcm_jax.day.dynamics import initial_state
+from ddcm_jax.day.dynamics import State, initial_state
 from ddcm_jax.day.rules import HOME, Rules
 from ddcm_jax.day.trips import Trips
 from ddcm_jax.day.types import Region
@@ -33,15 +33,15 @@ class Values(NamedTuple):
     """A value function and its weights. Personal weights have a row for each person."""
 
     env: SafeDayEnv
-    value_fn: ValueFn
+    value_fn: ValueFn[SafeModel, State]
     personal: bool
-    weights: Any
+    weights: PyTree
 
     @property
-    def identity(self) -> Any:
+    def identity(self) -> tuple[str, str, PyTree]:
         return repr(self.env), getattr(self.value_fn, "__name__", repr(self.value_fn)), self.weights
 
-    def of_chunk(self, chunk: MaskedChunk) -> Any:
+    def of_chunk(self, chunk: MaskedChunk) -> PyTree:
         rows = chunk.rows.take(chunk.lanes, mode="clip")
         return take_rows(self.weights, rows) if self.personal else self.weights
 
@@ -60,7 +60,7 @@ class _Drawn(NamedTuple):
 
 
 def persons_at_a_time(rules: Rules, days: int) -> int:
-    """As many as keep a decision's trips in a processor's cache, or an accelerator busy."""
+    """Count the persons whose trips fit in a CPU's cache, or keep an accelerator busy."""
     trips = days * len(rules.mode_class) * rules.zones
     return power_of_two_below(device_limits().lanes * 128 // trips)
 
@@ -68,9 +68,9 @@ def persons_at_a_time(rules: Rules, days: int) -> int:
 @partial(jax.jit, static_argnums=(0, 1, 2))
 def _draw(
     env: SafeDayEnv,
-    value_fn: ValueFn,
+    value_fn: ValueFn[SafeModel, State],
     personal: bool,
-    weights: Any,
+    weights: PyTree,
     model: SafeModel,
     lanes: Int[Array, "persons"],
     seed: UInt32[Array, "2"],
@@ -78,7 +78,7 @@ def _draw(
 ) -> _Drawn:
     rules = model.day.rules
 
-    def of_person(own: tuple[Array, Any]) -> _Drawn:
+    def of_person(own: tuple[Array, PyTree]) -> _Drawn:
         row, value = own[0], value_fn(own[1] if personal else weights, model, own[0])
         policy = logit_policy(env, value, model, row)
 
@@ -120,7 +120,7 @@ class LearnedDays(NamedTuple):
 def draw_days(
     batches: Batches, values: Values, days: int, seed: int, advance: Advance
 ) -> LearnedDays:
-    """A day's random numbers depend on the seed, the person and the day."""
+    """Simulate days under learned values. Each depends only on the seed, person and day number."""
     rules, block = batches.region.rules, 1 if days < 4 else DAYS_AT_A_TIME
 
     def arguments(chunk: MaskedChunk, first_day: int) -> tuple:
@@ -153,21 +153,25 @@ def draw_days(
     start_values, moments, parts = zip(*found, strict=True)
     start_value, (mean, square) = np.concatenate(start_values), np.concatenate(moments).T
     soft_return = np.column_stack([start_value + mean, np.maximum(square - mean**2, 0)])
-    return LearnedDays(
-        start_value, soft_return, Trips.joined([Trips(*part) for own in parts for part in own])
-    )
+    trips = Trips.joined([Trips(*part) for own in parts for part in own])
+    return LearnedDays(start_value, soft_return, trips)
 
 
 @partial(jax.jit, static_argnums=(0, 1, 2))
 def _evaluate(
-    env: SafeDayEnv, value_fn: ValueFn, personal: bool, weights: Any, model: SafeModel, row: Array
+    env: SafeDayEnv,
+    value_fn: ValueFn[SafeModel, State],
+    personal: bool,
+    weights: PyTree,
+    model: SafeModel,
+    row: Array,
 ) -> PolicyMeans:
     own = take_rows(weights, row) if personal else weights
     return evaluate_policy(FactoredLookahead(model, value_fn(own, model, row), row, env.by_mode))
 
 
 def policy_means(batches: Batches, values: Values, advance: Advance) -> PolicyMeans:
-    """For persons who all have a feasible day."""
+    """Evaluate the logit policy of `values` exactly. Every person must have a feasible day."""
 
     def run(chunk: MaskedChunk) -> list[PolicyMeans]:
         weights, means = jax.device_put(values.of_chunk(chunk)), []

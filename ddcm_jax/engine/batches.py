@@ -35,7 +35,7 @@ class MaskedChunk(NamedTuple):
 
     @property
     def lanes(self) -> Int[np.ndarray, "size"]:
-        """Positions in the model. A feasible person stands in for each of the others."""
+        """The positions in the model to run, with a feasible person in place of each other one."""
         feasible = np.asarray(self.model.feasible)
         return np.where(feasible, np.arange(len(feasible)), feasible.argmax()).astype(np.int32)
 
@@ -75,7 +75,7 @@ class Batches:
         return MaskedChunk(rows, model, np.flatnonzero(np.asarray(model.feasible)[: len(rows)]))
 
     def identity(self, given: PyTree) -> Callable[[], PyTree]:
-        """For the journal. `given` is all else that the work's results depend on."""
+        """Identify a piece of work for the journal. `given` holds its inputs besides the region."""
         return lambda: (region_identity(self.region), self.size, self.exact_mask, given)
 
     def map[Result](
@@ -85,7 +85,7 @@ class Batches:
         given: PyTree,
         advance: Advance,
     ) -> list[Result]:
-        """What `run` gives for each chunk. `warm_up` compiles its kernels on the first."""
+        """Apply `run` to every chunk, after `warm_up` has compiled its kernels on the first."""
         results: list[Result] = []
 
         def build(compile: Compiler) -> Callable[[np.ndarray], Result]:

@@ -3,7 +3,6 @@
 import math
 from functools import reduce
 from itertools import accumulate
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -25,8 +24,8 @@ def running_total(array: Array, axis: int = 0) -> Array:
     return jnp.stack(list(accumulate(jnp.unstack(array, axis=axis))), axis)
 
 
-def each_day(table: Any, day_axes: int = 1) -> Array:
-    """A table that all days share, ready to broadcast against them."""
+def each_day(table: ArrayLike, day_axes: int = 1) -> Array:
+    """Add last axes to a table that all days share, so that it broadcasts against them."""
     return jnp.asarray(table)[(..., *[None] * day_axes)]
 
 
@@ -35,7 +34,7 @@ def same_zone(zones: int, day_axes: int = 1) -> Array:
 
 
 def shares(weights: Array) -> Float[Array, "origins destinations days"]:
-    """Of each origin's total, or 0 if it has none."""
+    """Divide each origin's weights by their total, leaving 0 where that total is 0."""
     whole = total(weights, 1)[:, None]
     return weights / jnp.where(whole > 0, whole, 1)
 
@@ -51,7 +50,7 @@ def uniforms(keys: PRNGKeyArray, *shape: int) -> Float[Array, "*shape days"]:
 
 
 def round_at_random(amount: Array, uniform: Array) -> Int[Array, "..."]:
-    """Down or up, with `amount` as the mean."""
+    """Round down or up at random, so that the mean is `amount`."""
     whole = jnp.floor(amount)
     return whole.astype(jnp.int32) + (uniform < amount - whole)
 
@@ -74,5 +73,5 @@ def at_most(
     wanted: Int[Array, "origins destinations days"],
     uniform: Float[Array, "origins days"],
 ) -> Int[Array, "origins destinations days"]:
-    """`wanted`, cut down where it adds up to more than `count`. Each unit has the same chance."""
+    """Thin `wanted` at random where it adds up to more than `count`, with equal chances."""
     return jnp.where((total(wanted, 1) > count)[:, None], apportion(count, wanted, uniform), wanted)

@@ -16,12 +16,12 @@ FAULTS = ("a negative count", "a count that is no whole number", "more cars than
 
 
 def period_at(fleet: Fleet, minute: ArrayLike) -> Int[Array, "..."]:
-    """The last period goes on past the horizon."""
+    """Look up a minute's period. The last period goes on past the horizon."""
     return jnp.asarray(fleet.period)[jnp.minimum(minute, fleet.horizon - 1)]
 
 
 def minutes_to_go(fleet: Fleet, minute: Array) -> Int[Array, "patience+1 origins destinations"]:
-    """Of a car that takes a trip, given the minutes that it had to go before."""
+    """Tabulate a car's minutes to go once it takes a trip, by its minutes to go before."""
     before = jnp.arange(fleet.patience + 1, dtype=jnp.int32)
     return before[:, None, None] + jnp.asarray(fleet.minutes)[period_at(fleet, minute + before)]
 
@@ -29,7 +29,7 @@ def minutes_to_go(fleet: Fleet, minute: Array) -> Int[Array, "patience+1 origins
 def draw_requests(
     key: PRNGKeyArray, fleet: Fleet, minute: ArrayLike
 ) -> Int[Array, "origins destinations *days"]:
-    """Poisson counts, with one key for each day, by bisection in their distributions."""
+    """Draw a minute's Poisson requests, with one key for each day, by bisecting their CDFs."""
     zones, period = len(fleet.zones), period_at(fleet, minute)
     draw = jax.vmap(lambda own: jax.random.bits(own, (zones * zones,), jnp.uint32), out_axes=1)
     bits = draw(key.ravel())
@@ -50,6 +50,15 @@ def _begin_minute(key: PRNGKeyArray, fleet: Fleet, minute: Array, cars: Array) -
 
 
 def first_minute(key: PRNGKeyArray, fleet: Fleet) -> FleetState:
+    """Start a day, with every car idle and the first minute's requests drawn.
+
+    Args:
+        key: A random key, or an array of keys with one for each day.
+        fleet: The fleet.
+
+    Returns:
+        The state in minute 0.
+    """
     key = typed_key(key)
     cars = jnp.zeros((fleet.slots, len(fleet.zones), *key.shape), jnp.int32)
     idle = each_day(fleet.cars, key.ndim)
@@ -62,19 +71,37 @@ def tick(cars: Int[Array, "slots ..."]) -> Int[Array, "slots ..."]:
 
 
 def next_minute(key: PRNGKeyArray, fleet: Fleet, state: FleetState) -> FleetState:
-    """Unmatched requests leave, cars drive on, and new requests arrive."""
+    """Advance by a minute: unmatched requests leave, cars drive on, and new requests arrive.
+
+    Args:
+        key: A random key, or an array of keys with one for each day.
+        fleet: The fleet.
+        state: The state after this minute's actions.
+
+    Returns:
+        The state at the start of the next minute.
+    """
     cars = state.busy.at[: fleet.patience + 1].add(state.available + state.resting)
     return _begin_minute(key, fleet, state.minute + 1, tick(cars))
 
 
 def set_off(fleet: Fleet, minute: Array, cars: Array, trips: Actions) -> Int[Array, "slots ..."]:
-    """`cars`, and those that take `trips`."""
+    """Add to `cars` those that take `trips`, by their new minutes to go and destination."""
     ends = (minutes_to_go(fleet, minute), np.arange(len(fleet.zones)))
     return cars.at[ends].add(trips, mode="promise_in_bounds")
 
 
 def atomic_action(state: FleetState, origin: ArrayLike, destination: ArrayLike) -> Actions:
-    """One action, for the origin's car with the least minutes to go, if it has any car."""
+    """Express one atomic action, for a zone's nearest available car, as counts.
+
+    Args:
+        state: The current state.
+        origin: The zone whose available car with the fewest minutes to go acts.
+        destination: The zone that the car is given.
+
+    Returns:
+        Counts for `apply_actions`, which are all 0 if the origin has no available car.
+    """
     cars, zones = state.available, state.waiting.shape[0]
     zone = each_day(np.arange(zones), cars.ndim - 2)
     nearest = (cars > 0) & (running_total(cars) == cars) & (zone == origin)
@@ -82,7 +109,7 @@ def atomic_action(state: FleetState, origin: ArrayLike, destination: ArrayLike) 
 
 
 def action_faults(state: FleetState, actions: Actions) -> Bool[Array, "faults origins *days"]:
-    """Which of the `FAULTS` each zone's actions have."""
+    """Flag which of the `FAULTS` each zone's actions have."""
     wrong = [actions < 0, actions != jnp.round(actions)]
     # In floats, so that huge counts cannot wrap round.
     too_many = total(actions.astype(jnp.float32), 2) > state.available
@@ -90,14 +117,24 @@ def action_faults(state: FleetState, actions: Actions) -> Bool[Array, "faults or
 
 
 def apply_actions(fleet: Fleet, state: FleetState, actions: Actions) -> tuple[FleetState, Outcome]:
-    """Carry out any counts of atomic actions. Impossible counts earn a reward of NaN."""
+    """Carry out any number of atomic actions within a minute.
+
+    Args:
+        fleet: The fleet.
+        state: The state before the actions.
+        actions: Counts of cars by minutes to go, origin and destination, and then by day.
+
+    Returns:
+        The state after the actions, and their outcome: `matched`, `emptied`, `empty_minutes` and
+        `reward`. The reward is NaN if the counts are infeasible.
+    """
     after, outcome = carry_out(fleet, state, jnp.asarray(actions, jnp.int32))
     impossible = action_faults(state, jnp.asarray(actions)).any(axis=(0, 1))
     return after, outcome.replace(reward=jnp.where(impossible, jnp.nan, outcome.reward))
 
 
 def carry_out(fleet: Fleet, state: FleetState, actions: Actions) -> tuple[FleetState, Outcome]:
-    """Any number of possible atomic actions at once.
+    """Apply any number of feasible atomic actions at once, without checking them.
 
     Cars act in the order of their minutes to go, and among equals the order changes nothing.
     """
@@ -118,6 +155,5 @@ def carry_out(fleet: Fleet, state: FleetState, actions: Actions) -> tuple[FleetS
     )
     empty_minutes = total(total(emptied * minutes))
     earned = total(total((state.waiting - after.waiting) * reward))
-    return after, Outcome(
-        matched, emptied, empty_minutes, earned - fleet.empty_cost * empty_minutes
-    )
+    net_reward = earned - fleet.empty_cost * empty_minutes
+    return after, Outcome(matched, emptied, empty_minutes, net_reward)

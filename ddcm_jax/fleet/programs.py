@@ -1,6 +1,6 @@
 """Linear programs on mean demand, solved by HiGHS: two policies' plans, and an upper bound."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import scipy  # which imports its parts when they are first used
@@ -8,7 +8,7 @@ from jaxtyping import Float
 
 from ddcm_jax.fleet.types import Fleet
 
-EMPTY_MINUTE = 1e-4  # of a mean match: it breaks ties against needless driving
+EMPTY_MINUTE = 1e-4  # a cost, as a share of the mean reward, that breaks ties against driving
 WINDOW_MINUTES = 30
 
 
@@ -19,7 +19,7 @@ class Flow(NamedTuple):
 
 
 def arc_count(fleet: Fleet, patience: int) -> int:
-    """The variables of the time-expanded program."""
+    """Count the match and empty-trip variables of the time-expanded program, roughly."""
     demanded = np.count_nonzero(fleet.rate, axis=(1, 2))[fleet.period].sum()
     return int((patience + 1) * demanded + fleet.horizon * len(fleet.zones) ** 2)
 
@@ -28,15 +28,17 @@ def empty_minute_cost(fleet: Fleet) -> float:
     return float(fleet.empty_cost + EMPTY_MINUTE * fleet.mean_reward)
 
 
-def _maximise(gains: np.ndarray, **problem: Any) -> tuple[float, np.ndarray]:
+def _maximise(gains: np.ndarray, **problem: object) -> tuple[float, np.ndarray]:
     result = scipy.optimize.linprog(-gains, **problem)
     if not result.success:
         raise RuntimeError(f"HiGHS found no optimum: {result.message}")
     return -result.fun, np.maximum(result.x, 0)
 
 
-def time_expanded(fleet: Fleet, patience: int, reward: Any, empty_cost: float) -> Flow:
-    """Cars flow between (minute, zone, minutes to go) by waiting, matching and driving empty."""
+def time_expanded(
+    fleet: Fleet, patience: int, reward: np.ndarray | float, empty_cost: float
+) -> Flow:
+    """Solve the fluid LP, in which cars flow between nodes of (minute, zone, minutes to go)."""
     horizon, zones, period = fleet.horizon, len(fleet.zones), np.asarray(fleet.period)
     rate, nodes = np.asarray(fleet.rate, float)[period], (horizon, zones, patience + 1)
 
@@ -83,7 +85,7 @@ def time_expanded(fleet: Fleet, patience: int, reward: Any, empty_cost: float) -
 
 
 def fluid_plan(fleet: Fleet) -> tuple[Float[np.ndarray, "minutes origins destinations"], ...]:
-    """The share of requests to accept and the empty trips to make, if nobody would wait."""
+    """Plan the share of requests to accept and the empty trips, as if no rider would wait."""
     flow = time_expanded(fleet, 0, fleet.reward, empty_minute_cost(fleet))
     rate = np.asarray(fleet.rate)[fleet.period]
     shares = np.minimum(flow.matches / np.where(rate > 0, rate, 1), 1)
@@ -93,17 +95,13 @@ def fluid_plan(fleet: Fleet) -> tuple[Float[np.ndarray, "minutes origins destina
 def _stationary_routes(
     fleet: Fleet, period_shares: Float[np.ndarray, "periods"]
 ) -> Float[np.ndarray, "origins destinations"]:
-    """The variables are each origin's share of requests served, and the rates of empty trips."""
+    """Solve the steady-state fluid LP for the chance that a car goes on to each zone.
+
+    Its variables are each origin's share of requests served, and the rates of empty trips.
+    """
     zones = len(fleet.zones)
-    rate, minutes, earning, driving = (
-        np.tensordot(period_shares, table, 1)
-        for table in (
-            fleet.rate,
-            fleet.minutes,
-            fleet.rate * fleet.reward,
-            fleet.rate * fleet.minutes,
-        )
-    )
+    tables = (fleet.rate, fleet.minutes, fleet.rate * fleet.reward, fleet.rate * fleet.minutes)
+    rate, minutes, earning, driving = (np.tensordot(period_shares, table, 1) for table in tables)
     out_of = scipy.sparse.kron(scipy.sparse.eye_array(zones), np.ones((1, zones)))
     into = scipy.sparse.kron(np.ones((1, zones)), scipy.sparse.eye_array(zones))
     cars = [driving.sum(axis=1)[None], minutes.reshape(1, -1)]

@@ -1,14 +1,14 @@
 """Play whole days under a dispatcher."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from flax.struct import PyTreeNode, field
 from jax import lax
-from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, UInt32
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree, UInt32
 
 from ddcm_jax.core.errors import InputError
 from ddcm_jax.core.sampling import seed_key
@@ -18,7 +18,10 @@ from ddcm_jax.fleet.types import Actions, Fleet, FleetState, Outcome
 
 
 class Dispatcher(PyTreeNode):
-    """A policy that gives every available car its atomic action, once a minute."""
+    """A policy that gives every available car its atomic action, once a minute.
+
+    A subclass overrides `decide`, and also `start` and `remember` if it needs a memory.
+    """
 
     # JAX takes two dataclasses with like fields for equal, and may run one's code for the other.
     _class: type | None = field(pytree_node=False, default=None, kw_only=True, repr=False)
@@ -30,23 +33,51 @@ class Dispatcher(PyTreeNode):
     def is_built_in(self) -> bool:
         return type(self).__module__.startswith("ddcm_jax.")
 
-    def start(self, fleet: Fleet, state: FleetState) -> Any:
-        """What it remembers at the start of the days."""
+    def start(self, fleet: Fleet, state: FleetState) -> PyTree:
+        """Make the memory that the days begin with.
+
+        Args:
+            fleet: The fleet.
+            state: The first minute's state, with the days on its last axis.
+
+        Returns:
+            A pytree of your choice. The default is None.
+        """
 
     def decide(
-        self, keys: PRNGKeyArray, fleet: Fleet, state: FleetState, memory: Any
-    ) -> tuple[Actions, Any]:
-        """The actions, and a note of how they were chosen."""
+        self, keys: PRNGKeyArray, fleet: Fleet, state: FleetState, memory: PyTree
+    ) -> tuple[Actions, PyTree]:
+        """Choose one minute's actions for all the days.
+
+        Args:
+            keys: One random key for each day.
+            fleet: The fleet.
+            state: The state at the start of the minute, with the days on its last axis.
+            memory: What `start` or the last `remember` returned.
+
+        Returns:
+            Counts of cars by minutes to go, origin, destination and day, and any pytree as a note.
+        """
         raise NotImplementedError
 
-    def remember(self, fleet: Fleet, memory: Any, minute: Minute) -> Any:
+    def remember(self, fleet: Fleet, memory: PyTree, minute: Minute) -> PyTree:
+        """Update the memory after a minute's actions.
+
+        Args:
+            fleet: The fleet.
+            memory: The memory that `decide` got.
+            minute: The states `before` and `after`, the `actions`, their `outcome` and the `note`.
+
+        Returns:
+            The next minute's memory. By default it is unchanged.
+        """
         return memory
 
 
 class Minute(NamedTuple):
     before: FleetState
     actions: Actions
-    note: Any
+    note: PyTree
     outcome: Outcome
     after: FleetState
 
@@ -82,16 +113,16 @@ def _in_full_shape(dispatcher: Dispatcher, state: FleetState, actions: Actions) 
     return jnp.broadcast_to(actions, shape)
 
 
-def play_days(
-    keys: PRNGKeyArray, fleet: Fleet, dispatcher: Dispatcher, record: Callable[[Minute], Any]
-) -> tuple[Totals, Any]:
-    """One day for each key, and what `record` keeps of each minute.
+def play_days[Record](
+    keys: PRNGKeyArray, fleet: Fleet, dispatcher: Dispatcher, record: Callable[[Minute], Record]
+) -> tuple[Totals, Record]:
+    """Play one day for each key, and return the totals and what `record` keeps of each minute.
 
     A day's requests depend on its key alone, so every dispatcher meets the same ones.
     """
     demand, choices = jax.vmap(jax.random.split, out_axes=1)(keys)
 
-    def play(carry: tuple[FleetState, Any], _: None) -> tuple[tuple[FleetState, Any], Any]:
+    def play(carry: tuple[FleetState, PyTree], _: None) -> tuple[tuple, tuple[Totals, Record]]:
         state, memory = carry
         actions, note = dispatcher.decide(fold_in(choices, state.minute), fleet, state, memory)
         actions = _in_full_shape(dispatcher, state, actions)
@@ -102,14 +133,13 @@ def play_days(
         return (following, memory), (_totals(minute), record(minute))
 
     state = first_minute(fold_in(demand, 0), fleet)
-    _, (totals, records) = lax.scan(
-        play, (state, dispatcher.start(fleet, state)), length=fleet.horizon
-    )
+    memory = dispatcher.start(fleet, state)
+    _, (totals, records) = lax.scan(play, (state, memory), length=fleet.horizon)
     return jax.tree.map(lambda part: part.sum(axis=0), totals), records
 
 
 class Profile(NamedTuple):
-    """Sums over days."""
+    """Lost requests, idle cars and faults by minute and zone, summed over days."""
 
     lost: Float[Array, "minutes zones"]
     idle: Float[Array, "minutes zones"]  # after the minute's actions

@@ -10,17 +10,36 @@ type Actions = Int[Array, "patience+1 origins destinations *days"]
 
 
 class Fleet(PyTreeNode):
+    """The inputs of the ride-hailing model, as `load_fleet` and `make_fleet` return them.
+
+    The model is that of Feng, Gluzman and Dai (2021), "Scalable Deep Reinforcement Learning for
+    Ride-Hailing".
+
+    Attributes:
+        zones: The zones' names.
+        patience: The most minutes that a rider will wait for a pick-up.
+        longest_trip: The minutes of the longest trip.
+        objective: What a match earns: "matches" or "fare".
+        cars: The idle cars in each zone at the start of the day.
+        period: The period of each minute of the day.
+        rate: The mean requests per minute.
+        minutes: The travel times.
+        reward: The reward of a match.
+        empty_cost: The cost of a minute of empty driving.
+        fewest_requests: The smallest count in each pair's tabulated Poisson distribution.
+        request_cdf: That distribution's CDF from its smallest count on, scaled to 32 bits.
+    """
+
     zones: tuple[str, ...] = field(pytree_node=False)
     patience: int = field(pytree_node=False)
     longest_trip: int = field(pytree_node=False)
-    objective: str = field(pytree_node=False)  # "matches" or "fare"
+    objective: str = field(pytree_node=False)
     cars: Int[AnyArray, "zones"]
     period: Int[AnyArray, "horizon"]
     rate: Float[AnyArray, "periods origins destinations"]
     minutes: Int[AnyArray, "periods origins destinations"]
-    reward: Float[AnyArray, "periods origins destinations"]  # of a match
-    empty_cost: Float[AnyArray, ""]  # per minute
-    # Each pair's Poisson distribution: its least count, and from there its CDF in 32 bits.
+    reward: Float[AnyArray, "periods origins destinations"]
+    empty_cost: Float[AnyArray, ""]
     fewest_requests: Int[AnyArray, "periods origins destinations"]
     request_cdf: UInt32[AnyArray, "periods origins destinations counts"]
 
@@ -43,11 +62,21 @@ class Fleet(PyTreeNode):
 
 
 class FleetState(PyTreeNode):
-    """Cars by their minutes to go and their destination. Each is in one of the three arrays."""
+    """The cars and requests within one minute, for one day or with days on the last axes.
+
+    Cars are counted by minutes to go and destination. Each is in exactly one of three arrays.
+
+    Attributes:
+        minute: The minute of the day, which all the days share.
+        available: The cars within the riders' patience that have yet to get this minute's action.
+        resting: The cars that were told to do nothing in this minute.
+        busy: The cars that are too far from their destination, or have just been given a trip.
+        waiting: The unmatched requests, by origin and destination.
+    """
 
     minute: Int[Array, ""]
-    available: Int[Array, "patience+1 zones *days"]  # still to get this minute's action
-    resting: Int[Array, "patience+1 zones *days"]  # told to do nothing in this minute
+    available: Int[Array, "patience+1 zones *days"]
+    resting: Int[Array, "patience+1 zones *days"]
     busy: Int[Array, "slots zones *days"]
     waiting: Int[Array, "origins destinations *days"]
 

@@ -1,13 +1,14 @@
-"""PPO's batches for any environment: whole episodes, with a TD(λ) critic."""
+"""PPO's batches for any environment: whole episodes, with GAE and a TD(λ) critic."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
 from flax.struct import PyTreeNode, field
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
+from ddcm_jax.core.arrays import take_rows
 from ddcm_jax.core.environment import Choice, Environment, ValueFn
 from ddcm_jax.core.sampling import draw_index
 from ddcm_jax.core.sharding import sharded
@@ -16,43 +17,77 @@ from ddcm_jax.rl.returns import td_errors, traced_errors
 from ddcm_jax.rl.rollout import Episode, Progress, run_episode
 
 
-class Distribution(Protocol):
-    def sample(self, key: PRNGKeyArray) -> Any: ...
+class Distribution[Action](Protocol):
+    def sample(self, key: PRNGKeyArray) -> Action: ...
 
-    def log_prob(self, action: Any) -> Float[Array, ""]: ...
+    def log_prob(self, action: Action) -> Float[Array, ""]: ...
+
+
+# Called with (weights, params, instance), like a `ValueFn`.
+type PolicyFn[Params, State, Action] = Callable[
+    [PyTree, Params, PyTree], Callable[[State], Distribution[Action]]
+]
 
 
 class Categorical(NamedTuple):
-    logits: Float[Array, "actions"]  # −∞ for an action that may not be taken
+    """A distribution over numbered actions, for the policy of an `ActorCritic`.
+
+    Attributes:
+        logits: Each action's unnormalised log-probability, or −∞ if it is not allowed.
+    """
+
+    logits: Float[Array, "actions"]
 
     def sample(self, key: PRNGKeyArray) -> Int[Array, ""]:
+        """Draw an action's number with the random `key`."""
         return draw_index(jax.nn.softmax(self.logits), jax.random.uniform(key))
 
     def log_prob(self, action: Int[Array, ""]) -> Float[Array, ""]:
+        """Return the log-probability of the action numbered `action`."""
         return jax.nn.log_softmax(self.logits)[action]
 
 
-class ActorCritic(PyTreeNode):
-    """`policy(weights, params, instance)(state)` is a `Distribution`. A row is one instance.
+class ActorCritic[Params, State, Action, Obs](PyTreeNode):
+    """A PPO agent for any environment, which estimates advantages by GAE.
 
-    The reward is the environment's less `temperature` × log π, which pays for entropy.
+    Attributes:
+        env: The environment.
+        policy: `policy(weights, params, instance)(state)` is a distribution such as `Categorical`.
+        value: `value(critic, params, instance)` is the function V̂ of an observation.
+        horizon: The largest number of decisions in an episode.
+        episodes: The episodes of each instance in a batch.
+        trace_decay: λ, for GAE and for the critic's targets.
+        temperature: The weight of the entropy bonus, −log π, that is added to each reward.
     """
 
-    env: Environment = field(pytree_node=False)
-    policy: Callable[[Any, Any, Any], Callable[[Any], Distribution]] = field(pytree_node=False)
-    value: ValueFn = field(pytree_node=False)
+    env: Environment[Params, State, Action, Obs] = field(pytree_node=False)
+    policy: PolicyFn[Params, State, Action] = field(pytree_node=False)
+    value: ValueFn[Params, Obs] = field(pytree_node=False)
     horizon: int = field(pytree_node=False)
-    episodes: int = field(pytree_node=False, default=16)  # of each instance in a batch
+    episodes: int = field(pytree_node=False, default=16)
     trace_decay: float = 0.8
     temperature: float = 0.0
 
     def collect(
-        self, key: PRNGKeyArray, weights: Any, critic: Any, params: Any, instances: Any
-    ) -> Batch:
-        def of_instance(keys: PRNGKeyArray, instance: Any) -> Episode:
+        self, key: PRNGKeyArray, weights: PyTree, critic: PyTree, params: Params, instances: PyTree
+    ) -> Batch[Progress]:
+        """Draw episodes from the policy, and estimate their advantages.
+
+        Args:
+            key: A random key.
+            weights: The policy's weights.
+            critic: The critic's weights.
+            params: The environment's data.
+            instances: The instances to draw episodes for, along a first axis.
+
+        Returns:
+            A batch for `PPO`, with one row for each instance.
+        """
+
+        def of_instance(keys: PRNGKeyArray, instance: PyTree) -> Episode:
             policy = self.policy(weights, params, instance)
 
-            def choose(key: PRNGKeyArray, state: Any) -> Choice:
+            def choose(key: PRNGKeyArray, state: State) -> Choice:
                 action = (distribution := policy(state)).sample(key)
                 return Choice(action, distribution.log_prob(action), jnp.zeros(()))
 
@@ -64,33 +99,32 @@ class ActorCritic(PyTreeNode):
         reward = jnp.where(drawn.active, drawn.reward - self.temperature * drawn.choice.log_prob, 0)
         everyone = jnp.arange(len(keys))
 
-        def along(function: Callable, steps: Any) -> Callable[[Any, Array], Array]:
-            def of_row(weights: Any, row: Array) -> Array:
-                instance, own = jax.tree.map(lambda part: part[row], (instances, steps))
+        def along(function: Callable, steps: PyTree) -> Callable[[PyTree, Array], Array]:
+            def of_row(weights: PyTree, row: Array) -> Array:
+                instance, own = take_rows((instances, steps), row)
                 found = jax.vmap(jax.vmap(function(weights, params, instance)))(own)
                 return jnp.where(drawn.active[row], found, 0)
 
             return lambda weights, rows: jax.vmap(of_row, (None, 0))(weights, sharded(rows))
 
-        def log_prob(*of: Any) -> Callable[[Any], Array]:
-            policy = self.policy(*of)
+        def log_prob(weights: PyTree, params: Params, instance: PyTree) -> Callable[[tuple], Array]:
+            policy = self.policy(weights, params, instance)
             return lambda step: policy(step[0]).log_prob(step[1])
 
         values = jax.jit(along(self.value, drawn.observation))
         before = values(critic, everyone)
-        error = jnp.vectorize(td_errors, signature="(t),(t),(t)->(t)")(
-            reward, drawn.discount, before
-        )
-        traced = jnp.vectorize(traced_errors, signature="(t),(t),()->(t)")
-        advantage = traced(error, drawn.discount, self.trace_decay)
-        judged = Advantages(drawn.choice.log_prob, advantage, drawn.active * 1.0)
+        errors = jnp.vectorize(td_errors, signature="(t),(t),(t)->(t)")
+        error = errors(reward, drawn.discount, before)
+        gae = jnp.vectorize(traced_errors, signature="(t),(t),()->(t)")
+        advantage = gae(error, drawn.discount, self.trace_decay)
+        estimates = Advantages(drawn.choice.log_prob, advantage, drawn.active * 1.0)
         return Batch(
             len(keys),
             along(log_prob, (drawn.state, drawn.choice.action)),
-            lambda _: lambda rows: jax.tree.map(lambda part: part[rows], judged),
+            lambda _: lambda rows: take_rows(estimates, rows),
             lambda critic, rows: (before + advantage)[rows] - values(critic, rows),
             Progress.of(drawn, error),
         )
 
-    def penalty(self, weights: Any) -> float:
+    def penalty(self, weights: PyTree) -> float:
         return 0.0

@@ -7,8 +7,6 @@ Each step adds a round of episodes to a batch of states, and then repeats
 The targets ignore which action was taken, so states from any earlier policy serve.
 """
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 from flax.struct import PyTreeNode, field
@@ -16,43 +14,76 @@ from jax import lax
 from jax.custom_batching import sequential_vmap
 from jax.flatten_util import ravel_pytree
 from jax.scipy.linalg import cho_factor, cho_solve
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
+from ddcm_jax.core.arrays import strongly_typed
 from ddcm_jax.core.environment import Lookahead, ValueFn
 from ddcm_jax.rl.rollout import Progress, blank_start, draw_round, logit_policy, push
 
 
 @sequential_vmap
 def _inverse(gram: Float[Array, "weights weights"]) -> Float[Array, "weights weights"]:
-    """One at a time: on a CPU, batched LAPACK calls from several threads can block one another."""
+    """Invert matrices one at a time, since batched LAPACK calls from threads can deadlock."""
     return cho_solve(cho_factor(gram), jnp.eye(len(gram), dtype=gram.dtype))
 
 
-class FQIState(PyTreeNode):
-    weights: Any
-    batch: tuple[Any, Any, Array]  # states, observations, and which are active
+class FQIState[State, Obs](PyTreeNode):
+    weights: PyTree
+    batch: tuple[State, Obs, Array]  # states, observations, and which are active
     rounds: Int[Array, ""]
 
 
-class FittedIteration(PyTreeNode):
-    env: Lookahead = field(pytree_node=False)
-    value: ValueFn = field(pytree_node=False)
-    horizon: int = field(pytree_node=False)
-    episodes: int = field(pytree_node=False, default=10)  # of each instance in a round
-    buffer_rounds: int = field(pytree_node=False, default=5)
-    epochs: int = field(pytree_node=False, default=10)  # backups of the batch in a step
-    ridge: float = 1e-2  # holds each fit near the last, where the batch says little
+class FittedIteration[Params, State, Action, Obs](PyTreeNode):
+    """Fitted value iteration on the logsum Bellman equation, for a linear value function.
 
-    def init(self, weights: Any, params: Any, instances: Any) -> FQIState:
-        """`instances` has a first axis, and must be the same in each step."""
-        weights = jax.tree.map(lambda part: jnp.asarray(part, jnp.result_type(part)), weights)
+    Attributes:
+        env: An environment whose transitions are known.
+        value: `value(weights, params, instance)` is the function V̂ of an observation.
+        horizon: The largest number of decisions in an episode.
+        episodes: The episodes of each instance in a round.
+        buffer_rounds: The rounds whose states are kept and fitted.
+        epochs: The Bellman backups in a step.
+        ridge: The penalty that holds each fit near the previous one where data are scarce.
+    """
+
+    env: Lookahead[Params, State, Action, Obs] = field(pytree_node=False)
+    value: ValueFn[Params, Obs] = field(pytree_node=False)
+    horizon: int = field(pytree_node=False)
+    episodes: int = field(pytree_node=False, default=10)
+    buffer_rounds: int = field(pytree_node=False, default=5)
+    epochs: int = field(pytree_node=False, default=10)
+    ridge: float = 1e-2
+
+    def init(self, weights: PyTree, params: Params, instances: PyTree) -> FQIState:
+        """Make the learner's first state.
+
+        Args:
+            weights: The value function's initial weights.
+            params: The environment's data.
+            instances: Instances along a first axis. Every step must get the same ones.
+
+        Returns:
+            The state, whose `weights` are the current ones.
+        """
+        weights = strongly_typed(weights)
         sizes = (self.buffer_rounds, self.episodes, self.horizon)
         state, seen = blank_start(self.env, params, instances, *sizes)
         return FQIState(weights, (state, seen.observation, seen.done), jnp.zeros((), jnp.int32))
 
     def step(
-        self, key: PRNGKeyArray, state: FQIState, params: Any, instances: Any
+        self, key: PRNGKeyArray, state: FQIState, params: Params, instances: PyTree
     ) -> tuple[FQIState, Progress]:
+        """Draw a round of episodes, and refit the weights on all the stored states.
+
+        Args:
+            key: A random key.
+            state: The state from `init` or the previous step.
+            params: The environment's data.
+            instances: The instances that `init` got.
+
+        Returns:
+            The new state, and the round's mean `soft_return`, `td_error` and `squared_td_error`.
+        """
         drawn, estimates = draw_round(
             key, self.env, self.value, state.weights, params, instances, self.episodes, self.horizon
         )
@@ -67,13 +98,13 @@ class FittedIteration(PyTreeNode):
         active = active.ravel()
 
         def values(flat: Array) -> Float[Array, "states"]:
-            def of_instance(instance: Any, observations: Any) -> Array:
+            def of_instance(instance: PyTree, observations: Obs) -> Array:
                 return jax.vmap(self.value(unravel(flat), params, instance))(observations)
 
             return jnp.where(active, jax.vmap(of_instance)(instances, observations).ravel(), 0)
 
         def targets(flat: Array) -> Float[Array, "states"]:
-            def of_instance(instance: Any, states: Any) -> Array:
+            def of_instance(instance: PyTree, states: State) -> Array:
                 value = self.value(unravel(flat), params, instance)
                 policy = logit_policy(self.env, value, params, instance)
                 return lax.map(lambda s: policy(key, s).logsum, states, batch_size=self.horizon)

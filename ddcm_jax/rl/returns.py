@@ -1,4 +1,4 @@
-"""Small kernels on one episode."""
+"""TD errors, generalised advantage estimation (GAE) and step sizes, for one episode."""
 
 import chex
 import jax.numpy as jnp
@@ -17,7 +17,7 @@ def td_errors(
 def traced_errors(
     error: Float[Array, "steps"], discount: Float[Array, "steps"], trace_decay: ArrayLike
 ) -> Float[Array, "steps"]:
-    """A_t = δ_t + γ_t λ A_{t+1}: the λ-return less V_t.
+    """Compute GAE, A_t = δ_t + γ_t λ A_{t+1}, which is the λ-return less V_t.
 
     Σ A_t ∇V_t equals Σ δ_t e_t, with the eligibility trace e_t = γ_{t−1} λ e_{t−1} + ∇V_t. This
     way round, the recursion carries one number instead of one for each weight.

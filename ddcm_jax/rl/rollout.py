@@ -1,12 +1,10 @@
 """The logit policy of a value function, and episodes that follow a policy."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 from flax.struct import PyTreeNode
 from jax import lax
-from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
 
 from ddcm_jax.core.environment import (
     Choice,
@@ -20,24 +18,24 @@ from ddcm_jax.core.environment import (
 from ddcm_jax.core.sampling import draw_pair
 
 
-class Episode(PyTreeNode):
+class Episode[State, Action, Obs](PyTreeNode):
     """One row for each decision, in time order. Rows after the end are not `active`."""
 
-    state: Any
-    observation: Any
-    choice: Choice
+    state: State
+    observation: Obs
+    choice: Choice[Action]
     reward: Float[Array, "horizon"]
     discount: Float[Array, "horizon"]
     active: Bool[Array, "horizon"]
 
     @property
     def soft_reward(self) -> Float[Array, "horizon"]:
-        """The reward plus the expected Gumbel error of an action that won, which is −log π."""
+        """The reward plus −log π, which is the expected Gumbel error of the chosen action."""
         return jnp.where(self.active, self.reward - self.choice.log_prob, 0)
 
 
 class Progress(PyTreeNode):
-    """What a learner's step saw of the episodes that it drew, before it learned from them."""
+    """Statistics of the episodes that a learner's step drew, before it learned from them."""
 
     soft_return: Float[Array, ""]  # the mean over episodes of Σ reward − log π
     td_error: Float[Array, ""]  # the mean over decisions
@@ -49,12 +47,26 @@ class Progress(PyTreeNode):
         return cls(episodes.soft_reward.sum(axis=-1).mean(), *means)
 
 
-def logit_policy(env: Lookahead, value: Value, params: Any, instance: Any) -> Policy:
-    """P(a | s) ∝ exp(reward + discount · value(next observation))."""
+def logit_policy[Params, State, Action, Obs](
+    env: Lookahead[Params, State, Action, Obs], value: Value[Obs], params: Params, instance: PyTree
+) -> Policy[State, Action]:
+    """Make the recursive logit policy of a value function.
+
+    P(a | s) ∝ exp(reward + discount · value(next observation)).
+
+    Args:
+        env: An environment whose transitions are known.
+        value: The value of one observation.
+        params: The environment's data.
+        instance: What the episode is run for, such as a person's row.
+
+    Returns:
+        A function of a key and a state, whose result has an `action`, `log_prob` and `logsum`.
+    """
     if factored := getattr(env, "logit_policy", None):
         return factored(value, params, instance)
 
-    def choose(key: PRNGKeyArray, state: Any) -> Choice:
+    def choose(key: PRNGKeyArray, state: State) -> Choice[Action]:
         options = env.lookahead(state, params)
         later = jnp.where(options.discount > 0, jax.vmap(value)(options.observation), 0)
         logits = options.reward + options.discount * later
@@ -66,12 +78,30 @@ def logit_policy(env: Lookahead, value: Value, params: Any, instance: Any) -> Po
     return choose
 
 
-def run_episode(
-    key: PRNGKeyArray, env: Environment, policy: Policy, params: Any, instance: Any, horizon: int
-) -> Episode:
-    """Follow `policy` for `horizon` decisions, which must be enough to finish."""
+def run_episode[Params, State, Action, Obs](
+    key: PRNGKeyArray,
+    env: Environment[Params, State, Action, Obs],
+    policy: Policy[State, Action],
+    params: Params,
+    instance: PyTree,
+    horizon: int,
+) -> Episode[State, Action, Obs]:
+    """Follow a policy through one episode.
 
-    def decide(carry: tuple[Any, TimeStep], keys: PRNGKeyArray) -> tuple[Any, Episode]:
+    Args:
+        key: A random key.
+        env: The environment.
+        policy: A function of a key and a state, such as `logit_policy` makes.
+        params: The environment's data.
+        instance: What the episode is run for, such as a person's row.
+        horizon: The number of decisions, which must be enough to finish.
+
+    Returns:
+        Each decision's `state`, `observation`, `choice`, `reward` and `discount`, in time order.
+        Those after the episode's end are not `active`.
+    """
+
+    def decide(carry: tuple[State, TimeStep], keys: PRNGKeyArray) -> tuple[tuple, Episode]:
         state, seen = carry
         choice = policy(keys[0], state)
         after, outcome = env.step(keys[1], state, choice.action, params)
@@ -83,19 +113,19 @@ def run_episode(
     return lax.scan(decide, (state, seen.replace(mask=None)), keys[1:])[1]
 
 
-def draw_round(
+def draw_round[Params, State, Action, Obs](
     key: PRNGKeyArray,
-    env: Lookahead,
-    value_fn: ValueFn,
-    weights: Any,
-    params: Any,
-    instances: Any,
+    env: Lookahead[Params, State, Action, Obs],
+    value_fn: ValueFn[Params, Obs],
+    weights: PyTree,
+    params: Params,
+    instances: PyTree,
     episodes: int,
     horizon: int,
-) -> tuple[Episode, Float[Array, "instances episodes horizon"]]:
+) -> tuple[Episode[State, Action, Obs], Float[Array, "instances episodes horizon"]]:
     """Episodes of each instance under the logit policy, and the values of their observations."""
 
-    def of_instance(keys: PRNGKeyArray, instance: Any) -> tuple[Episode, Array]:
+    def of_instance(keys: PRNGKeyArray, instance: PyTree) -> tuple[Episode, Array]:
         value = value_fn(weights, params, instance)
         policy = logit_policy(env, value, params, instance)
         drawn = jax.vmap(lambda key: run_episode(key, env, policy, params, instance, horizon))(keys)
@@ -105,9 +135,14 @@ def draw_round(
     return jax.vmap(of_instance)(keys, instances)
 
 
-def blank_start(
-    env: Environment, params: Any, instances: Any, rounds: int, episodes: int, horizon: int
-) -> tuple[Any, TimeStep]:
+def blank_start[Params, State, Action, Obs](
+    env: Environment[Params, State, Action, Obs],
+    params: Params,
+    instances: PyTree,
+    rounds: int,
+    episodes: int,
+    horizon: int,
+) -> tuple[State, TimeStep[Obs]]:
     """Zeros in the shape of a state and a time step, for each decision that a buffer holds."""
     reset = jax.vmap(env.reset, (None, None, 0))
     state, seen = jax.eval_shape(reset, jax.random.key(0), params, instances)
@@ -117,8 +152,8 @@ def blank_start(
     )
 
 
-def push(buffer: Any, drawn: Any, earlier_rounds: Int[Array, ""]) -> Any:
-    """Replace the oldest round. The first fills the buffer, so that no slot is ever empty."""
+def push[Tree](buffer: Tree, drawn: Tree, earlier_rounds: Int[Array, ""]) -> Tree:
+    """Replace a replay buffer's oldest round. The first round fills every slot."""
 
     def replace(old: Array, new: Array) -> Array:
         slot = jnp.arange(len(old)) == earlier_rounds % len(old)

@@ -3,7 +3,7 @@
 import os
 from contextlib import AbstractContextManager, nullcontext
 from functools import cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -15,7 +15,7 @@ BYTES_PER_THREAD = 2**29
 
 
 class Limits(NamedTuple):
-    """Of one device."""
+    """How much work one device takes at a time."""
 
     memory: int  # bytes for all the solutions in progress
     threads: int
@@ -24,8 +24,8 @@ class Limits(NamedTuple):
     jobs: int  # days in one call of the sampler
 
 
-def own_devices() -> list[Any]:
-    """All of this host's, unless the caller has chosen one with `jax.default_device`."""
+def own_devices() -> list[jax.Device]:
+    """List this host's devices, or only the one chosen with `jax.default_device`."""
     chosen = jax.config.jax_default_device
     if chosen is None or isinstance(chosen, str):
         return jax.local_devices(backend=chosen)
@@ -38,11 +38,11 @@ def device_name() -> str:
 
 
 def device_count() -> int:
-    """On all hosts."""
+    """Count the devices in use on all hosts."""
     return jax.device_count() if jax.process_count() > 1 else len(own_devices())
 
 
-def on_device(device: Any) -> AbstractContextManager:
+def on_device(device: jax.Device) -> AbstractContextManager:
     # JAX traces a function anew under each default device, even the only one.
     return nullcontext() if own_devices() == [device] else jax.default_device(device)
 
@@ -53,13 +53,13 @@ def device_limits() -> Limits:
 
 @cache
 def _agreed_limits(platform: str) -> Limits:
-    """The least of any host, since all must cut the work into the same chunks."""
+    """Take the smallest limits of any host, since all must cut the work into the same chunks."""
     devices = jax.local_devices(backend=platform)
     own = _limits(devices[0], len(devices))
     return Limits._make(np.min(from_every_host(own), axis=0).tolist())
 
 
-def _limits(device: Any, count: int) -> Limits:
+def _limits(device: jax.Device, count: int) -> Limits:
     if device.platform == "cpu":
         threads = -(-min(os.process_cpu_count() or 1, MAX_THREADS) // count)
         return Limits(

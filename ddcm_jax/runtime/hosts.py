@@ -1,10 +1,9 @@
 """Exchange values between the processes of `jax.distributed`. All must call in the same order."""
 
-from typing import Any
-
 import jax
 import numpy as np
 from jax.experimental.multihost_utils import process_allgather
+from jaxtyping import PyTree
 
 from ddcm_jax.runtime.packing import pack, unpack
 
@@ -15,8 +14,8 @@ def is_first_host() -> bool:
     return jax.process_index() == 0
 
 
-def from_every_host(own: Any) -> list[Any]:
-    """Each host's value, which may be anything that `pack` takes, in the order of the hosts."""
+def from_every_host(own: PyTree) -> list[PyTree]:
+    """Gather each host's value, which may be anything that `pack` takes, in the hosts' order."""
     if jax.process_count() == 1:
         return [own]
     content = np.frombuffer(pack(own), np.uint8)
@@ -27,5 +26,5 @@ def from_every_host(own: Any) -> list[Any]:
     return [unpack(row[:length].tobytes()) for row, length in zip(rows, lengths, strict=True)]
 
 
-def from_first_host(own: Any) -> Any:
+def from_first_host(own: PyTree) -> PyTree:
     return from_every_host(own if is_first_host() else None)[0]

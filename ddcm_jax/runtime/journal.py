@@ -4,7 +4,8 @@ import time
 from collections.abc import Callable
 from contextvars import ContextVar
 from threading import Lock
-from typing import Any
+
+from jaxtyping import PyTree
 
 from ddcm_jax.runtime.packing import digest
 
@@ -12,15 +13,17 @@ SAVE_EVERY_SECONDS = 10.0
 
 
 class Journal:
-    """Entries are named by a digest of all that they depend on, so none is ever stale."""
+    """A store of finished work. Each entry is named by a digest of its inputs, so none is stale."""
 
-    def __init__(self, earlier: dict[str, Any], save: Callable[[dict[str, Any]], None]) -> None:
+    def __init__(
+        self, earlier: dict[str, PyTree], save: Callable[[dict[str, PyTree]], None]
+    ) -> None:
         self.earlier, self.recalled_seconds = earlier, 0.0
-        self._save, self._unsaved, self._lock = save, dict[str, Any](), Lock()
+        self._save, self._unsaved, self._lock = save, dict[str, PyTree](), Lock()
         self._saved_at = time.monotonic()
 
-    def note(self, name: str, entry: Any) -> None:
-        """`entry` must not change afterwards. It replaces any other of that name."""
+    def note(self, name: str, entry: PyTree) -> None:
+        """Add or replace an entry. It is saved later, so the caller must not mutate it."""
         with self._lock:
             self._unsaved[name] = entry
         if time.monotonic() - self._saved_at >= SAVE_EVERY_SECONDS:
@@ -39,15 +42,15 @@ JOURNAL: ContextVar[Journal | None] = ContextVar("journal", default=None)
 class JournalSection:
     """The journal's entries for one piece of work. Without a journal it keeps nothing."""
 
-    def __init__(self, identity: Callable[[], Any] | None) -> None:
+    def __init__(self, identity: Callable[[], PyTree] | None) -> None:
         self.journal = JOURNAL.get() if identity else None
         self.prefix = digest(identity())[:32] if identity and self.journal else ""
 
     def has(self, key: object) -> bool:
         return self.journal is not None and f"{self.prefix}-{key}" in self.journal.earlier
 
-    def recall(self, key: object) -> Any:
-        """None if there is none. It is given once, to free its memory."""
+    def recall(self, key: object) -> PyTree:
+        """Remove and return an earlier run's entry, or None if there is no such entry."""
         return self.journal.earlier.pop(f"{self.prefix}-{key}", None) if self.journal else None
 
     def count_seconds(self, seconds: float) -> None:
@@ -55,7 +58,7 @@ class JournalSection:
         if self.journal:
             self.journal.recalled_seconds += seconds
 
-    def keep(self, key: object, entry: Any) -> None:
+    def keep(self, key: object, entry: PyTree) -> None:
         if self.journal:
             self.journal.note(f"{self.prefix}-{key}", entry)
 

@@ -1,7 +1,6 @@
 """Shard a learner's batch over the devices of all hosts. XLA adds the sums between them."""
 
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any
 
 import jax
 from jax.sharding import AxisType
@@ -16,6 +15,6 @@ def on_all_devices() -> AbstractContextManager:
     return jax.set_mesh(jax.make_mesh((jax.device_count(),), (AXIS,), (AxisType.Auto,)))
 
 
-def put_whole(tree: Any) -> Any:
-    """`jax.device_put` for values that every host holds."""
+def put_whole[Tree](tree: Tree) -> Tree:
+    """Replicate on all devices a pytree that every host already holds."""
     return jax.jit(whole)(jax.device_get(tree)) if has_mesh() else jax.device_put(tree)

@@ -2,17 +2,17 @@
 
 import re
 from hashlib import sha256
-from typing import Any
 
 import jax
 import numpy as np
 from flax.serialization import msgpack_restore, msgpack_serialize
+from jaxtyping import PyTree
 
 
-def pack(tree: Any) -> bytes:
-    """Of dictionaries, lists, tuples, arrays, numbers and None. Tuples come back as lists."""
+def pack(tree: PyTree) -> bytes:
+    """Serialise nested dictionaries, lists, arrays, numbers and None. Tuples become lists."""
 
-    def plain(node: Any) -> Any:
+    def plain(node: object) -> object:
         if isinstance(node, dict):
             return {name: plain(part) for name, part in node.items()}
         return [*map(plain, node)] if isinstance(node, list | tuple) else node
@@ -20,12 +20,12 @@ def pack(tree: Any) -> bytes:
     return msgpack_serialize(plain(tree), in_place=True)
 
 
-def unpack(content: bytes) -> Any:
+def unpack(content: bytes) -> PyTree:
     return msgpack_restore(content)
 
 
-def digest(tree: Any) -> str:
-    """Of a pytree's numbers and text, and their shapes. Its static fields are not in it."""
+def digest(tree: PyTree) -> str:
+    """Hash a pytree's leaves with their types and shapes, but not its static fields."""
     hashed = sha256()
     for leaf in jax.tree.leaves(tree):
         array = np.ascontiguousarray(repr(leaf) if isinstance(leaf, int) else leaf)
@@ -34,6 +34,6 @@ def digest(tree: Any) -> str:
     return hashed.hexdigest()
 
 
-def with_structure(tree: Any) -> Any:
-    """For `digest`, with the static fields as text. Addresses differ from run to run, and go."""
+def with_structure(tree: PyTree) -> PyTree:
+    """Pair a pytree with its static fields as text, without memory addresses, for `digest`."""
     return tree, re.sub(r" at 0x[0-9a-f]+", "", repr(jax.tree.structure(tree)))

@@ -53,7 +53,7 @@ class Checkpoint:
         """Make the dispatcher for a fleet, whose demand, times, fares and cars may be new.
 
         Args:
-            fleet: It needs the training's zones, length of day and patience.
+            fleet: A fleet with the zones, length of day and patience that were trained for.
 
         Returns:
             The dispatcher, with its weights.
@@ -67,7 +67,7 @@ class Checkpoint:
         """Find the weights for a region's persons.
 
         Args:
-            region: The one that they were learned for. A network also serves other persons in it.
+            region: The region that was trained for. A network also serves other persons in it.
 
         Returns:
             The value function with its weights.

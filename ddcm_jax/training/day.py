@@ -41,20 +41,14 @@ from ddcm_jax.training.driver import (
 from ddcm_jax.training.presets.day import DayAlgorithm
 
 TRAINING_STREAM = -1  # in place of a day's number, so that no simulated day shares its key
-
-
-# No TD error is this many times the span of a day's utilities unless the weights are running away.
+# Training has diverged once a TD error is this many times the span of a day's utilities.
 DIVERGED = 100.0
-
-
 MAX_TRAINING_PERSONS = 8_192
-
-
 NOBODY = "nobody in the region has a feasible day; task=simulate lists the reasons"
 
 
 class PersonalValues(Problem[DayAlgorithm]):
-    """A lane is a person's row in the model. What they learn depends on nobody else."""
+    """Learn separate weights for each person, independently. A lane is a person's row."""
 
     FIGURES = ("td_error", "squared_td_error")
     model: SafeModel
@@ -72,7 +66,7 @@ class PersonalValues(Problem[DayAlgorithm]):
 
 
 class SharedValues(Problem[DayAlgorithm]):
-    """A lane is a seed. Each round learns from `batch` random persons who have a feasible day."""
+    """Learn one network for each seed, from `batch` random feasible persons in each round."""
 
     FIGURES = PersonalValues.FIGURES
     model: SafeModel
@@ -85,9 +79,8 @@ class SharedValues(Problem[DayAlgorithm]):
         return self.algorithm.init(weights, self.model, jnp.zeros(self.batch, jnp.int32))
 
     def learn(self, lane: Array, state: PyTree, number: Array) -> tuple[PyTree, list[Array]]:
-        who, days = jax.random.split(
-            jax.random.fold_in(jax.random.split(seed_key(lane))[0], number)
-        )
+        key = jax.random.fold_in(jax.random.split(seed_key(lane))[0], number)
+        who, days = jax.random.split(key)
         drawn = jax.random.randint(who, (self.batch,), 0, self.model.feasible.sum())
         rows = sharded(self.feasible_first[drawn])
         state, progress = self.algorithm.step(days, state, self.model, rows)
@@ -96,7 +89,7 @@ class SharedValues(Problem[DayAlgorithm]):
 
 @jax.jit
 def _utility_span(model: SafeModel) -> Float[Array, ""]:
-    """Roughly the most that a state's value can be from 0."""
+    """Estimate the largest absolute value that a state can have."""
     utilities, hours = model.day.utilities, 24
     rates = (jnp.abs(part).max() for part in (utilities.rate, utilities.item_rate))
     starts = (jnp.abs(part).max(where=part > -jnp.inf, initial=0) for part in model.entries)
@@ -165,10 +158,9 @@ def train_personal(
     curve = []
     for points in zip(*([*own[:common], own[-1]] for own in curves), strict=True):
         rounds, seconds, figures, kept = zip(*points, strict=True)
-        curve.append(
-            CurvePoint(min(rounds), sum(seconds) / workers, np.hstack(figures), _join(kept))
-        )
-    # The curve's seconds include those before a break.
+        mean_seconds = sum(seconds) / workers
+        curve.append(CurvePoint(min(rounds), mean_seconds, np.hstack(figures), _join(kept)))
+    # The curve's seconds include those before the run was resumed.
     timing = replace(batches.timing, seconds=max(batches.timing.seconds, curve[-1].seconds))
     return Run(curve, _join(weights), timing), np.concatenate(rows)
 

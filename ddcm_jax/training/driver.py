@@ -35,7 +35,7 @@ type Lanes = Int[AnyArray, "*lanes words"]  # what tells the lanes apart. One la
 
 
 class Budget(NamedTuple):
-    """Training ends as soon as either is spent."""
+    """The limits on training, which ends as soon as either is reached."""
 
     rounds: int
     seconds: float
@@ -51,7 +51,7 @@ class CurvePoint(NamedTuple):
 
 
 class Run(NamedTuple):
-    """What training leaves."""
+    """The result of training: the learning curve, the final weights and the time taken."""
 
     curve: list[CurvePoint]
     weights: PyTree
@@ -74,7 +74,7 @@ class Run(NamedTuple):
         return {"iterations": rounds, "episodes": rounds * round_episodes, "seconds": seconds}
 
     def metrics(self, round_episodes: int, learners: int = 1) -> dict[str, float]:
-        """The figures that every training reports. Each of the `learners` had those episodes."""
+        """The figures that every training reports. `round_episodes` counts one of `learners`."""
         rounds, timing = self.curve[-1].rounds, self.timing
         return {
             "episodes": rounds * round_episodes,
@@ -92,7 +92,7 @@ class Problem[Algorithm](PyTreeNode):
     algorithm: Algorithm
 
     def start(self, lane: Array) -> PyTree:
-        """One lane's first state, which has `weights`."""
+        """Make one lane's initial learner state, which must have `weights`."""
         raise NotImplementedError
 
     def learn(self, lane: Array, state: PyTree, number: Array) -> tuple[PyTree, list[Array]]:
@@ -109,7 +109,7 @@ def _start(problem: Problem, lanes: Lanes) -> PyTree:
 def _scan(
     problem: Problem, lanes: Lanes, state: PyTree, first: Int[Array, ""], count: Int[Array, ""]
 ) -> tuple[PyTree, Float[Array, "rounds figures lanes"]]:
-    """`count` rounds, and their figures. Every count shares one compilation."""
+    """Train for `count` rounds, and return their figures. All counts share one compilation."""
     one_round = jax.vmap(problem.learn, (0, 0, None)) if lanes.ndim > 1 else problem.learn
     idle = jnp.zeros((len(problem.FIGURES), math.prod(lanes.shape[:-1])), jnp.float32)
 
@@ -124,19 +124,19 @@ def _scan(
 
 
 def compiled_start(problem: Problem, lanes: Lanes) -> PyTree:
-    """The first state, once the scan has been compiled."""
+    """Compile the training scan, and return the initial state."""
     zero = np.int32(0)
     return jax.block_until_ready(_scan(problem, lanes, _start(problem, lanes), zero, zero))[0]
 
 
 class Callbacks(NamedTuple):
-    """What the caller does as training goes."""
+    """The caller's hooks into the training loop."""
 
-    # It gets each scan's mean figures and the rounds so far, and NaN if the weights are not finite.
+    # `check` gets each scan's mean figures (NaN if a weight is not finite) and the rounds so far.
     check: Callable[[Float[np.ndarray, "figures lanes"], int], None]
     advance: Advance
-    keep: Callable[[PyTree], PyTree] = lambda weights: weights  # in a point of the curve
-    agree: Callable[[float], float] = from_first_host  # on the time, with all who share the scan
+    keep: Callable[[PyTree], PyTree] = lambda weights: weights  # picks what a curve point stores
+    agree: Callable[[float], float] = from_first_host  # gives all hosts the same elapsed time
 
 
 def train_lanes(
@@ -166,7 +166,7 @@ def train_lanes(
             target = min(max(last + 1, round(last * POINT_GROWTH)), budget.rounds)
             in_time = min(SCAN_SECONDS, budget.seconds - seconds) * pace
             count = math.ceil(min(in_time, target - done, SCAN_ROUNDS))
-            if isinstance(problem.algorithm, PPO):  # whose schedules span the whole budget
+            if isinstance(problem.algorithm, PPO):  # its schedules span the whole budget
                 planned = float(min(budget.rounds, budget.seconds * pace))
                 problem = problem.replace(algorithm=problem.algorithm.replace(iterations=planned))
             state, by_round = _scan(problem, lanes, state, np.int32(done), np.int32(count))
@@ -178,9 +178,8 @@ def train_lanes(
                 weights = jax.tree.map(np.array, state.weights)
                 if not all(np.isfinite(part).all() for part in jax.tree.leaves(weights)):
                     callbacks.check(np.nan * sums, done)
-                curve.append(
-                    CurvePoint(done, seconds, sums / (done - last), callbacks.keep(weights))
-                )
+                means = sums / (done - last)
+                curve.append(CurvePoint(done, seconds, means, callbacks.keep(weights)))
                 sums = np.zeros(())
             if journal.journal:  # a copy, because the next scan reuses the state's memory
                 leaves = [np.array(leaf) for leaf in jax.tree.leaves(state)]
@@ -199,8 +198,6 @@ def train_seeds(
     lanes = np.array([*map(seed_words, seeds)]) if len(seeds) > 1 else seed_words(seeds[0])
     journal = JournalSection(lambda: (identity(), with_structure(problem.algorithm), budget, lanes))
     with on_all_devices():
-        data = put_whole(problem.replace(algorithm=None))
-        run = train_lanes(
-            data.replace(algorithm=problem.algorithm), lanes, budget, callbacks, journal
-        )
+        placed = put_whole(problem.replace(algorithm=None)).replace(algorithm=problem.algorithm)
+        run = train_lanes(placed, lanes, budget, callbacks, journal)
     return [run] if len(seeds) == 1 else [run.of_lanes(nth, nth) for nth in range(len(seeds))]

@@ -1,7 +1,7 @@
 """Measure learned values against the exact model. No learner trains on anything here."""
 
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 import pandas as pd
@@ -28,12 +28,19 @@ MIN_MYOPIC_KL = 1e-3  # below it, the score would be mostly rounding
 
 @dataclass(frozen=True, repr=False)
 class Evaluation:
-    """`region` holds those who were evaluated: the persons with a feasible day, at weight 1."""
+    """How close learned values come to the exact model, as `evaluate` returns it.
+
+    Attributes:
+        region: The region with the evaluated persons: those with a feasible day, at weight 1.
+        persons: Each person's KL divergence, logsum and trips, beside the reference values.
+        modes: Each mode's `share` of trips, and its `exact_share`.
+        metrics: The summary figures, such as `score` and `kl`. An undefined one is None.
+    """
 
     region: Region
     persons: pd.DataFrame
     modes: pd.DataFrame
-    metrics: dict[str, Any]
+    metrics: dict[str, float | None]
     KEYS: ClassVar = ("score", "kl", "logsum_error", "trips_error", "mode_share_error")
 
 
@@ -51,7 +58,7 @@ class ExactBenchmark:
 
     @classmethod
     def of(cls, region: Region, progress: bool) -> ExactBenchmark | None:
-        """None if nobody has a feasible day."""
+        """Solve the exact model for a region, or return None if nobody has a feasible day."""
         region = region.with_weights(np.ones_like(region.persons.weight))
         with persons_bar(region.person_ids, progress) as bar:
             exact = Expecting(region, bar.update, each_person=True)
@@ -87,11 +94,8 @@ class ExactBenchmark:
         return table.assign(score=table.kl.map(self._score))
 
     def evaluate(self, checkpoint: Checkpoint, seed: int) -> Evaluation:
-        region, by_mode, values = (
-            self.region,
-            self.trips_by_mode,
-            checkpoint.values_for(self.region),
-        )
+        region, by_mode = self.region, self.trips_by_mode
+        values = checkpoint.values_for(region)
         with persons_bar(region.person_ids, self.progress) as bar:
             means = policy_means(self.batches, values, bar.update)
         logsum, sampled, std_error = self._sampled(values, CHECKED_DAYS, seed)

@@ -22,7 +22,7 @@ TRAINING_STREAM = 2**32 - 1  # in place of a day's number, so that no evaluation
 
 
 class Dispatching(Problem[PPO]):
-    """A lane is a seed. Each round learns from a batch of new days."""
+    """Learn one dispatcher for each seed, from a batch of new days in each round."""
 
     FIGURES = ("matches", "requests", "reward")
     fleet: Fleet

@@ -6,13 +6,13 @@ normalisers, which the stay and two drawn trips estimate.
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
 from ddcm_jax.core.environment import Policy, TimeStep, Value, ValueFn
 from ddcm_jax.day.approx.env import SafeDayEnv
@@ -21,10 +21,11 @@ from ddcm_jax.day.approx.safe import SafeModel
 from ddcm_jax.day.dynamics import Action, State, transition
 from ddcm_jax.rl.actor_critic import ActorCritic
 from ddcm_jax.rl.ppo import PPO, PPOState
+from ddcm_jax.rl.rollout import Progress
 
 
 class Drawn(NamedTuple):
-    """An action, among its rivals: the stay, its own trip, and another."""
+    """A drawn action with three alternatives that estimate the normaliser: Stay and two trips."""
 
     action: Action
     log_prob: Float[Array, ""]
@@ -35,8 +36,8 @@ class Drawn(NamedTuple):
 
 class _Choices(NamedTuple):
     lookahead: FactoredLookahead
-    draw: Policy
-    actor: Value
+    draw: Policy[State, Action]
+    actor: Value[State]
     state: State
 
     def _later(self, after: State) -> Float[Array, "3"]:
@@ -67,7 +68,7 @@ class DayActor:
     """The environment and the policy of an `ActorCritic`."""
 
     env: SafeDayEnv
-    value: ValueFn
+    value: ValueFn[SafeModel, State]
 
     def reset(
         self, key: PRNGKeyArray, params: SafeModel, instance: Array
@@ -79,21 +80,23 @@ class DayActor:
     ) -> tuple[State, TimeStep]:
         return self.env.step(key, state, action.action, params)
 
-    def __call__(self, weights: Any, model: SafeModel, row: Array) -> Callable[[State], _Choices]:
+    def __call__(
+        self, weights: PyTree, model: SafeModel, row: Array
+    ) -> Callable[[State], _Choices]:
         fixed = self.value(lax.stop_gradient(weights), model, row)
         lookahead = FactoredLookahead(model, fixed, row, self.env.by_mode)
         shared = (lookahead, lookahead.policy(), self.value(weights, model, row))
         return lambda state: _Choices(*shared, state)
 
 
-class DayPPO(PPO):
-    """With the `value` and `init` of the day's other learners. Actor and critic start equal."""
+class DayPPO(PPO[SafeModel, Progress]):
+    """PPO with the `value` and `init` of the day's other learners. Actor and critic start equal."""
 
-    agent: ActorCritic
+    agent: ActorCritic[SafeModel, State, Drawn, State]
 
     @property
     def value(self) -> ValueFn:
         return self.agent.value
 
-    def init(self, weights: Any, *_: Any) -> PPOState:
+    def init(self, weights: PyTree, *_: object) -> PPOState:
         return super().init(weights, weights)

@@ -17,14 +17,14 @@ from ddcm_jax.day.rules import Rules
 
 # Finite, because −∞ gives NaN derivatives.
 IMPOSSIBLE = -1e9
-# The mask, not the network, rules states out, so a way that the inputs do not show is just poor.
+# Only the mask rules states out, so a route missing from the inputs gets this utility.
 UNLIKELY = -30.0
 WAITING = -2.0
 HOME_TO_ITEM, ITEM_TO_ITEM, ITEM_TO_HOME = range(3)
 
 
 class Links(NamedTuple):
-    """The modes of each vehicle class, taken together."""
+    """The trips between two places, with the modes of each vehicle class taken together."""
 
     utility: Float[Array, "*ends periods classes zones"]  # their logsum
     fastest: Int[Array, "*ends periods classes zones"]  # in steps
@@ -62,7 +62,7 @@ def _links(model: SafeModel, row: Array, outward: bool, anchor: Int[Array, ""]) 
 
 
 def _or_after_waiting(rules: Rules, links: Links) -> Links:
-    """A link that is missing in one period borrows that of a later one, at a price."""
+    """Fill a link that is missing in one period from a later period, with a penalty for waiting."""
     periods, step = links.utility.shape[-3], np.arange(rules.clock.steps)
     in_period = rules.period == np.arange(periods)[:, None]
     first = jnp.min(jnp.where(in_period, step, step[-1]), axis=1)

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from functools import reduce
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -18,13 +17,13 @@ def lookup(table: Array, *index: ArrayLike) -> Array:
 
 
 def logsum(terms: list[Array]) -> Array:
-    """Of a few arrays. Spelled out, it fuses into one loop, which a reduction would not."""
+    """Compute the logsum of a few arrays in one fused loop, which a reduction would not give."""
     best = jnp.maximum(reduce(jnp.maximum, terms), jnp.finfo(terms[0].dtype).min)
     return best + jnp.log(sum(jnp.exp(term - best) for term in terms))
 
 
-def over(function: Callable[..., Any], *axes: ArrayLike) -> Any:
-    """`function` on the grid of its arguments. What ignores an axis is not repeated along it."""
+def over[Result](function: Callable[..., Result], *axes: ArrayLike) -> Result:
+    """Evaluate `function` on the grid of its arguments, by nested `vmap`."""
     for axis in reversed(range(len(axes))):
         function = jax.vmap(function, [0 if other == axis else None for other in range(len(axes))])
     return function(*map(jnp.asarray, axes))
@@ -32,7 +31,7 @@ def over(function: Callable[..., Any], *axes: ArrayLike) -> Any:
 
 @jax.custom_batching.custom_vmap
 def batch_max(count: Int[Array, ""]) -> Int[Array, ""]:
-    """`count`, or its maximum over a `vmap`. A loop whose length differs would copy its carry."""
+    """Take the maximum of `count` over a `vmap`, as loops of unequal length copy their carry."""
     return count
 
 

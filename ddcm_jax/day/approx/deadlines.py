@@ -21,7 +21,7 @@ NONE = -1
 
 
 class Deadlines(NamedTuple):
-    """By the number of items started. NONE where no step will do."""
+    """The last step from which the day is feasible, by items started. It is NONE if none is."""
 
     away: Int[AnyArray, "*persons items+1 classes zones"]
     home: Int[AnyArray, "*persons items+1"]
@@ -37,14 +37,14 @@ class Entries(NamedTuple):
 def _last_departures(
     rules: Rules,
     travel: Int[Array, "periods modes origins targets"],
-    welcome: Bool[Array, "steps+1 classes targets"],
+    accepted: Bool[Array, "steps+1 classes targets"],
 ) -> Int[Array, "classes origins"]:
-    """The last step at which some trip leaves an origin and arrives when it is welcome."""
+    """Find the last step at which some trip leaves each origin and has an accepted arrival."""
     steps, lags = rules.clock.steps, max(rules.longest_trip)
     step, period = np.arange(steps), np.arange(len(travel))
     arrival = np.minimum(step + np.arange(1, lags + 1)[:, None], steps)
     in_period = (rules.period == period[:, None])[:, None, None, None]
-    works = in_period & jnp.moveaxis(welcome[arrival], 1, -1)
+    works = in_period & jnp.moveaxis(accepted[arrival], 1, -1)
     last = jnp.where(works, step.astype(np.int16), NONE).max(axis=-1)
     last = jnp.pad(last, ((0, 0), (1, 0), (0, 0), (0, 0)), constant_values=NONE)
     target = np.arange(travel.shape[-1])
@@ -77,23 +77,23 @@ def deadlines(model: DayModel, entries: Entries, row: Int[Array, ""], exact: boo
         item = agenda.length - done
         final, zone = done == 0, agenda.zone[item]
         in_time = step[:, None] + agenda.min_steps[item] <= found.away[item + 1, :, zone]
-        welcome = (entries.item[row, item, :, None] > -jnp.inf) & in_time
-        to_item = _last_departures(rules, trips_to(zone), welcome[:, :, None])
+        accepted = (entries.item[row, item, :, None] > -jnp.inf) & in_time
+        to_item = _last_departures(rules, trips_to(zone), accepted[:, :, None])
 
         def or_via_home(leave: Int[Array, "classes zones"]) -> Deadlines:
             home = jnp.where(person.owns, leave[:, person.home], NONE).max()
             home = jnp.where(final, steps, home).astype(jnp.int16)
-            welcome = may_start[:, HOME, person.home] & (step < home)
-            welcome = jnp.broadcast_to(welcome[:, None, None], (steps + 1, rules.classes, 1))
-            leave = jnp.maximum(leave, _last_departures(rules, to_home, welcome))
+            accepted = may_start[:, HOME, person.home] & (step < home)
+            accepted = jnp.broadcast_to(accepted[:, None, None], (steps + 1, rules.classes, 1))
+            leave = jnp.maximum(leave, _last_departures(rules, to_home, accepted))
             return Deadlines(rules.after_transfers(jnp.maximum, leave), home)
 
         def one_more_stop(carry: tuple[Deadlines, Array]) -> tuple[Deadlines, Array]:
             away = carry[0].away
-            welcome = jnp.zeros((steps + 1, *away.shape), bool)
+            accepted = jnp.zeros((steps + 1, *away.shape), bool)
             for purpose, minimum in list(enumerate(rules.min_steps))[1:]:
-                welcome |= may_start[:, None, purpose] & (step[:, None, None] + minimum <= away)
-            onward = _last_departures(rules, trips_to(slice(None)), welcome)
+                accepted |= may_start[:, None, purpose] & (step[:, None, None] + minimum <= away)
+            onward = _last_departures(rules, trips_to(slice(None)), accepted)
             wider = or_via_home(jnp.maximum(to_item, onward))
             return wider, (wider.away > away).any()
 

@@ -23,9 +23,13 @@ from ddcm_jax.day.dynamics import (
 
 @dataclass(frozen=True)
 class SafeDayEnv:
-    """`DayEnv` with a `SafeModel` as its params, a mask without dead ends, and a lookahead.
+    """The day as a `Lookahead` environment, whose mask leads into no dead end.
 
-    With `by_mode=False` it is faster, but a value function must ignore all of a mode but its class.
+    Its params are the result of `safe_model`. Otherwise it resets and steps as `DayEnv` does.
+
+    Attributes:
+        by_mode: Whether values may differ between modes of one vehicle class. False is faster.
+        masks: Whether time steps carry a mask. If not, their `mask` is None.
     """
 
     by_mode: bool = True
@@ -33,16 +37,26 @@ class SafeDayEnv:
 
     def reset(
         self, key: PRNGKeyArray, params: SafeModel, instance: Int[ArrayLike, ""]
-    ) -> tuple[State, TimeStep]:
+    ) -> tuple[State, TimeStep[State]]:
+        """Start a day as `DayEnv.reset` does, with the mask that avoids dead ends."""
         return self._masked(params, *DayEnv().reset(key, params.day, instance))
 
     def step(
         self, key: PRNGKeyArray, state: State, action: Action, params: SafeModel
-    ) -> tuple[State, TimeStep]:
+    ) -> tuple[State, TimeStep[State]]:
+        """Take an action as `DayEnv.step` does, with the mask that avoids dead ends."""
         return self._masked(params, *DayEnv().step(key, state, action, params.day))
 
-    def lookahead(self, state: State, params: SafeModel) -> Options:
-        """Stay, and then every Go in the order of the mask's axes."""
+    def lookahead(self, state: State, params: SafeModel) -> Options[Action, State]:
+        """List the actions in a state, with their utilities and next states.
+
+        Args:
+            state: The state to look ahead from.
+            params: The result of `safe_model`.
+
+        Returns:
+            Stay, and then every Go in the order of the mask's axes.
+        """
         day, go = params.day, action_mask(params.day, state).go
         axes = np.pad(np.indices(go.shape, np.int32).reshape(3, -1), ((0, 0), (1, 0)))
         action = Action(jnp.arange(go.size + 1) > 0, *map(jnp.asarray, axes))
@@ -55,18 +69,29 @@ class SafeDayEnv:
         return Options(action, reward, jnp.where(after.step < last, day.discount, 0), after)
 
     def logit_policy(self, value: Value, params: SafeModel, instance: Int[Array, ""]) -> Policy:
-        return FactoredLookahead(
-            params, value, jnp.asarray(instance, jnp.int32), self.by_mode
-        ).policy()
+        """Make the logit policy in factored form, without listing every action.
 
-    def _masked(self, params: SafeModel, state: State, seen: TimeStep) -> tuple[State, TimeStep]:
+        Args:
+            value: The value of one state.
+            params: The result of `safe_model`.
+            instance: The person's row.
+
+        Returns:
+            A function of a key and a state that draws an action.
+        """
+        row = jnp.asarray(instance, jnp.int32)
+        return FactoredLookahead(params, value, row, self.by_mode).policy()
+
+    def _masked(
+        self, params: SafeModel, state: State, seen: TimeStep
+    ) -> tuple[State, TimeStep[State]]:
         if not self.masks:
             return state, seen.replace(mask=None)
-        # The options of `lookahead` that have a finite reward, without working the rewards out.
+        # Allow the options to which `lookahead` gives a finite reward, without computing rewards.
         day, entries, rules = params.day, params.entries, params.day.rules
         segment = day.persons.segment[state.person]
 
-        def keeps_a_way(action: Action) -> Array:
+        def stays_feasible(action: Action) -> Array:
             return params.slack(transition(day, state, action)) >= 0
 
         def may_go(mode: Array, zone: Array, purpose: Array) -> Array:
@@ -77,8 +102,8 @@ class SafeDayEnv:
                 entries.shared[segment, arrival, purpose, zone],
             )
             possible = day.utilities.trip[segment, *trip] + entry > -jnp.inf
-            return possible & keeps_a_way(Action(True, mode, zone, purpose))
+            return possible & stays_feasible(Action(True, mode, zone, purpose))
 
         go = seen.mask.go & jnp.vectorize(may_go)(*jnp.indices(seen.mask.go.shape, sparse=True))
-        stay = keeps_a_way(Action(False)) | (state.step >= rules.clock.steps)
+        stay = stays_feasible(Action(False)) | (state.step >= rules.clock.steps)
         return state, seen.replace(mask=ActionMask(stay, go))

@@ -37,7 +37,7 @@ class _Flow(NamedTuple):
 
 
 def _part(mass: Array, q_value: Array, total: Array) -> Array:
-    """How much of a probability takes an option, given the logsum of all the options."""
+    """Split off the probability mass that takes an option, given the logsum of all the options."""
     return jnp.where((mass > 0) & (q_value > -jnp.inf), mass * jnp.exp(q_value - total), 0)
 
 
@@ -46,7 +46,7 @@ def _logsumexp(logits: Array, where: Array | np.ndarray, axis: int | tuple[int, 
 
 
 def evaluate_policy(lookahead: FactoredLookahead) -> PolicyMeans:
-    """For one person who has a feasible day. It costs steps × modes × zones²."""
+    """Compute a feasible person's expected return and trips, in steps × modes × zones² time."""
     model, row = lookahead.model, lookahead.person
     rules, person = model.day.rules, model.day.persons.take(row)
     agenda, steps, zones = person.agenda, rules.clock.steps, np.arange(rules.zones, dtype=np.int32)
@@ -82,9 +82,8 @@ def evaluate_policy(lookahead: FactoredLookahead) -> PolicyMeans:
             stay, value = over(values_at, extras, example, where)
             mass, total = mass.at[0].add(entered), jnp.logaddexp(stay, leave)
             stayed = _part(mass, stay, total)
-            older = (
-                jnp.concatenate([jnp.zeros_like(stayed[:1]), stayed[:-1]]).at[-1].add(stayed[-1])
-            )
+            older = jnp.concatenate([jnp.zeros_like(stayed[:1]), stayed[:-1]])
+            older = older.at[-1].add(stayed[-1])
             residual = jnp.where(mass > 0, mass * (total - value), 0).sum()
             return older, _part(mass, leave, total).sum(axis=0), residual
 

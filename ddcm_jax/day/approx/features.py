@@ -33,12 +33,27 @@ def time_basis(x: Float[np.ndarray, "points"]) -> Float[np.ndarray, "points 24"]
 
 @dataclass(frozen=True)
 class LinearValue:
-    """A `ValueFn`. Agenda items past the first `items` share the last one's weights."""
+    """A value function that is linear in groups of features, with weights for one person.
+
+    `value_fn(weights, model, row)` returns V̂ as a function of that person's state.
+
+    Attributes:
+        groups: Some of "time", "zone", "activity", "mode", "history", "interactions" and "car".
+        items: How many agenda items have their own weights. Later ones share those of the last.
+    """
 
     groups: tuple[str, ...]
     items: int
 
     def init(self, rules: Rules) -> dict[str, Float[Array, "..."]]:
+        """Make weights of zero.
+
+        Args:
+            rules: The region's rules, which give the numbers of zones, modes and activities.
+
+        Returns:
+            The arrays of weights, by name.
+        """
         activities = rules.agenda_purpose + max(self.items, 1)
         shapes: dict[str, dict[str, tuple[int, ...]]] = {
             "time": {"time": (24,)},
@@ -55,7 +70,9 @@ class LinearValue:
         }
         return {name: jnp.zeros(s) for group in self.groups for name, s in shapes[group].items()}
 
-    def __call__(self, weights: dict[str, Array], model: SafeModel, row: Int[Array, ""]) -> Value:
+    def __call__(
+        self, weights: dict[str, Array], model: SafeModel, row: Int[Array, ""]
+    ) -> Value[State]:
         rules, clock = model.day.rules, model.day.rules.clock
         w = self.__class__(GROUPS, self.items).init(rules) | weights
         day = np.linspace(0, 1, clock.steps + 1)

@@ -1,7 +1,7 @@
 """The parts of a value that need no learning: running sums of the utilities along the clock.
 
-A *layer* is the part of the day in which one agenda item is the next to do. Each is guessed on its
-own, as one tour to that item, and measured from a day at home. The network learns the rest.
+A *layer* is the part of the day in which one agenda item is the next to do. The heuristic
+values each as one tour to that item, relative to a day at home. The network learns the rest.
 """
 
 from collections.abc import Callable
@@ -27,16 +27,19 @@ from ddcm_jax.day.rules import HOME
 from ddcm_jax.day.utility import stay_utility
 
 MIN_SHARE = 1e-4
-UNFORESEEN = -4.0  # added to the worst guess, for a state that the guess knows no way from
+UNFORESEEN = -4.0  # added to the lowest heuristic value, where the heuristic finds no route
 
 
 class Heuristic(NamedTuple):
-    """The last three are relative to `tour`. The targets are the next item and home."""
+    """A closed-form approximation of one person's values.
+
+    `home`, `from_item` and `on_arrival` are relative to `tour`. Targets are the next item and home.
+    """
 
     pending: Bool[Array, "layers"]  # an item is still to do
-    clock: Float[Array, "steps"]  # being at home for the rest of the day
+    clock: Float[Array, "steps"]  # the utility of being at home for the rest of the day
     tour: Float[Array, "layers"]
-    class_share: Float[Array, "layers classes"]  # its logarithm, among tours
+    class_share: Float[Array, "layers classes"]  # the log of each class's share of tours
     ways: Float[Array, "layers ways steps classes"]
     home: Float[Array, "layers steps"]
     from_item: Float[Array, "layers steps classes targets"]
@@ -52,7 +55,7 @@ def side_by_side(*columns: ArrayLike) -> Float[Array, "... columns"]:
 
 
 def _running(combine: Callable, terms: Float[Array, "layers steps classes"]) -> Array:
-    """From each step to the last. On a CPU this is 20 times faster than `lax.cumlogsumexp`."""
+    """Accumulate from each step to the last, 20 times faster on a CPU than `lax.cumlogsumexp`."""
     start = jnp.full_like(terms[:, 0], IMPOSSIBLE)
     totals = lax.scan(lambda a, b: (combine(a, b),) * 2, start, terms.swapaxes(0, 1), reverse=True)
     return totals[1].swapaxes(0, 1)
@@ -68,9 +71,8 @@ def heuristic_values(model: SafeModel, row: Int[Array, ""], anchors: Anchors) ->
         return lax.cumsum(stay_utility(rules.clock, rate, 0, 0), rate.ndim - 1, reverse=True)
 
     at_home = for_the_rest(utilities.rate[person.segment, HOME, :, person.home])
-    at_item = (for_the_rest(utilities.item_rate[row, np.maximum(layer - 1, 0)]) - at_home)[
-        ..., None
-    ]
+    last_item_rate = utilities.item_rate[row, np.maximum(layer - 1, 0)]
+    at_item = (for_the_rest(last_item_rate) - at_home)[..., None]
     direct, via = jax.tree.map(lambda x: x[:, :, rules.period], (anchors.direct, anchors.via))
     ways = known_or_unlikely(jnp.logaddexp(direct.utility, via.utility))
 

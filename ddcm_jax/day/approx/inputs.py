@@ -1,4 +1,4 @@
-"""What the network is told of a person. Every input is about 1 in size."""
+"""The network's inputs for one person, each scaled to about 1."""
 
 from typing import NamedTuple
 
@@ -23,7 +23,9 @@ class Inputs(NamedTuple):
     agenda: Float[Array, "layers 1 1 features"]
     clock: list[Float[Array, "..."]]  # they broadcast to (layers, steps, classes, features)
     attraction: Float[Array, "zones 1"]
-    onward: Float[Array, "layers classes zones features"]  # the first is the cost of haste
+    onward: Float[
+        Array, "layers classes zones features"
+    ]  # feature 0 is the fastest modes' log share
 
 
 def _squashed(utility: Array) -> Array:
@@ -33,7 +35,7 @@ def _squashed(utility: Array) -> Array:
 def network_inputs(
     model: SafeModel, row: Int[Array, ""], anchors: Anchors, heuristic: Heuristic
 ) -> Inputs:
-    """Nothing is read from an agenda's padding, so values do not depend on who else is there."""
+    """Build a person's inputs. They ignore an agenda's padding, and so the other persons."""
     rules, utilities, person = model.day.rules, model.day.utilities, model.day.persons.take(row)
     agenda, steps, hours = person.agenda, rules.clock.steps, rules.clock.step_hours
     step, layer, pending = np.arange(steps), np.arange(len(agenda.zone) + 1), heuristic.pending
@@ -77,40 +79,25 @@ def network_inputs(
     next_by = jnp.where(pending[:, None], following(leave_by) - minimum[:, None], steps)
     next_opens = jnp.where(pending, following(opens) - minimum, steps)
     to_item = heuristic.on_arrival[..., 0]
-    item_first = (heuristic.from_item[..., 0] - heuristic.from_item[..., 1]) * (layer > 0)[
-        :, None, None
-    ]
+    item_first = heuristic.from_item[..., 0] - heuristic.from_item[..., 1]
+    item_first *= (layer > 0)[:, None, None]
 
     is_open = (model.entries.shared[person.segment, :-1, 1:] > -jnp.inf).any(axis=-1)
     home_rate = utilities.rate[person.segment, HOME, :, person.home]
     traits = jnp.append(person.owns, jax.nn.one_hot(person.segment, len(utilities.rate)))
     onward = anchors.onward
+    about_person = [np.eye(rules.classes), person.owns, jnp.tile(traits, (rules.classes, 1))]
+    about_agenda = [and_next(about_layer), about_class.reshape(len(layer), -1)]
+    outing = anchors.outing[rules.period] - 2.5 * TYPICAL_TRIP
+    values = side_by_side(heuristic.home[..., None], to_item - to_item[:, :1], item_first, outing)
     return Inputs(
-        jnp.column_stack(
-            [np.eye(rules.classes), person.owns, jnp.tile(traits, (rules.classes, 1))]
-        ),
-        jnp.column_stack([and_next(about_layer), about_class.reshape(len(layer), -1)])[
-            :, None, None
-        ],
+        jnp.column_stack(about_person),
+        jnp.column_stack(about_agenda)[:, None, None],
         [
             jnp.column_stack([bumps(step / steps, CLOCK_BUMPS), is_open, home_rate / 2])[:, None],
             about_class[:, None],
             nearness(model.deadlines.home[row, :, None], opens[:, None], next_opens[:, None]),
-            jnp.concatenate(
-                [
-                    ways,
-                    nearness(leave_by, next_by),
-                    _squashed(
-                        side_by_side(
-                            heuristic.home[..., None],
-                            to_item - to_item[:, :1],
-                            item_first,
-                            anchors.outing[rules.period] - 2.5 * TYPICAL_TRIP,
-                        )
-                    ),
-                ],
-                axis=-1,
-            ),
+            jnp.concatenate([ways, nearness(leave_by, next_by), _squashed(values)], axis=-1),
         ],
         _squashed(anchors.attraction - anchors.attraction.max())[:, None],
         side_by_side(

@@ -32,13 +32,13 @@ class Arrivals(NamedTuple):
 
 @dataclass
 class FactoredLookahead:
-    """What one person's actions are worth under one value function, in factored form.
+    """The Q-values of one person's actions under one value function, in factored form.
 
     Modes that the value function cannot tell apart are of one *kind*.
     """
 
     model: SafeModel
-    value: Value
+    value: Value[State]
     person: Int[Array, ""]
     by_mode: bool
 
@@ -54,7 +54,7 @@ class FactoredLookahead:
         return example.astype(np.int32), kind.astype(np.int32)
 
     def q_value(self, reward: Array, after: State) -> Float[Array, ""]:
-        """u + γV̂(s′), or −∞ if the mask shuts s′ out."""
+        """Compute u + γV̂(s′), or −∞ if the mask rules s′ out."""
         day = self.model.day
         later = jnp.where(after.step < day.rules.clock.steps, self.value(after), 0)
         allowed = (self.model.slack(after) >= 0) & (reward > -jnp.inf)
@@ -67,7 +67,7 @@ class FactoredLookahead:
     def start(
         self, purpose: int, item: Array, zone: Array, step: Array, mode: Array
     ) -> Float[Array, ""]:
-        """The worth of starting a purpose on arrival."""
+        """The Q-value of starting a purpose on arrival."""
         day, entries = self.model.day, self.model.entries
         person, listed = self.traveller, purpose == day.rules.agenda_purpose
         if listed:
@@ -80,7 +80,7 @@ class FactoredLookahead:
         return self.q_value(entry, after)
 
     def starts_away(self, item: Array, step: Array, mode: Array, zone: Array) -> list[Array]:
-        """The worth of each free activity, and then of the next agenda item."""
+        """The Q-value of each free activity, and then of the next agenda item."""
         rules = self.model.day.rules
         item_zone = self.traveller.agenda.zone[item]
         free = [self.start(p, item, zone, step, mode) for p in range(1, rules.agenda_purpose)]
@@ -92,9 +92,8 @@ class FactoredLookahead:
         steps, modes, zones = day.rules.clock.steps, self.kinds[0], np.arange(day.rules.zones)
         first = jnp.append(0, jnp.minimum(agenda.first_start + agenda.min_steps, steps))
         # Nobody arrives later than they could stay, or than the last start of the next item.
-        last = jnp.maximum(
-            deadlines.away[self.person].max(axis=(1, 2)), deadlines.home[self.person]
-        )
+        last_away = deadlines.away[self.person].max(axis=(1, 2))
+        last = jnp.maximum(last_away, deadlines.home[self.person])
         last = jnp.maximum(last, jnp.where(last >= 0, jnp.append(agenda.last_start, 0), -1))
         last = jnp.minimum(last, steps - 1)
         blocks = jnp.maximum((last - first) // BLOCK + 1, 0)
@@ -117,7 +116,7 @@ class FactoredLookahead:
     def trips(
         self, arrivals: Arrivals, item: Array, step: Array, zone: Array
     ) -> tuple[Float[Array, "modes zones+1"], Int[Array, "modes zones+1"]]:
-        """The worth of each trip from a zone, and its step of arrival. The last column is home."""
+        """The Q-value and arrival step of each trip from a zone. The last column is home."""
         day, kind = self.model.day, self.kinds[1]
         rules, person = day.rules, self.traveller
         entry, arrival, exists = rules.trips_from(step, zone)
@@ -136,7 +135,7 @@ class FactoredLookahead:
         columns = homeward | (np.arange(rules.zones + 1) < rules.zones)
         return rules.usable_modes(person.owns, at_home, last_mode)[:, None] & columns
 
-    def policy(self) -> Policy:
+    def policy(self) -> Policy[State, Action]:
         day = self.model.day
         rules, person = day.rules, self.traveller
         table = self.arrivals()

@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
+from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray, PyTree
 
 from ddcm_jax.core.environment import Value
 from ddcm_jax.day.approx.anchors import Anchors, anchors_of
@@ -28,7 +28,7 @@ NATS_PER_OUTPUT = 3.0
 
 
 class Perceptron(nn.Module):
-    """Its inputs broadcast against each other, so the first layer costs little. It starts at 0."""
+    """A network whose output starts at 0. Its inputs broadcast, so its first layer is cheap."""
 
     width: int
     outputs: int
@@ -41,7 +41,10 @@ class Perceptron(nn.Module):
 
 
 class Tables(NamedTuple):
-    """The targets are the next item and home. A `_growth` is multiplied by the time stayed."""
+    """The network's outputs for one person, in which a state looks up its value.
+
+    The targets are the next item and home. A `_growth` is multiplied by the time stayed.
+    """
 
     anchored: Float[Array, "layers steps classes+1"]  # at the last item by class, and at home
     anchored_growth: Float[Array, "layers steps classes+1"]
@@ -88,15 +91,31 @@ class Network(nn.Module):
 
 @dataclass(frozen=True)
 class NeuralValue:
-    """A `ValueFn` for any person of a region. It ignores all of a mode but its class."""
+    """A value function for any person of a region: a heuristic that a neural network corrects.
+
+    `value_fn(weights, model, row)` returns V̂ as a function of that person's state. It does not
+    tell apart the modes of one vehicle class.
+
+    Attributes:
+        width: The units in a hidden layer.
+    """
 
     width: int = 64
 
-    def init(self, key: PRNGKeyArray, model: SafeModel) -> Any:
+    def init(self, key: PRNGKeyArray, model: SafeModel) -> PyTree:
+        """Make initial weights, whose output layers are zero.
+
+        Args:
+            key: A random key.
+            model: The result of `safe_model`, which gives the sizes of the inputs.
+
+        Returns:
+            The network's weights.
+        """
         row = jnp.int32(0)
         return Network(self.width).init(key, model, row, anchors_of(model, row))["params"]
 
-    def __call__(self, weights: Any, model: SafeModel, row: Int[Array, ""]) -> Value:
+    def __call__(self, weights: PyTree, model: SafeModel, row: Int[Array, ""]) -> Value[State]:
         rules, anchors = model.day.rules, anchors_of(model, row)
         tables: Any = Network(self.width).apply({"params": weights}, model, row, anchors)
         last_step, onward = rules.clock.steps - 1, anchors.onward

@@ -11,10 +11,7 @@ from jaxtyping import Array, ArrayLike, Bool, Int
 
 from ddcm_jax.core.errors import InputError
 from ddcm_jax.day.approx.deadlines import Deadlines, Entries, deadlines
-from ddcm_jax.day.dynamics import (
-    DayModel,
-    State,
-)
+from ddcm_jax.day.dynamics import DayModel, State
 from ddcm_jax.day.rules import HOME
 from ddcm_jax.day.utility import stay_utility, sum_ahead
 
@@ -60,7 +57,19 @@ def _entries(model: DayModel) -> Entries:
 
 @jax.jit
 def safe_model(model: DayModel, exact: Bool[ArrayLike, ""] = False) -> SafeModel:
-    """Add the mask. Only those for whom the direct one finds no day pay for the exact one."""
+    """Add to a day model the deadlines that keep a person out of dead ends.
+
+    Args:
+        model: The result of `day_model`.
+        exact: Whether everyone's deadlines allow for chains of free activities on the way. By
+            default they count on direct trips, except for persons who then have no feasible day.
+
+    Returns:
+        The `params` of `SafeDayEnv`. Its `feasible` says which persons have a feasible day.
+
+    Raises:
+        InputError: If the rules limit how long a stay may last.
+    """
     if model.rules.ends is not None:
         raise InputError("the learners need rules that let any stay go on, and these limit some")
     entries, rows = _entries(model), jnp.arange(len(model.persons.home))

@@ -1,8 +1,7 @@
-"""Two ways to reach a minute's atomic actions: car by car, or from each zone's plan."""
+"""Two ways to choose a minute's atomic actions: car by car, or from each zone's plan."""
 
 from collections.abc import Callable
 from itertools import accumulate
-from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -12,7 +11,7 @@ from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 from ddcm_jax.fleet.arrays import at_most, each_day, fold_in, running_total, total, uniforms
 from ddcm_jax.fleet.types import Actions, FleetState
 
-CARS_AT_A_TIME = 8  # whose random numbers are drawn together
+CARS_AT_A_TIME = 8  # the cars whose random numbers are drawn in one call
 
 
 def car_by_car(
@@ -28,10 +27,10 @@ def car_by_car(
     """
     zones, destination = len(state.waiting), each_day(np.arange(len(state.waiting)))
 
-    def of_class(carry: tuple[Array, Array], own: tuple[Array, ...]) -> tuple[Any, Array]:
+    def of_class(carry: tuple[Array, Array], own: tuple[Array, ...]) -> tuple[tuple, Array]:
         to_go, cars, watched = own
 
-        def one_car(carry: tuple[Array, ...], own: tuple[Array, Array]) -> tuple[Any, None]:
+        def one_car(carry: tuple[Array, ...], own: tuple[Array, Array]) -> tuple[tuple, None]:
             # A choice is booked in the next turn, or XLA would work it out for each destination.
             (left, seen, chosen), (nth, uniform) = carry, own
             left -= chosen[:, None] == destination
@@ -61,12 +60,12 @@ def car_by_car(
 def ration(
     state: FleetState, accepted: Int[Array, "origins destinations days"], uniform: Array
 ) -> tuple[Int[Array, "origins destinations days"], Int[Array, "origins days"]]:
-    """The accepted requests that get a car, each with the same chance, and the idle cars left."""
+    """Pick at random the accepted requests that get a car, and count the idle cars left over."""
     served = at_most(total(state.available), accepted, uniform)
     return served, jnp.maximum(state.available[0] - total(served, 1), 0)
 
 
-def follow_plan(state: FleetState, served: Any, sent: Any) -> Actions:
+def follow_plan(state: FleetState, served: Array, sent: Array) -> Actions:
     """The nearest cars take the `served` requests, and the idle ones left go where `sent` says.
 
     A car that is still on its way does nothing by naming a destination that nobody waits for.

@@ -1,7 +1,6 @@
 """Dispatchers that do not learn."""
 
 from functools import partial
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -31,10 +30,10 @@ MAX_COMPARED = 50  # groups of cars, past which bisection finds a car's group fa
 
 
 class Random(Dispatcher):
-    """Uniform over the feasible atomic actions."""
+    """Choose uniformly among the feasible atomic actions."""
 
     def decide(
-        self, keys: PRNGKeyArray, fleet: Fleet, state: FleetState, memory: Any
+        self, keys: PRNGKeyArray, fleet: Fleet, state: FleetState, memory: None
     ) -> tuple[Actions, None]:
         # No car's draw depends on another's, so they are drawn in blocks and counted.
         zones, days = len(fleet.zones), len(keys)
@@ -59,7 +58,7 @@ class Greedy(Dispatcher):
     """Match requests in random order, and make no empty trips."""
 
     def decide(
-        self, keys: PRNGKeyArray, fleet: Fleet, state: FleetState, memory: Any
+        self, keys: PRNGKeyArray, fleet: Fleet, state: FleetState, memory: None
     ) -> tuple[Actions, None]:
         # Only the nearest cars, one for each request, have a choice to make.
         nearer = running_total(state.available) - state.available
@@ -76,7 +75,7 @@ class Fluid(Dispatcher):
     empty_trips: Float[AnyArray, "minutes origins destinations"]
 
     def start(self, fleet: Fleet, state: FleetState) -> Array:
-        """The planned empty trips that no car has made yet."""
+        """Start a count of the planned empty trips that no car has made yet."""
         return jnp.zeros(state.waiting.shape, jnp.float32)
 
     def decide(
@@ -102,7 +101,7 @@ class StationaryFluid(Dispatcher):
     routes: Float[AnyArray, "minutes origins destinations"]
 
     def start(self, fleet: Fleet, state: FleetState) -> Array:
-        """The cars that will drop somebody off, by their minutes to go."""
+        """Start a count of the cars that carry a rider, by minutes to go and destination."""
         return jnp.zeros_like(state.busy)
 
     def decide(

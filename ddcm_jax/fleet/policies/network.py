@@ -1,6 +1,6 @@
 """The dispatchers' network. All zones share its layers, and it reads supply against demand."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import flax.linen as nn
 import jax
@@ -23,7 +23,7 @@ class Logits(NamedTuple):
 
 
 class Forecast(NamedTuple):
-    """Mean requests before each minute."""
+    """The cumulative mean requests that leave and reach each zone before each minute."""
 
     leaving: Float[Array, "horizon+1 zones"]
     arriving: Float[Array, "horizon+1 zones"]
@@ -35,7 +35,7 @@ class Forecast(NamedTuple):
 
 
 def _balance(supply: Array, demand: Array) -> list[Array]:
-    """As a ratio, and in standard deviations of the demand, squashed."""
+    """Compare supply with demand as a ratio, and in squashed standard deviations of demand."""
     surplus = (supply - demand) * jax.lax.rsqrt(demand + 1) / 3
     return [(supply - demand) / (supply + demand + 2) * 2, 2 * surplus / (1 + jnp.abs(surplus))]
 
@@ -51,7 +51,7 @@ class Network(nn.Module):
         waiting = state.waiting.astype(jnp.float32)
         asked, to_go = total(waiting, 1), np.arange(fleet.slots)
 
-        def supply_and_demand(ahead: Any) -> tuple[Array, Array, Array]:
+        def supply_and_demand(ahead: Array | np.ndarray) -> tuple[Array, Array, Array]:
             """Each zone's supply and demand, and the riders bound there, within `ahead` minutes."""
             until = (jnp.minimum(now + ahead + 1, fleet.horizon), np.arange(zones))
             leaving, arriving = (each_day(sums[until] - sums[now + 1]) for sums in forecast)

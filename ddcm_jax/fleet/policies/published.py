@@ -5,7 +5,6 @@ Monte-Carlo returns, and an action's advantage is c + V(next) − V(s).
 """
 
 from functools import partial
-from typing import Any
 
 import flax.linen as nn
 import jax
@@ -13,14 +12,14 @@ import jax.numpy as jnp
 import numpy as np
 from flax.struct import PyTreeNode, field
 from jax import lax
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
 from ddcm_jax.core.sampling import draw_index
 from ddcm_jax.core.sharding import sharded, whole
 from ddcm_jax.fleet.arrays import each_day, fold_in, total, uniforms
 from ddcm_jax.fleet.dynamics import atomic_action, carry_out
 from ddcm_jax.fleet.policies.baselines import Random
-from ddcm_jax.fleet.rollout import Dispatcher, play_days
+from ddcm_jax.fleet.rollout import Dispatcher, Minute, Totals, play_days
 from ddcm_jax.fleet.types import Actions, Fleet, FleetState
 from ddcm_jax.rl.ppo import Advantages, Batch
 
@@ -42,19 +41,15 @@ class Perceptron(nn.Module):
 
 
 def _counts(state: FleetState, slots: int) -> Float[Array, "*days inputs"]:
-    """Cars with more minutes to go than the network knows of count in its last slot."""
+    """Flatten a state into the networks' inputs. Cars beyond the last slot count in that slot."""
     cars = state.busy.at[: len(state.available)].add(state.available)
     cars = jnp.pad(cars, [(0, max(slots - len(cars), 0))] + [(0, 0)] * (cars.ndim - 1))
-    parts = (
-        cars[: slots - 1],
-        cars[slots - 1 :].sum(0, keepdims=True),
-        state.resting,
-        state.waiting,
-    )
+    beyond = cars[slots - 1 :].sum(0, keepdims=True)
+    parts = (cars[: slots - 1], beyond, state.resting, state.waiting)
     return jnp.moveaxis(jnp.concatenate(parts).reshape(-1, *cars.shape[2:]), 0, -1) * 1.0
 
 
-def _apply(weights: Any, fleet: Fleet, state: FleetState, outputs: int) -> Array:
+def _apply(weights: PyTree, fleet: Fleet, state: FleetState, outputs: int) -> Array:
     zones, scaling = len(fleet.zones), lax.stop_gradient(weights["scaling"])
     slots = scaling.shape[1] // zones - zones - len(state.resting)
     inputs = (_counts(state, slots) - scaling[0]) / scaling[1]
@@ -62,22 +57,24 @@ def _apply(weights: Any, fleet: Fleet, state: FleetState, outputs: int) -> Array
     return jnp.asarray(network.apply({"params": weights["network"]}, state.minute, inputs))
 
 
-def action_log_probs(weights: Any, fleet: Fleet, state: FleetState) -> Float[Array, "*days pairs"]:
+def action_log_probs(
+    weights: PyTree, fleet: Fleet, state: FleetState
+) -> Float[Array, "*days pairs"]:
     zones = len(fleet.zones)
     feasible = jnp.repeat(jnp.moveaxis(total(state.available) > 0, 0, -1), zones, axis=-1)
     return nn.log_softmax(jnp.where(feasible, _apply(weights, fleet, state, zones**2), -1e9))
 
 
 class PublishedDispatcher(Dispatcher):
-    weights: Any
-    logged: int = field(pytree_node=False, default=1)  # of a minute's first actions, in its note
+    weights: PyTree
+    logged: int = field(pytree_node=False, default=1)  # how many actions a minute's note holds
 
     def decide(
         self, keys: PRNGKeyArray, fleet: Fleet, state: FleetState, memory: None
     ) -> tuple[Actions, Int[Array, "days logged"]]:
         zones, none = len(fleet.zones), atomic_action(state, -1, -1)
 
-        def one_car(nth: Array, carry: tuple[FleetState, Array, Array]) -> tuple[Any, ...]:
+        def one_car(nth: Array, carry: tuple[FleetState, Array, Array]) -> tuple:
             state, actions, log = carry
             chances = jnp.exp(action_log_probs(self.weights, fleet, state))
             pair = jax.vmap(draw_index)(chances, uniforms(fold_in(keys, nth)))
@@ -92,34 +89,31 @@ class PublishedDispatcher(Dispatcher):
 
 
 class PublishedAgent(PyTreeNode):
-    """A row is one decision. Its state is rebuilt from its minute's, and the actions since."""
+    """The published PPO agent. A row is one decision, whose state is rebuilt from a log."""
 
     days: int = field(pytree_node=False)
     cars: int = field(pytree_node=False)
-    every: int = field(pytree_node=False, default=1)  # nth decision is learned from
+    every: int = field(pytree_node=False, default=1)  # learn from one decision in this many
 
-    def untrained(self, key: PRNGKeyArray, fleet: Fleet) -> tuple[Any, Any]:
+    def untrained(self, key: PRNGKeyArray, fleet: Fleet) -> tuple[PyTree, PyTree]:
         """A policy and a critic, with their inputs standardised on days of random actions."""
         keys = jax.random.split(key, SCALING_DAYS + 2)
-        _, seen = play_days(
-            keys[2:],
-            fleet,
-            Random(),
-            lambda minute: jnp.stack(
-                [_counts(s, fleet.slots) for s in (minute.before, minute.after)]
-            ),
-        )
+
+        def record(minute: Minute) -> Array:
+            return jnp.stack([_counts(s, fleet.slots) for s in (minute.before, minute.after)])
+
+        _, seen = play_days(keys[2:], fleet, Random(), record)
         scaling = jnp.stack([seen.mean((0, 1, 2)), jnp.maximum(seen.std((0, 1, 2)), 1)])
 
-        def network(key: PRNGKeyArray, outputs: int) -> dict[str, Any]:
+        def network(key: PRNGKeyArray, outputs: int) -> dict[str, PyTree]:
             weights = Perceptron(fleet.horizon, outputs).init(key, jnp.int32(0), scaling[0])
             return {"network": weights["params"], "scaling": scaling}
 
         return network(keys[0], len(fleet.zones) ** 2), network(keys[1], 1)
 
     def collect(
-        self, key: PRNGKeyArray, weights: Any, critic: Any, params: Fleet, instances: None
-    ) -> Batch:
+        self, key: PRNGKeyArray, weights: PyTree, critic: PyTree, params: Fleet, instances: None
+    ) -> Batch[Totals]:
         fleet, zones = params, len(params.zones)
         totals, (states, logs, rewards) = play_days(
             sharded(jax.random.split(key, self.days)),
@@ -128,14 +122,14 @@ class PublishedAgent(PyTreeNode):
             lambda minute: (minute.before, minute.note, minute.outcome.reward),
         )
         states, logs, rewards = whole((states, logs, rewards))  # a row may be of any day
-        # A day's worth of requests is the unit, so that the critic's targets are from 0 to 1.
+        # The unit is the reward of a mean day's requests, so the critic's targets are about 0 to 1.
         unit = fleet.daily_requests * fleet.mean_reward
         to_come = lax.cumsum(rewards, reverse=True)
         decisions = states.available.sum((1, 2)).T.ravel()
         ends = jnp.cumsum(decisions)
 
         def decision(number: Array) -> tuple[FleetState, Array, Array, Array]:
-            """Its state, its action, the return from it on, and its day."""
+            """Rebuild a decision's state, action, remaining return and day from its number."""
             at = jnp.searchsorted(ends, number, side="right")
             (day, minute), nth = jnp.divmod(at, fleet.horizon), number - ends[at] + decisions[at]
             state = jax.tree.map(lambda x: x[minute, ..., day] if x.ndim > 1 else minute, states)
@@ -144,15 +138,15 @@ class PublishedAgent(PyTreeNode):
             state, outcome = carry_out(fleet, state, earlier.reshape(-1, zones, zones))
             return state, log[nth] % zones**2, (to_come[minute, day] - outcome.reward) / unit, day
 
-        def log_prob(weights: Any, row: Array) -> Array:
+        def log_prob(weights: PyTree, row: Array) -> Array:
             state, pair, *_ = decision(row * self.every)
             return action_log_probs(weights, fleet, state)[pair]
 
-        def value_error(critic: Any, number: Array) -> Array:
+        def value_error(critic: PyTree, number: Array) -> Array:
             state, _, to_come, _ = decision(number)
             return to_come - _apply(critic, fleet, state, 1)[0]
 
-        def advantages(critic: Any, row: Array) -> Advantages:
+        def advantages(critic: PyTree, row: Array) -> Advantages:
             # The reward is the fall in the return, so c + V(next) − V(s) is the fall in V's error.
             number = row * self.every
             goes_on = decision(number + 1)[3] == decision(number)[3]
@@ -168,5 +162,5 @@ class PublishedAgent(PyTreeNode):
             totals,
         )
 
-    def penalty(self, weights: Any) -> Array:
+    def penalty(self, weights: PyTree) -> Array:
         return EMBEDDING_L2 * jnp.sum(weights["network"]["Embed_0"]["embedding"] ** 2)

@@ -1,8 +1,8 @@
-"""What one more car would add to the rest of a day that has been played.
+"""Shadow prices: what one more car would add to the rest of a day that has been played.
 
 An atomic action moves one car, so its one-step advantage c + V(next) − V(s) is its reward plus the
-difference between two such extra_cars. A day's total reward hides that in the noise of thousands of
-other cars. The extra_cars follow from the day's own shortages, in one pass backwards in time.
+difference between two shadow prices. A day's total reward hides that in the noise of thousands of
+other cars. The prices follow from the day's own shortages, in one pass backwards in time.
 """
 
 from typing import NamedTuple
@@ -20,34 +20,33 @@ from ddcm_jax.fleet.types import Fleet
 class ExtraCar(NamedTuple):
     """What would become of one more available car in a minute."""
 
-    leaves: Float[Array, "origins destinations days"]  # if it is idle, before any matching
+    leaves: Float[Array, "origins destinations days"]  # the chance that it leaves before matching
     available: Int[Array, "patience+1 zones days"]  # the other cars, which the riders meet
     served: Int[Array, "origins destinations days"]
     takes: Float[Array, "origins destinations days"]  # the chance that it serves one more request
-    route: Float[Array, "origins destinations days"]  # or else, if it is idle, where it goes
+    route: Float[Array, "origins destinations days"]  # where it goes if idle and unmatched
 
 
 class ActionValues(NamedTuple):
-    """Of each action of a zone's marginal car, for the rest of the day."""
+    """The reward that each action of a zone's marginal car earns over the rest of the day."""
 
     match: Float[Array, "origins destinations days"]
     move: Float[Array, "origins destinations days"]
-    stays: Float[Array, "origins days"]  # of an idle car that meets the riders
-    spared: Float[Array, "origins days"]  # of that car, if a request does not take it
-    unmatched: Float[Array, "origins days"]  # of that car, if no request does
+    stays: Float[Array, "origins days"]  # the value of an idle car that stays for the matching
+    spared: Float[Array, "origins days"]  # the marginal car's value if a request is declined
+    unmatched: Float[Array, "origins days"]  # its value if it gets no request at all
 
 
 def action_values(fleet: Fleet, extra_cars: ExtraCar) -> ActionValues:
-    """Both have a first axis of minutes."""
+    """Compute shadow prices backwards in time. Argument and result have a first axis of minutes."""
     zones, classes = len(fleet.zones), each_day(np.arange(fleet.patience + 1), 2)
 
     def earlier(following: Array, own: tuple[Array, ExtraCar]) -> tuple[Array, ActionValues]:
         minute, (leaves, available, served, takes, route) = own
         period = period_at(fleet, minute)
         later = jnp.concatenate([following[:1], following[:-1]])
-        trip = later.at[minutes_to_go(fleet, minute), np.arange(zones)].get(
-            mode="promise_in_bounds"
-        )
+        ends = (minutes_to_go(fleet, minute), np.arange(zones))
+        trip = later.at[ends].get(mode="promise_in_bounds")
         match = trip + each_day(jnp.asarray(fleet.reward)[period])
         empty = trip[0] - each_day(fleet.empty_cost * jnp.asarray(fleet.minutes)[period])
         move = jnp.where(same_zone(zones), later[0], empty)

@@ -30,7 +30,7 @@ class Learner(Settings):
         return {name: getattr(self, name) for name in names}
 
     def budget(self, episodes: int | None, iterations: int | None, seconds: float | None) -> Budget:
-        """The first of these to run out ends training. With none, `default_episodes` holds."""
+        """Make a budget that ends at the first limit reached, or else after `default_episodes`."""
         if (episodes, iterations, seconds) == (None, None, None):
             episodes = self.default_episodes
         rounds = MAX_ROUNDS

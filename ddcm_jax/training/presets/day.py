@@ -42,7 +42,7 @@ class DayLearner(Learner):
         raise NotImplementedError
 
     def algorithm(self, items: int, horizon: int) -> DayAlgorithm:
-        """`items` is the longest agenda."""
+        """Build the algorithm, for agendas of up to `items` items and days of `horizon` steps."""
         raise NotImplementedError
 
 
@@ -53,7 +53,7 @@ def environment_for(value_fn: LinearValue | NeuralValue) -> SafeDayEnv:
 
 @dataclass
 class Linear(DayLearner):
-    """Each person has weights of their own, and the budget counts each person's episodes."""
+    """Settings of a learner with personal weights, whose budget counts each person's episodes."""
 
     features: Features = field(default_factory=Features)
     update_every: Annotated[int, between(1, 1_000)] = 10
@@ -117,7 +117,7 @@ class Fqi(Linear):
 
 @dataclass
 class Shared(DayLearner):
-    """One network for everyone, and the budget counts all episodes."""
+    """Settings of a learner with one network for everyone, whose budget counts all episodes."""
 
     width: Width = 64
     batch_persons: Annotated[int, between(1, 65_536)] = 4

@@ -34,7 +34,7 @@ class FleetLearner(Learner):
         return self.batch_days
 
     def numbers_per_minute(self, fleet: Fleet) -> int:
-        """Roughly what a batch holds for each of its days."""
+        """Estimate how many numbers a batch stores for one minute of one day."""
         zones = len(fleet.zones)
         return zones * (NUMBERS_PER_PAIR * zones + fleet.slots)
 
