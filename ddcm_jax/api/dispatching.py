@@ -2,7 +2,6 @@
 
 import time
 from dataclasses import asdict, dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,6 +13,7 @@ from ddcm_jax.fleet.policies.baselines import Fluid, Greedy, Random, StationaryF
 from ddcm_jax.fleet.programs import arc_count, fluid_plan, lookahead_routes, time_expanded
 from ddcm_jax.fleet.rollout import Dispatcher
 from ddcm_jax.fleet.types import Fleet
+from ddcm_jax.io.output import Metrics
 from ddcm_jax.runtime.devices import device_name
 from ddcm_jax.runtime.progress import progress_bar
 from ddcm_jax.training.checkpoint import Checkpoint
@@ -26,12 +26,19 @@ _BOUNDS: dict[tuple, float] = {}  # so that a sweep solves each fleet's program 
 
 @dataclass(frozen=True, repr=False)
 class Dispatch:
-    """`days` has a row for each day, and `zones` for each minute and zone."""
+    """A fleet's simulated days, as `dispatch` returns them.
+
+    Attributes:
+        fleet: The fleet that was simulated.
+        days: The totals of each day, such as its requests, matches and reward.
+        zones: The mean lost requests and idle cars in each minute and zone.
+        metrics: The figures that `ddcm` writes to `metrics.json`.
+    """
 
     fleet: Fleet
     days: pd.DataFrame
     zones: pd.DataFrame
-    metrics: dict[str, Any]
+    metrics: Metrics
 
 
 def dispatch(
@@ -44,16 +51,28 @@ def dispatch(
     batch_size: int | None = None,
     progress: bool = False,
 ) -> Dispatch:
-    """Play `days` days. Their requests depend on the seed and the day, and not on the policy."""
+    """Simulate a fleet under a dispatcher, in the model of Feng, Gluzman and Dai (2021).
+
+    Args:
+        fleet: The fleet to simulate.
+        policy: "greedy", "random", "lookahead", "fluid", a checkpoint or your own dispatcher.
+        days: How many days to simulate.
+        seed: The random seed. A seed gives every policy the same requests.
+        upper_bound: Whether to solve the linear program that bounds any policy's fulfilment.
+        batch_size: How many days to simulate at a time. None chooses automatically.
+        progress: Whether to show a progress bar.
+
+    Returns:
+        The results by day and by zone.
+    """
     check_evaluation(days, batch_size)
     seed = checked("seed", seed, Seed)
     started = time.perf_counter()
     name, dispatcher = _dispatcher(fleet, policy)
     plan_seconds = time.perf_counter() - started
     with progress_bar(days, progress, desc=name, unit=" days") as bar:
-        totals, profile, timing = play_many_days(
-            fleet, dispatcher, days, seed, batch_size, bar.update
-        )
+        played = play_many_days(fleet, dispatcher, days, seed, batch_size, bar.update)
+    totals, profile, timing = played
 
     table = pd.DataFrame({"day": np.arange(days), **totals._asdict()})
     sums = table.astype(float).sum()
@@ -61,7 +80,7 @@ def dispatch(
     std_error = None
     if fulfilment is not None and days > 1:
         std_error = (table.matches - fulfilment * table.requests).sem() / table.requests.mean()
-    metrics = {
+    metrics: Metrics = {
         "policy": name,
         "fulfilment": fulfilment,
         "fulfilment_std_error": std_error,
@@ -83,10 +102,8 @@ def dispatch(
     }
     minute, zone = np.indices(profile.lost.shape).reshape(2, -1)
     by_zone = {"minute": minute, "zone": pd.Categorical.from_codes(zone, fleet.zones)}
-    by_zone |= {
-        "lost_requests": profile.lost.ravel() / days,
-        "idle_cars": profile.idle.ravel() / days,
-    }
+    by_zone["lost_requests"] = profile.lost.ravel() / days
+    by_zone["idle_cars"] = profile.idle.ravel() / days
     return Dispatch(fleet, table, pd.DataFrame(by_zone), metrics)
 
 
@@ -100,14 +117,14 @@ def is_solvable(fleet: Fleet, patience: int) -> bool:
 
 
 def fulfilment_bound(fleet: Fleet) -> float | None:
-    """No policy's mean fulfilment is higher. None if the program is too large to solve."""
+    """Bound any policy's mean fulfilment, or return None if the LP is too large to solve."""
     if not is_solvable(fleet, fleet.patience):
         return None
     tables = (fleet.cars, fleet.period, fleet.rate, fleet.minutes)
     key = (fleet.patience, *(np.asarray(table).tobytes() for table in tables))
     if key not in _BOUNDS:
-        most = time_expanded(fleet, fleet.patience, reward=1.0, empty_cost=0.0).value
-        _BOUNDS[key] = min(most / float(fleet.daily_requests), 1.0)
+        matches = time_expanded(fleet, fleet.patience, reward=1.0, empty_cost=0.0).value
+        _BOUNDS[key] = min(matches / float(fleet.daily_requests), 1.0)
     return _BOUNDS[key]
 
 

@@ -9,5 +9,11 @@ from ddcm_jax.io.output import publish
 
 
 def export(result: Simulation, folder: str | PathLike[str], *kinds: str) -> None:
-    """Write "omx", "matsim" or "activitysim" files into a folder."""
+    """Write simulated days as files for other programs.
+
+    Args:
+        result: The simulation to write.
+        folder: Where to write. It is created if necessary.
+        *kinds: Any of "omx", "matsim" and "activitysim".
+    """
     publish(Path(folder).expanduser(), export_files(result.sampled, kinds))

@@ -19,6 +19,7 @@ from ddcm_jax.api.dispatching import (
 from ddcm_jax.core.settings import checked_seeds
 from ddcm_jax.engine.fingerprint import describe_fleet
 from ddcm_jax.fleet.types import Fleet
+from ddcm_jax.io.output import Metrics
 from ddcm_jax.runtime.progress import training_bar
 from ddcm_jax.training.checkpoint import Checkpoint
 from ddcm_jax.training.driver import Run
@@ -26,23 +27,25 @@ from ddcm_jax.training.fleet import train_fleet
 from ddcm_jax.training.presets import learner_settings
 from ddcm_jax.training.presets.fleet import FleetLearner
 
-COMPARED = [
-    "policy",
-    "fulfilment",
-    "fulfilment_std_error",
-    "pickup_wait_minutes",
-    "empty_minutes_per_match",
-    "reward_per_day",
-]
+COMPARED = ["policy", "fulfilment", "fulfilment_std_error", "pickup_wait_minutes"]
+COMPARED += ["empty_minutes_per_match", "reward_per_day"]
 
 
 @dataclass(frozen=True, repr=False)
 class DispatcherTraining:
-    """`policies` sets the dispatcher beside the baselines, on the same days."""
+    """A trained dispatcher and its evaluation, as `train_dispatcher` returns them.
+
+    Attributes:
+        checkpoint: The learned weights, for `dispatch` or `save_checkpoint`.
+        curves: The fulfilment and the reward per day during training.
+        metrics: The figures that `ddcm` writes to `metrics.json`.
+        evaluation: The dispatcher's results on fresh days.
+        policies: The results of the dispatcher and of the baselines on those same days.
+    """
 
     checkpoint: Checkpoint
     curves: pd.DataFrame
-    metrics: dict[str, Any]
+    metrics: Metrics
     evaluation: Dispatch
     policies: pd.DataFrame
 
@@ -70,9 +73,24 @@ def train_dispatcher(
     progress: bool = False,
     **settings: object,
 ) -> DispatcherTraining | list[DispatcherTraining]:
-    """Train until the first of the given budgets is spent, and then evaluate on fresh `days`.
+    """Train a dispatcher with PPO until the first given budget is spent, and evaluate it.
 
-    Several seeds give a list, and are trained side by side.
+    Args:
+        fleet: The fleet to train on.
+        learner: "ppo_zone", "ppo_feng" (Feng, Gluzman and Dai, 2021) or "ppo_slides".
+        episodes: A budget of simulated days. With no budget, the learner's default holds.
+        iterations: A budget of iterations.
+        seconds: A budget of training time.
+        days: How many fresh days to evaluate on.
+        seed: The random seed, or several seeds to train side by side.
+        upper_bound: Whether to solve the linear program that bounds any policy's fulfilment.
+        baselines: Whether to evaluate the baselines too.
+        batch_size: How many days to evaluate at a time. None chooses automatically.
+        progress: Whether to show progress bars.
+        **settings: The learner's settings, such as `step_size`.
+
+    Returns:
+        The result, or a list with one for each seed if `seed` is a sequence.
     """
     chosen, seeds = learner_settings(learner, settings, FleetLearner), checked_seeds(seed)
     budget = chosen.budget(episodes, iterations, seconds)

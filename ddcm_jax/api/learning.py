@@ -18,6 +18,7 @@ from ddcm_jax.day.approx.network import NeuralValue
 from ddcm_jax.day.types import Region
 from ddcm_jax.engine.approx import Values
 from ddcm_jax.engine.fingerprint import describe_region, person_digests
+from ddcm_jax.io.output import Metrics
 from ddcm_jax.runtime.devices import device_name
 from ddcm_jax.runtime.progress import training_bar
 from ddcm_jax.training.checkpoint import Checkpoint
@@ -34,11 +35,18 @@ GOOD_SCORE = 0.9
 
 @dataclass(frozen=True, repr=False)
 class Training:
-    """`evaluation` is None if it was switched off."""
+    """A learned value function and its accuracy, as `train` returns them.
+
+    Attributes:
+        checkpoint: The learned weights, for `simulate`, `evaluate` or `save_checkpoint`.
+        curves: The variance of the TD error, and any sampled scores, during training.
+        metrics: The figures that `ddcm` writes to `metrics.json`.
+        evaluation: The comparison with the exact model, or None if nobody was evaluated.
+    """
 
     checkpoint: Checkpoint
     curves: pd.DataFrame
-    metrics: dict[str, Any]
+    metrics: Metrics
     evaluation: Evaluation | None
 
 
@@ -61,11 +69,23 @@ def train(
     progress: bool = False,
     **settings: object,
 ) -> Training | list[Training]:
-    """Train `td`, `td_post`, `fqi`, `neural` or `ppo_day`, until the first given budget is spent.
+    """Learn the day model's values until the first given budget is spent, and evaluate them.
 
-    The `evaluated_persons` with the lowest identifier hashes are then compared with the exact
-    model. A network holds them out of its training, and keeps at least half of the persons for it.
-    Several seeds give a list, and their networks are trained side by side.
+    Args:
+        region: The region to train on.
+        learner: "td", "td_post", "fqi", "neural" or "ppo_day".
+        episodes: A budget of simulated days. With no budget, the learner's default holds.
+        iterations: A budget of iterations.
+        seconds: A budget of training time.
+        evaluated_persons: How many persons, by lowest identifier hash, to compare with the exact
+            model. A network holds them out of its training, up to half of all persons.
+        seed: The random seed, or several. Networks for several seeds are trained side by side.
+        batch_size: How many persons a linear learner trains at a time. None chooses automatically.
+        progress: Whether to show progress bars.
+        **settings: The learner's settings, such as `trace_decay`.
+
+    Returns:
+        The result, or a list with one for each seed if `seed` is a sequence.
     """
     chosen = learner_settings(learner, settings, DayLearner)
     budget, count = chosen.budget(episodes, iterations, seconds), len(region.persons.home)
@@ -85,14 +105,14 @@ def train(
         else:
             _check_size(region, chosen, cast(LinearValue, value_fn))
             evaluated = np.sort(by_hash[:evaluated_persons])
-            # The persons already fill the lanes that several seeds would.
+            # Persons are already trained side by side, so the seeds run one after another.
             rest = (evaluated, remedy, batch_size, lambda rounds: bar.update(rounds / len(seeds)))
             runs = [train_personal(region, algorithm, budget, own, *rest) for own in seeds]
             evaluated = evaluated[np.isin(evaluated, runs[0][1])]
     personal = not isinstance(chosen, Shared)
-    benchmark = (
-        ExactBenchmark.of(region.take_persons(evaluated), progress) if len(evaluated) else None
-    )
+    benchmark = None
+    if len(evaluated):
+        benchmark = ExactBenchmark.of(region.take_persons(evaluated), progress)
 
     def measured(own_seed: int, run: Run, trained: Int[np.ndarray, "feasible"]) -> Training:
         checkpoint = Checkpoint(learner, run.weights, made_for, value_fn)
@@ -141,17 +161,17 @@ def _check_size(region: Region, learner: DayLearner, value_fn: LinearValue) -> N
 
 
 def _spread(rows: np.ndarray, count: int, weights: np.ndarray) -> np.ndarray:
-    """Those with no feasible day keep weights of 0."""
+    """Give every person a row of weights, which is 0 for those who have no feasible day."""
     everyone = np.zeros((count, *weights.shape[1:]), weights.dtype)
     everyone[rows] = weights
     return everyone
 
 
 def _episodes_to_good_score(curves: pd.DataFrame) -> float | None:
-    """Where the curve first crosses the score, by linear interpolation from 0 at the start."""
+    """Interpolate the episodes at which the score, 0 at the start, first reaches `GOOD_SCORE`."""
     score, episodes = np.append(0, curves.get("score", [])), np.append(0, curves.episodes)
-    for reached in np.flatnonzero(score >= GOOD_SCORE)[:1]:
-        pair = slice(reached - 1, reached + 1)
+    for first in np.flatnonzero(score >= GOOD_SCORE)[:1]:
+        pair = slice(first - 1, first + 1)
         return float(np.interp(GOOD_SCORE, score[pair], episodes[pair]))
     return None
 
@@ -159,7 +179,17 @@ def _episodes_to_good_score(curves: pd.DataFrame) -> float | None:
 def evaluate(
     region: Region, checkpoint: Checkpoint, *, seed: int = 0, progress: bool = False
 ) -> Evaluation:
-    """Compare a checkpoint's days with the exact model's, for all of the region's persons."""
+    """Compare a checkpoint's days with the exact model's, for all of a region's persons.
+
+    Args:
+        region: The region, which must match the one that the checkpoint was trained for.
+        checkpoint: The learned values.
+        seed: The random seed.
+        progress: Whether to show a progress bar.
+
+    Returns:
+        The errors by person and by mode, and their summary.
+    """
     seed = checked("seed", seed, Seed)
     check_run(region, None)
     checkpoint.values_for(region)  # so that a mismatch is refused before anything is solved

@@ -12,6 +12,7 @@ from ddcm_jax.engine.exact import solve_population
 from ddcm_jax.engine.expectations import Expecting
 from ddcm_jax.io.importers.demand import DemandSettings, Sums, fleet_from, group_zones
 from ddcm_jax.io.importers.imported import Imported
+from ddcm_jax.io.output import Metrics
 from ddcm_jax.io.skims import MAX_SKIM_CELLS
 from ddcm_jax.runtime.progress import persons_bar
 
@@ -27,7 +28,19 @@ def make_fleet(
     progress: bool = False,
     **demand: object,
 ) -> Imported:
-    """Its demand is the exact expected trips by `mode`. `demand` holds `DemandSettings`' fields."""
+    """Make a fleet whose demand is a region's exact expected trips by one mode.
+
+    Args:
+        region: The region whose trips become requests.
+        mode: The mode that the fleet serves.
+        cars: The fleet's size. None gives a quarter more than riders keep busy at the peak.
+        batch_size: How many persons to solve at a time. None chooses automatically.
+        progress: Whether to show a progress bar.
+        **demand: Any of `start`, `end`, `period_minutes`, `scale` and `groups`.
+
+    Returns:
+        The tables for `load_fleet`, with a summary.
+    """
     check_run(region, batch_size)
     settings, clock, rules = checked("demand", demand, DemandSettings), region.clock, region.rules
     if name_key(mode) not in (keys := [name_key(name) for name in region.modes]):
@@ -49,38 +62,32 @@ def make_fleet(
             f"demand.period_minutes: {periods} periods of these skims are past the limit of "
             f"{MAX_SKIM_CELLS:,} cells"
         )
+    new_period = new.ravel().astype(np.int32)
     cut = region.replace(
         periods=tuple(region.periods[at] for at in old),
-        rules=rules.replace(
-            period=new.ravel().astype(np.int32), travel_steps=rules.travel_steps[old]
-        ),
+        rules=rules.replace(period=new_period, travel_steps=rules.travel_steps[old]),
         skims={name: column[old] for name, column in region.skims.items()},
     )
     with persons_bar(region.person_ids, progress) as bar:
         work = Expecting(cut, bar.update)
         outcome = solve_population(cut, work, batch_size)
 
-    member, sums = (
-        (group == np.arange(len(zones))[:, None]) * 1.0,
-        np.zeros((3, periods + 1, len(zones), len(zones))),
-    )
+    member = (group == np.arange(len(zones))[:, None]) * 1.0
+    sums = np.zeros((3, periods + 1, len(zones), len(zones)))
     for at, flows, later in zip(old, work.flows[:, own], period, strict=True):
         skims = {name: column[at, own] for name, column in region.skims.items()}
         riding = np.maximum(skims["minutes"] - skims.get("wait", 0), 0.01)
         trips = np.maximum(flows, TRACE) * (rules.travel_steps[at, own] > 0)
-        sums[:, later] += (
-            member @ np.stack([trips, trips * riding, trips * skims.get("cost", 0)]) @ member.T
-        )
+        totals = np.stack([trips, trips * riding, trips * skims.get("cost", 0)])
+        sums[:, later] += member @ totals @ member.T
     everything, kept = work.flows[:, own].sum(), sums[0, :periods].sum()
     if kept < 1e-3:
         raise InputError(f"mode: nobody goes by {mode} in those hours and zones")
-    lines = [
-        f"{everything:,.1f} trips a day by {mode}, {kept:,.1f} of them in these hours and zones."
-    ]
+    used = f"{kept:,.1f} of them in these hours and zones"
+    lines = [f"{everything:,.1f} trips a day by {mode}, {used}."]
     if outcome.reasons:
         lines.append(f"{len(outcome.reasons):,} persons have no feasible day, and make none.")
     trips, minutes, fares = sums[:, :periods]
     found = Sums(trips, minutes, fares.clip(0) if fares.any() else None)
-    return fleet_from(
-        found, zones, settings, clock.day_start, cars, lines, {"expected_trips": float(everything)}
-    )
+    metrics: Metrics = {"expected_trips": float(everything)}
+    return fleet_from(found, zones, settings, clock.day_start, cars, lines, metrics)

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -17,6 +16,7 @@ from ddcm_jax.engine.draws import Sampling
 from ddcm_jax.engine.exact import RULED_OUT, Outcome, explain_infeasible, solve_population
 from ddcm_jax.engine.expectations import Expecting
 from ddcm_jax.engine.work import Work
+from ddcm_jax.io.output import Metrics
 from ddcm_jax.io.results import flow_table, person_table, time_use_table, trip_table
 from ddcm_jax.runtime.devices import device_name
 from ddcm_jax.runtime.progress import persons_bar
@@ -27,27 +27,43 @@ MAX_PERSON_DAYS = 100_000_000
 
 @dataclass(frozen=True, repr=False)
 class Simulation:
-    """Sampled days. `persons` and `trips` are the tables that `ddcm` writes."""
+    """The days that `simulate` drew.
+
+    Attributes:
+        region: The region that was simulated.
+        days: The number of days for each person.
+        persons: Each person's `status`, `reason`, `logsum` and mean `trips` per day.
+        metrics: The figures that `ddcm` writes to `metrics.json`.
+        trip_codes: The trips as arrays of positions along the region's axes.
+    """
 
     region: Region
     days: int
     persons: pd.DataFrame
-    metrics: dict[str, Any]
+    metrics: Metrics
     trip_codes: Trips
 
     @cached_property
     def trips(self) -> pd.DataFrame:
+        """The table of trips, with the region's own names."""
         return trip_table(self.region, self.trip_codes)
 
     @property
     def sampled(self) -> SampledDays:
+        """The days in the form that the exporters read."""
         feasible = (self.persons.status == "ok").to_numpy()
         return SampledDays(self.region, self.days, feasible, self.trip_codes)
 
 
 @dataclass(frozen=True, repr=False)
 class Expectation:
-    """Exact means per day. `flows` and `time_use` are totals over persons, by their weights."""
+    """The exact means per day that `expect` returns.
+
+    Attributes:
+        persons: Each person's `status`, `reason`, `logsum` and expected `trips`.
+        flows: The weighted total of trips by origin, destination, mode and period.
+        time_use: The weighted totals of persons at, and starts of, each activity in each step.
+    """
 
     persons: pd.DataFrame
     flows: pd.DataFrame
@@ -55,7 +71,18 @@ class Expectation:
 
 
 def solve(region: Region, *, batch_size: int | None = None, progress: bool = False) -> pd.DataFrame:
-    """Each person's `status`, `reason` and `logsum`."""
+    """Solve each person's Bellman equation by backward induction.
+
+    The model is after Västberg, Karlström, Jonsson and Sundberg (2020).
+
+    Args:
+        region: The region to solve.
+        batch_size: How many persons to solve at a time. None chooses automatically.
+        progress: Whether to show a progress bar.
+
+    Returns:
+        A frame of `person`, `status`, `reason` (why no day is feasible) and `logsum`.
+    """
     with persons_bar(region.person_ids, progress) as bar:
         return person_table(region, _run(region, Work(bar.update), batch_size))
 
@@ -69,7 +96,19 @@ def simulate(
     batch_size: int | None = None,
     progress: bool = False,
 ) -> Simulation:
-    """Draw `days` days for each person: from the exact model, or from a checkpoint's values."""
+    """Draw days for each person from the recursive logit's choice probabilities.
+
+    Args:
+        region: The region to simulate.
+        days: How many days to draw for each person.
+        seed: The random seed.
+        checkpoint: Learned values to use instead of solving the model exactly.
+        batch_size: How many persons to solve at a time. None chooses automatically.
+        progress: Whether to show a progress bar.
+
+    Returns:
+        The persons and their trips.
+    """
     count = len(region.persons.home)
     days = whole_number("days", days, 1, MAX_PERSON_DAYS)
     if count * days > MAX_PERSON_DAYS:
@@ -97,7 +136,7 @@ def simulate(
     def mean(values: np.ndarray) -> float | None:
         return float(values[feasible] @ weight / weight.sum()) if weight.sum() else None
 
-    metrics: dict[str, Any] = {
+    metrics: Metrics = {
         "values": checkpoint.learner if checkpoint else "exact",
         "persons": count,
         "infeasible": len(outcome.reasons),
@@ -119,7 +158,16 @@ def simulate(
 
 
 def expect(region: Region, *, batch_size: int | None = None, progress: bool = False) -> Expectation:
-    """Expected trips, flows and time use, without sampling. It always computes in float64."""
+    """Compute the expected trips, flows and time use in float64, without sampling.
+
+    Args:
+        region: The region to solve.
+        batch_size: How many persons to solve at a time. None chooses automatically.
+        progress: Whether to show a progress bar.
+
+    Returns:
+        The exact means per day.
+    """
     with persons_bar(region.person_ids, progress) as bar:
         work = Expecting(region, bar.update, each_person=True)
         outcome = _run(region.replace(precision="float64"), work, batch_size)

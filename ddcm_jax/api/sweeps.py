@@ -1,7 +1,6 @@
 """Group a sweep's runs by their settings, and treat their seeds as replications."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -25,17 +24,16 @@ class Summary:
     unfinished: dict[str, str]
 
 
-def _text(value: Any) -> str:
+def _text(value: object) -> str:
     return "" if value is None else f"{value:.12g}" if isinstance(value, float) else str(value)
 
 
 def _settings(runs: list[SweepRun]) -> pd.DataFrame:
-    """Those that differ. One that nobody typed is left out if the others already explain it."""
+    """Tabulate the settings that differ, less those not typed that follow from the others."""
     typed = dict.fromkeys(name for run in runs for name in run.typed)
     names = list(typed | dict.fromkeys(name for run in runs for name in run.settings))
-    table = pd.DataFrame(
-        [[_text(run.settings.get(n)) for n in names] for run in runs], columns=names
-    )
+    cells = [[_text(run.settings.get(name)) for name in names] for run in runs]
+    table = pd.DataFrame(cells, columns=names)
     kept: list[str] = []
     for name in table.columns[table.nunique() > 1].drop("seed", errors="ignore"):
         explained = kept and table.groupby(kept)[name].nunique().max() == 1
@@ -44,7 +42,7 @@ def _settings(runs: list[SweepRun]) -> pd.DataFrame:
 
 
 def _interval(values: pd.Series) -> tuple[float, float, float]:
-    """The mean, and Student's 95% interval for it."""
+    """Return the mean and the ends of its 95% Student's t interval."""
     mean, half = values.mean(), scipy.special.stdtrit(len(values) - 1, UPPER) * values.sem()
     return mean, mean - half, mean + half
 
@@ -62,9 +60,8 @@ def summarize(sweep: Sweep, metric: str | None, baseline: str | None) -> Summary
 
     # A rerun with the same seed is no new evidence, so it is averaged into its twin.
     group = pd.Series([tuple(row) for row in settings.to_numpy()])
-    by_seed = {
-        key: part.groupby(labels.seed).mean() for key, part in numbers.groupby(group, sort=False)
-    }
+    parts = numbers.groupby(group, sort=False)
+    by_seed = {key: part.groupby(labels.seed).mean() for key, part in parts}
     rows = [
         (*key, name, len(values), *_interval(values), values.std())
         for key, table in by_seed.items()
@@ -77,8 +74,10 @@ def summarize(sweep: Sweep, metric: str | None, baseline: str | None) -> Summary
     return Summary(keys, metric, runs, groups, baseline, differences, sweep.unfinished)
 
 
-def _differences(keys: list[str], by_seed: dict[Any, pd.DataFrame], baseline: str) -> pd.DataFrame:
-    """Each group against the one that differs from it only in the baseline's setting."""
+def _differences(
+    keys: list[str], by_seed: dict[tuple[str, ...], pd.DataFrame], baseline: str
+) -> pd.DataFrame:
+    """Compare each group with the one that differs from it only in the baseline's setting."""
     setting, _, value = baseline.lstrip("+").partition("=")
     if setting not in keys:
         raise InputError(
@@ -101,14 +100,13 @@ def _differences(keys: list[str], by_seed: dict[Any, pd.DataFrame], baseline: st
             pairs = pd.concat([table[name], base[name]], axis=1, keys=["own", "base"]).dropna()
             if len(pairs):
                 rows.append((*key, name, len(pairs), *_contrast(pairs.own, pairs.base)))
-    figures = [
-        f"{f}{end}" for f in ("difference", "ratio", "std_ratio") for end in ("", "_low", "_high")
-    ]
+    measures = ("difference", "ratio", "std_ratio")
+    figures = [name + end for name in measures for end in ("", "_low", "_high")]
     return pd.DataFrame(rows, columns=[*keys, "metric", "seeds", *figures])
 
 
 def _contrast(own: pd.Series, base: pd.Series) -> list[float]:
-    """The difference and the geometric mean ratio, paired by seed, and the ratio of spreads."""
+    """Return the difference and the ratio, paired by seed, and the ratio of standard deviations."""
     positive = (own > 0).all() and (base > 0).all()
     ratio = np.exp(_interval(np.log(own / base))) if positive else [np.nan] * 3
     spread = own.std() / base.std() if base.std() > 0 else np.nan

@@ -21,7 +21,7 @@ PROGRESS = ".progress"
 
 
 class Occupied(InputError):
-    """The folder is another run's, so not even an error may be left in it."""
+    """The folder belongs to another run, so not even an error file may be written to it."""
 
 
 def _other_setting(file: Path, settings: str) -> str | None:
@@ -40,7 +40,7 @@ def _other_origin(folder: Path) -> str | None:
 
 
 def _is_finished(folder: Path, config: Config, settings: str) -> bool:
-    """Whether this very job's results are there. Another's are refused."""
+    """Say whether the folder holds this job's results, and refuse one with another job's."""
     task, files, unedited = earlier_run(folder)
     if not files or not any((folder / name).exists() for name in (METRICS, files[-1])):
         return False
@@ -48,7 +48,7 @@ def _is_finished(folder: Path, config: Config, settings: str) -> bool:
         raise Occupied(f"{folder} holds the results of task={task}. Name a new folder")
     if config.overwrite:
         return False
-    # A summary is of whatever its sweep now holds.
+    # A summary is always redone, since its sweep may have gained runs.
     afresh = config.task == "summarize" or config.profile
     other = "an earlier release made them"
     if (folder / PROVENANCE).is_file() and (folder / CONFIG).is_file():
@@ -78,7 +78,7 @@ def _take_over_progress(progress: Path, config: Config, settings: str) -> None:
 
 @contextmanager
 def claimed(folder: Path, config: Config, settings: str) -> Iterator[bool]:
-    """It gives whether the job is finished already. Afterwards only useful progress is left."""
+    """Lock the folder and yield whether the job has finished. Only saved progress is kept."""
     progress = folder / PROGRESS
     try:
         lock = FileLock(progress / "lock", timeout=0).acquire()

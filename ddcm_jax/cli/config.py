@@ -14,13 +14,13 @@ from ddcm_jax.io.settings import DaySettings
 
 DAY_MODEL, FLEET_MODEL = (tuple(own.__annotations__) for own in (DaySettings, FleetSettings))
 TLS_FILES = ("certificate", "key", "authority")
-# These change no result.
+# These settings change how a job runs, and none of its results.
 HOW_TO_RUN = ("overwrite", "profile", "profile_seconds", "gpus", "hosts")
 
 
 @dataclass
 class ModelConfig:
-    """None leaves a setting to a region's `region.yaml`, or else to the default."""
+    """The `model.*` settings. None defers to the region's `region.yaml`, or to the default."""
 
     step_minutes: float | None = None
     day_start: str | None = None
@@ -34,7 +34,7 @@ class ModelConfig:
 
 @dataclass
 class TrainConfig:
-    """With none given, the learner's default number of episodes holds."""
+    """The training budgets. With none given, the learner's default number of episodes holds."""
 
     episodes: int | None = None
     iterations: int | None = None
@@ -117,7 +117,7 @@ class Config:
         return {name: value for name, value in given.items() if value is not None}
 
     def refuse(self, names: list[str], why: str) -> None:
-        """A setting that a task would ignore is more likely a mistake than harmless."""
+        """Refuse any of the named settings that was changed, since the task would ignore it."""
         for name in names:
             if attrgetter(name)(self) != attrgetter(name)(Config()):
                 raise InputError(f"{name}: {why}")

@@ -29,7 +29,7 @@ def choose_devices(config: Config, sweep: Path) -> None:
 
 @cache
 def worker_number(sweep: Path) -> tuple[int, FileLock]:
-    """The lowest that no living worker holds. A worker runs many jobs, and cannot change GPU."""
+    """Lock the lowest free worker number, once for each process, as a worker cannot change GPU."""
     for number in count():
         lock = FileLock(sweep / ".workers" / str(number), timeout=0)
         try:
@@ -41,7 +41,7 @@ def worker_number(sweep: Path) -> tuple[int, FileLock]:
 
 
 def _detected_coordinator(hosts: Hosts) -> str | None:
-    """The address that JAX would give the others. It has no public way to ask for that."""
+    """Find the coordinator's address as JAX would, which has no public function for it."""
     from jax._src.clusters import ClusterEnv
 
     given = hosts.coordinator or os.environ.get("JAX_COORDINATOR_ADDRESS")
@@ -50,7 +50,7 @@ def _detected_coordinator(hosts: Hosts) -> str | None:
 
 
 def _check_tls(hosts: Hosts) -> None:
-    """JAX would wait for minutes on a file that it cannot use."""
+    """Check the TLS files now, since JAX would wait for minutes on one that it cannot use."""
     files = {name: getattr(hosts, name) for name in TLS_FILES}
     if not any(files.values()) and not hosts.peer_uri_prefix:
         return

@@ -37,7 +37,7 @@ CACHE_BYTES = 2**29
 
 
 class JobFailed(Exception):
-    """Its cause is reported already. A launcher passes it back, with its sweep, job and cause."""
+    """A sweep's job failed and has been reported. The arguments are its sweep, job and cause."""
 
 
 def prepare_process() -> None:
@@ -51,7 +51,7 @@ def prepare_process() -> None:
 
 
 def report(error: Exception) -> str:
-    """Print and return one line if the user's input is the cause, and else the traceback too."""
+    """Print and return an error's message, with a traceback unless the input is at fault."""
     if isinstance(error, HydraException | OmegaConfBaseException | YAMLError):
         text = explain(error)  # first, because some of Hydra's are OSErrors too
     elif isinstance(error, FileExistsError):
@@ -75,16 +75,15 @@ def leave(status: int) -> NoReturn:
 
 
 def each_job(composed: DictConfig) -> None:
-    """A launcher may call it in another process."""
+    """Run one job and report its failure. A launcher may call this in another process."""
     prepare_process()
     job = HydraConfig.get()
     folder, overrides = Path(job.runtime.output_dir), list(job.overrides.task)
     sweep = folder.parent if job.mode == RunMode.MULTIRUN else None
     try:
         if composed.get("gpus") is not None and not sweep:
-            raise InputError(
-                "gpus: it is for a sweep with hydra/launcher=gpus; one run uses them all"
-            )
+            cause = "it is for a sweep with hydra/launcher=gpus; one run uses them all"
+            raise InputError(f"gpus: {cause}")
         run_job(composed, folder, overrides)
     except KeyboardInterrupt:
         if sweep or journal_files(folder / PROGRESS):

@@ -2,7 +2,6 @@
 
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from ddcm_jax.cli.config import DAY_MODEL, FLEET_MODEL, Config
 from ddcm_jax.core.errors import InputError
@@ -20,17 +19,16 @@ def configured_region(config: Config) -> Region:
         ["fleet", "policy", *(f"model.{name}" for name in FLEET_MODEL)],
         "it is for a fleet, so add task=dispatch, or task=learn learner=ppo_zone",
     )
-    settings: dict[str, Any] = {"persons": config.persons, "parameters": config.parameters}
-    load = partial(load_region, config.region, **settings | config.model_settings(DAY_MODEL))
-    region = _LAST_REGION((load.args, load.keywords), load)
+    model = config.model_settings(DAY_MODEL)
+    load = partial(load_region, persons=config.persons, parameters=config.parameters, **model)
+    region = _LAST_REGION((config.region, load.keywords), partial(load, config.region))
     rows: dict[str, dict[str, float]] = {EVERYONE: {}}  # first, as it may add a segment's knot
     for key, value in dotted(config.set):
         dotted_segments = [s for s in region.segments if "." in s and key.startswith(f"{s}.")]
         segment = max(dotted_segments, key=len, default=key.split(".")[0])
         if not (name := key[len(segment) + 1 :]):
-            raise InputError(
-                f"set.{key}: name a segment first, as in +set.{EVERYONE}.{key}={value}"
-            )
+            example = f"+set.{EVERYONE}.{key}={value}"
+            raise InputError(f"set.{key}: name a segment first, as in {example}")
         if name in rows.setdefault(segment, {}):
             raise InputError(f"set.{key}: it is given twice; in YAML, nest the parts of its name")
         rows[segment][name] = value
@@ -40,5 +38,5 @@ def configured_region(config: Config) -> Region:
 
 
 def region_name(config: Config) -> str:
-    """Without the folders above it, which a shared report should not show."""
+    """Name the region without its parent folders, which a shared report should not show."""
     return Path(config.region).resolve().name

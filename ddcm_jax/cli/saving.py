@@ -12,13 +12,13 @@ from ddcm_jax.io.provenance import file_sha256
 from ddcm_jax.io.runs import ERROR, METRICS, read_record
 
 MANIFEST = ".hydra/files.json"
-# Their folders become inputs, where any other table would be read too.
+# These tasks' folders become inputs, so any other table in them would be read too.
 NEED_OWN_FOLDER = ("estimate", "import_region", "import_fleet", "make_fleet")
 
 
 class Earlier(NamedTuple):
     task: str | None
-    files: list[str]  # the last marks it as complete
+    files: list[str]  # the last one marks the run as complete
     unedited: set[str]
 
 
@@ -52,7 +52,7 @@ class RunFolder:
             )
 
     def save(self, files: Mapping[str, Content], records: Mapping[str, str]) -> None:
-        """Tables take the run's format. What the same task wrote before, and not now, goes."""
+        """Write the files, with tables in the run's format, and remove this task's stale ones."""
         suffix, (task, _, written) = self.config.format, earlier_run(self.path)
         present: dict[str, Content] = {
             name.removesuffix("csv") + suffix if name.endswith(".csv") else name: content

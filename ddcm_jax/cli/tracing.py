@@ -1,10 +1,11 @@
-"""`profile=true`"""
+"""Record a profiler trace of a task, for `profile=true`."""
 
 from collections.abc import Callable
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from ddcm_jax.cli.config import Config
+from ddcm_jax.cli.tasks import TaskOutput
 from ddcm_jax.io.output import Content
 from ddcm_jax.runtime.devices import own_devices
 from ddcm_jax.runtime.tracing import traced
@@ -14,9 +15,7 @@ PROCESSOR_SECONDS, ACCELERATOR_SECONDS = 0.25, 10.0
 FILES = {"xplane.pb": "trace/plugins/profile/run/ddcm.xplane.pb", "json.gz": "trace/trace.json.gz"}
 
 
-def with_trace(
-    task: Callable[[Config], tuple[dict[str, Content], str]], config: Config
-) -> tuple[dict[str, Content], str]:
+def with_trace(task: Callable[[Config], TaskOutput], config: Config) -> TaskOutput:
     seconds = config.profile_seconds
     if seconds is None:
         seconds = PROCESSOR_SECONDS if own_devices()[0].platform == "cpu" else ACCELERATOR_SECONDS

@@ -27,8 +27,8 @@ FILE_NAME = "checkpoint.npz"
 WEIGHTS = "weights/"
 
 
-def _seal(header: dict[str, Any], arrays: dict[str, np.ndarray]) -> str:
-    """JAX would clamp its way through weights of the wrong shape, so nothing may have changed."""
+def _seal(header: dict[str, object], arrays: dict[str, np.ndarray]) -> str:
+    """Hash the header and the weights, since JAX would silently use weights of the wrong shape."""
     seal = sha256(json.dumps([header, [(n, arrays[n].shape) for n in sorted(arrays)]]).encode())
     for name in sorted(arrays):
         seal.update(arrays[name].tobytes())
@@ -36,15 +36,14 @@ def _seal(header: dict[str, Any], arrays: dict[str, np.ndarray]) -> str:
 
 
 def checkpoint_bytes(checkpoint: Checkpoint) -> bytes:
-    header: dict[str, Any] = {"format": FORMAT, "version": VERSION, "learner": checkpoint.learner}
-    header["made_for"] = checkpoint.made_for
+    header: dict[str, object] = {"format": FORMAT, "version": VERSION}
+    header |= {"learner": checkpoint.learner, "made_for": checkpoint.made_for}
     if checkpoint.value_fn is not None:
         header["value"] = "linear" if isinstance(checkpoint.value_fn, LinearValue) else "network"
         header["value_settings"] = asdict(checkpoint.value_fn)
         if checkpoint.persons is not None and checkpoint.person_digests is not None:
-            header["persons"] = dict(
-                zip(checkpoint.persons, checkpoint.person_digests, strict=True)
-            )
+            digests = zip(checkpoint.persons, checkpoint.person_digests, strict=True)
+            header["persons"] = dict(digests)
     flat = flatten_dict(checkpoint.weights, sep="/")
     arrays: dict[str, Any] = {WEIGHTS + name: np.asarray(flat[name], "<f4") for name in flat}
     header["seal"] = _seal(header, arrays)
@@ -54,12 +53,25 @@ def checkpoint_bytes(checkpoint: Checkpoint) -> bytes:
 
 
 def save_checkpoint(checkpoint: Checkpoint, path: str | PathLike[str]) -> None:
+    """Write a checkpoint as a NumPy archive, with nothing pickled.
+
+    Args:
+        checkpoint: The checkpoint to write.
+        path: The file, which is replaced if it exists.
+    """
     file = Path(path).expanduser()
     publish(file.parent, {file.name: checkpoint_bytes(checkpoint)})
 
 
 def load_checkpoint(path: str | PathLike[str]) -> Checkpoint:
-    """Read a checkpoint, given its file or its run's folder."""
+    """Read a checkpoint, and check that it is intact.
+
+    Args:
+        path: The checkpoint's file, or the folder of the run that wrote it.
+
+    Returns:
+        The checkpoint.
+    """
     file = Path(path).expanduser()
     file = file / FILE_NAME if file.is_dir() else file
     if not file.is_file():
@@ -86,16 +98,13 @@ def _read(source: str, archive: Mapping[str, np.ndarray]) -> Checkpoint:
     arrays = {name: archive[name] for name in archive if name.startswith(WEIGHTS)}
     if header.pop("seal") != _seal(header, arrays):
         raise ValueError("seal")
-    weights = {name.removeprefix(WEIGHTS): part for name, part in arrays.items()}
-    learned = partial(
-        Checkpoint, header["learner"], unflatten_dict(weights, "/"), header["made_for"]
-    )
+    weights = unflatten_dict({name.removeprefix(WEIGHTS): arrays[name] for name in arrays}, "/")
+    learned = partial(Checkpoint, header["learner"], weights, header["made_for"])
     if issubclass(LEARNERS[header["learner"]], FleetLearner):
         return learned(source=source)
     settings = header["value_settings"]
     if header["value"] == "network":
         return learned(NeuralValue(settings["width"]), source=source)
     persons, digests = np.array(list(header["persons"].items()), object).T
-    return learned(
-        LinearValue(tuple(settings["groups"]), settings["items"]), persons, digests, source
-    )
+    value_fn = LinearValue(tuple(settings["groups"]), settings["items"])
+    return learned(value_fn, persons, digests, source)

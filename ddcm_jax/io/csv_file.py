@@ -18,8 +18,6 @@ from ddcm_jax.core.names import name_key
 from ddcm_jax.io.table import tidy
 
 LINES_SEARCHED_FOR_HEADER = 50
-
-
 BATCH_BYTES = 2**24
 LINE = "line"
 
@@ -31,7 +29,7 @@ class Header(NamedTuple):
 
 
 def find_header(path: Path, required: Sequence[str]) -> Header:
-    """The line that has most of the `required` columns, since a title may stand above it."""
+    """Find the line with most of the `required` columns, since a title may stand above it."""
     with path.open(encoding="utf-8-sig") as file:
         candidates = [
             Header(skipped, separator, [name_key(tidy(name)) for name in cells])
@@ -91,9 +89,8 @@ def csv_batches(
 
     rows = []
     for line, text in irregular.items():
-        cells = next(
-            csv.reader([text], delimiter=header.separator, skipinitialspace=True, strict=True)
-        )
+        reader = csv.reader([text], delimiter=header.separator, skipinitialspace=True, strict=True)
+        cells = next(reader)
         if any(cell.strip() for cell in cells[width:]):
             too_long(line)
         elif line > header.lines_above + 1:
@@ -103,14 +100,14 @@ def csv_batches(
 
 
 def as_text(column: pa.ChunkedArray) -> pa.ChunkedArray:
-    """The cells as categories, without the quotation marks that a space has kept from the parser."""
+    """Encode the cells as categories, and strip the quotes that a leading space has left on."""
     if pc.any(pc.match_substring(column, ' "')).as_py():
         column = pc.replace_substring_regex(column, r'^ +"(.*)" *$', r"\1")
     return column.dictionary_encode()
 
 
 def as_numbers_or_text(column: pa.ChunkedArray) -> pa.ChunkedArray:
-    """Numbers or flags if every cell is a finite one. Text is parsed later, cell by cell."""
+    """Convert a column to numbers or flags if every cell is a finite one, and else to text."""
     trimmed = pc.ascii_trim_whitespace(column)
     for kind in (pa.int64(), pa.float64(), pa.bool_()):
         with suppress(pa.ArrowInvalid):

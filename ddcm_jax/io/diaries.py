@@ -1,7 +1,7 @@
 """Read the `diaries` table, and find out which days were surveyed."""
 
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -11,7 +11,7 @@ from ddcm_jax.core.errors import InputError
 from ddcm_jax.core.names import identifier_key
 from ddcm_jax.day.diary import Reported
 from ddcm_jax.day.types import Region
-from ddcm_jax.io.folder import read_tables, table_files
+from ddcm_jax.io.folder import TableSource, read_tables, table_files
 from ddcm_jax.io.table import Table
 
 REQUIRED = ("person", "depart", "origin", "destination", "mode", "activity", "on_agenda")
@@ -30,7 +30,7 @@ class Survey(NamedTuple):
     row: Int[np.ndarray, "trips"]  # in `table`
 
 
-def _diaries_table(region: Region, source: Any) -> Table:
+def _diaries_table(region: Region, source: TableSource | None) -> Table:
     source, owner = region.on_host.diaries if source is None else source, "the region"
     if isinstance(source, Path) and source.is_dir():
         source, owner = table_files(source, COLUMNS).get("diaries"), str(source)
@@ -50,8 +50,8 @@ def _diary_days(persons: Table) -> Int[np.ndarray, "persons"]:
     return days.astype(np.int32)
 
 
-def read_survey(region: Region, source: Any = None) -> Survey:
-    """From `source`, or else the region's own table. Persons whom it has dropped are left out."""
+def read_survey(region: Region, source: TableSource | None = None) -> Survey:
+    """Read the diaries of the region's persons from `source`, or else from its own table."""
     table, persons = _diaries_table(region, source), region.on_host.tables["persons"]
     everyone, surveyed = persons.identifiers("person"), _diary_days(persons)
     whose = table.lookup("person", everyone, "person", identifier_key)
@@ -66,11 +66,8 @@ def read_survey(region: Region, source: Any = None) -> Survey:
     keys, diary = np.unique(whose.astype(np.int64) * len(labels) + nth, return_inverse=True)
     owner, day = np.divmod(keys, max(len(labels), 1))
     reported = np.bincount(owner, minlength=len(everyone))
-    table.forbid(
-        ((reported > surveyed) & (surveyed > 0))[whose],
-        "person",
-        f"'{{}}' has trips on more days than their diary_days in {persons.source}",
-    )
+    cause = f"'{{}}' has trips on more days than their diary_days in {persons.source}"
+    table.forbid(((reported > surveyed) & (surveyed > 0))[whose], "person", cause)
     if "day" not in table:
         several = "'{}' was surveyed on several days, so the table needs the column 'day'"
         table.forbid(surveyed[whose] > 1, "person", several)
@@ -107,14 +104,7 @@ def read_survey(region: Region, source: Any = None) -> Survey:
     )
     listed, diary = table.flags("on_agenda", False)[row], diary[row]
     before, next_item = np.cumsum(listed) - listed, region.rules.agenda_purpose
-    trips = Reported(
-        diary,
-        row_of[whose[row]],
-        minute[row],
-        origin,
-        destination,
-        mode,
-        np.where(listed, next_item, np.where(activity < next_item, activity, -1)),
-        before - before[np.searchsorted(diary, diary)],
-    )
+    purpose = np.where(listed, next_item, np.where(activity < next_item, activity, -1))
+    person, items = row_of[whose[row]], before - before[np.searchsorted(diary, diary)]
+    trips = Reported(diary, person, minute[row], origin, destination, mode, purpose, items)
     return Survey(table, diaries, trips, activity, row)

@@ -1,8 +1,8 @@
 """The parts of a parameter table that estimation reads, and the covariance table."""
 
+from collections.abc import Iterable
 from os import PathLike
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,7 +11,7 @@ from jaxtyping import Float, Int
 from ddcm_jax.core.names import name_key
 from ddcm_jax.day.types import EVERYONE, Parameters, Region
 from ddcm_jax.io.files import read_table
-from ddcm_jax.io.folder import read_tables
+from ddcm_jax.io.folder import TableSource, read_tables
 from ddcm_jax.io.table import Table
 
 LIMIT_WORDS = {
@@ -29,7 +29,7 @@ def label(name: str, segment: str) -> str:
 class Cells:
     """Some rows of a region's parameter table, as one vector."""
 
-    def __init__(self, region: Region, rows: Any) -> None:
+    def __init__(self, region: Region, rows: Iterable[tuple[str, str]]) -> None:
         self.rows, self.parameters = list(rows), region.parameters
         self.labels = [label(*row) for row in self.rows]
         names, segments = self.parameters.names, [EVERYONE, *region.segments]
@@ -48,7 +48,7 @@ class Cells:
         return self.parameters.replace(base=table[:, 0], by_segment=table[:, 1:])
 
     def units(self) -> Parameters:
-        """A change of 1 in each row, stacked on a first axis."""
+        """Return a unit change in each row, stacked along a first axis."""
         names, segments = self.parameters.by_segment.shape
         table = np.zeros((len(self.rows), names, 1 + segments))
         table[np.arange(len(table)), *self.index] = 1
@@ -56,7 +56,7 @@ class Cells:
 
 
 def search_space(region: Region) -> pd.DataFrame:
-    """`parameter`, `segment`, `value`, `fixed`, `lower` and `upper`. Rows set later are free."""
+    """Tabulate each parameter's value, `fixed` flag and bounds. Rows added later are free."""
     table, rows = region.on_host.tables["parameters"], region.on_host.parameter_rows
     table.require([], ["fixed", "lower", "upper"])
     for column, words in LIMIT_WORDS.items():
@@ -74,14 +74,14 @@ def covariance_table(
     estimates: Float[np.ndarray, "rows"],
     covariance: Float[np.ndarray, "rows rows"],
 ) -> pd.DataFrame:
-    """It remembers the `estimates`, so that it can be refused beside other values."""
+    """Label a covariance matrix, and attach the `estimates` to check later uses against."""
     table = pd.DataFrame(covariance, pd.Index(labels, name="parameter"), labels)
     table.attrs["estimates"] = dict(zip(labels, estimates.tolist(), strict=True))
     return table
 
 
 def _estimates_in(parameters: Table, errors: pd.Series) -> pd.Series | None:
-    """A parameter table's values by label, if it states these standard errors."""
+    """Return a parameter table's values by label, or None if its standard errors differ."""
     names, segments = parameters.cells("parameter"), parameters.cells("segment", EVERYONE)
     labels = [name_key(label(*map(name_key, row))) for row in zip(names, segments, strict=True)]
     stated = pd.Series(parameters.numbers("std_error", np.nan), labels).reindex(errors.index)
@@ -96,7 +96,7 @@ def _estimates_in(parameters: Table, errors: pd.Series) -> pd.Series | None:
 def _check_belonging(
     region: Region, source: object, table: Table, values: pd.Series, errors: pd.Series
 ) -> None:
-    """The `values` must be the estimates that came with the matrix, whose roots are `errors`."""
+    """Refuse a covariance matrix, with standard `errors`, if it was not estimated at `values`."""
     stated = [_estimates_in(region.on_host.tables["parameters"], errors)]
     if isinstance(source, pd.DataFrame) and "estimates" in source.attrs:
         stated.append(pd.Series(source.attrs["estimates"], dtype=float).rename(name_key))
@@ -120,9 +120,9 @@ def _check_belonging(
 
 
 def read_covariance(
-    region: Region, source: str | PathLike[str] | pd.DataFrame
+    region: Region, source: TableSource
 ) -> tuple[list[tuple[str, str]], Float[np.ndarray, "rows directions"]]:
-    """The rows of the parameter table that it covers, and a matrix whose square it is."""
+    """Return the parameter rows that a covariance covers, and a factor F with covariance F Fᵀ."""
     columns = {"covariance": (("parameter",), ())}
     table = read_tables({"covariance": source}, "", columns)["covariance"]
     if len(table) == 0:
@@ -142,8 +142,7 @@ def read_covariance(
         table.fail("it is no covariance matrix: it gives some combination a negative variance")
     covered = [known[row] for row in rows]
     values = pd.Series(Cells(region, covered).read(region.parameters), keys)
-    _check_belonging(
-        region, source, table, values, pd.Series(np.sqrt(np.diag(matrix).clip(0)), keys)
-    )
+    errors = pd.Series(np.sqrt(np.diag(matrix).clip(0)), keys)
+    _check_belonging(region, source, table, values, errors)
     factor = spread[:, None] * directions * np.sqrt(variances.clip(0))
     return covered, factor[:, variances > 0]

@@ -25,7 +25,7 @@ TEXT_COLUMNS = frozenset(
 
 
 def read_table(path: Path, required: Sequence[str], text: Collection[str] = ()) -> Table:
-    """`required` columns tell a CSV file's header from a title above it. `text` ones stay text."""
+    """Read a file. The `required` columns identify a CSV header, and `text` columns stay text."""
     with reading(path):
         if path.suffix.lower() == ".parquet":
             with damage_reported(path, "a Parquet file"):
@@ -64,13 +64,11 @@ def _read_csv(path: Path, required: Sequence[str], text: Collection[str]) -> Tab
     header = find_header(path, required)
 
     def too_long(line: int) -> NoReturn:
-        raise InputError(
-            f"{path}, line {line}: it has more cells than the header's {len(header.names)}"
-        )
+        width = len(header.names)
+        raise InputError(f"{path}, line {line}: it has more cells than the header's {width}")
 
-    *columns, lines = pa.concat_tables(
-        csv_batches(path, header, range(len(header.names)), too_long)
-    ).columns
+    batches = csv_batches(path, header, range(len(header.names)), too_long)
+    *columns, lines = pa.concat_tables(batches).columns
     frame = pd.DataFrame(index=range(len(lines)))
     for position, name in enumerate(header.names):
         convert = as_text if name in text or header.separator != "," else as_numbers_or_text
@@ -80,7 +78,7 @@ def _read_csv(path: Path, required: Sequence[str], text: Collection[str]) -> Tab
 
 
 def decimal_mark(frame: pd.DataFrame, separator: str) -> str | None:
-    """The mark of some number in which it cannot be a thousands separator."""
+    """Infer the decimal mark from a number in which it cannot be a thousands separator."""
     if separator == ",":
         return "."
     decimal = re.compile(r"\s*[-+−]?(?![1-9]\d{0,2}[.,]\d{3}\s*$)\d*([.,])\d+([eE][-+]?\d+)?\s*")

@@ -44,14 +44,17 @@ def load_fleet(
     objective: str = "matches",
     empty_cost: float = 0.0,
 ) -> Fleet:
-    """Read and check a fleet.
+    """Read and check a ride-hailing fleet.
 
     Args:
-        source: a bundled name, a folder, or data frames by table name.
-        cars: this many in all, spread over the zones as the table's are.
-        patience: the most minutes that a rider waits for a pick-up.
-        objective: a match earns 1 ("matches") or its "fare".
-        empty_cost: what a minute of empty driving takes from that.
+        source: A bundled name, a folder, or data frames by table name.
+        cars: The number of cars, spread over the zones as the table's are. None keeps the table's.
+        patience: The longest that a rider waits for a pick-up, in minutes.
+        objective: Whether a match earns 1 ("matches") or its fare ("fare").
+        empty_cost: The reward lost for each minute of empty driving.
+
+    Returns:
+        The fleet.
     """
     given = {"patience": patience, "objective": objective, "empty_cost": empty_cost}
     model = checked("model", given, FleetSettings)
@@ -59,7 +62,7 @@ def load_fleet(
         tables = read_tables(dict(source), "the data frames", COLUMNS)
     else:
         folder = find_folder("fleet", source, BUNDLED, "demand")
-        tables = read_tables(table_files(folder, COLUMNS), str(folder), COLUMNS)
+        tables = read_tables({**table_files(folder, COLUMNS)}, str(folder), COLUMNS)
     zones, listed = _read_cars(tables["fleet"])
     demand = tables["demand"]
     edges, period = _read_periods(demand)
@@ -97,10 +100,10 @@ def spread_cars(shares: Float[np.ndarray, "zones"], cars: int) -> Int[np.ndarray
     return np.diff(upto, prepend=0).astype(np.int32)
 
 
-def _whole(table: Table, column: str, most: int) -> Int[np.ndarray, "rows"]:
+def _whole(table: Table, column: str, limit: int) -> Int[np.ndarray, "rows"]:
     values = table.numbers(column)
     table.forbid(values % 1 > 0, column, "{} is not a whole number")
-    table.forbid(values > most, column, f"{{}} is past the limit of {most:,}")
+    table.forbid(values > limit, column, f"{{}} is past the limit of {limit:,}")
     return values.astype(np.int32)
 
 
@@ -134,17 +137,15 @@ def _read_periods(demand: Table) -> tuple[Int[np.ndarray, "periods+1"], Int[np.n
         own, row = f"the period from {begins[wrong]} to {ends[wrong]}", int(first_row[wrong])
         if begins[wrong] > edges[wrong]:
             demand.fail(f"{own} leaves a gap after minute {edges[wrong]}", row)
-        other = (
-            f"from {begins[wrong - 1]} to {edges[wrong]} on {demand.place(first_row[wrong - 1])}"
-        )
-        demand.fail(f"{own} overlaps the one {other}", row)
+        other = f"from {begins[wrong - 1]} to {edges[wrong]}"
+        demand.fail(f"{own} overlaps the one {other} on {demand.place(first_row[wrong - 1])}", row)
     return edges, period
 
 
 def _row_order(
     demand: Table, zones: Sequence[str], edges: np.ndarray, period: Int[np.ndarray, "rows"]
 ) -> Int[np.ndarray, "rows"]:
-    """The row of each period, origin and destination."""
+    """Sort the rows by period, origin and destination, and refuse gaps and duplicates."""
     cell = period.astype(np.int64)
     for end in ("origin", "destination"):
         cell = cell * len(zones) + demand.lookup(end, zones, "zone", identifier_key)
@@ -164,7 +165,7 @@ def _row_order(
 def _poisson_tables(
     demand: Table, rate: Float[np.ndarray, "*cells"]
 ) -> tuple[Int[np.ndarray, "*cells"], UInt32[np.ndarray, "*cells counts"]]:
-    """They leave out less than 2⁻³² of each tail."""
+    """Tabulate each rate's lowest count and Poisson CDF, omitting under 2⁻³² of each tail."""
     rates, which = np.unique(rate, return_inverse=True)
     fewest, counts = np.maximum(rates - 7 * np.sqrt(rates), 0).astype(np.int32), 2
     while (scipy.special.pdtr(fewest + counts - 1, rates) < 1 - 2.0**-32).any():

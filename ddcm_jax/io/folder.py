@@ -3,7 +3,6 @@
 from collections.abc import Collection, Iterable, Mapping
 from os import PathLike
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 
@@ -13,13 +12,14 @@ from ddcm_jax.io.provenance import ANY_SUFFIX, note_input
 from ddcm_jax.io.table import Table, misspelling_of
 
 DATA = Path(__file__).parents[1] / "data"
+type TableSource = str | PathLike[str] | pd.DataFrame
 # Each table's required and optional columns.
 type Columns = Mapping[str, tuple[tuple[str, ...], tuple[str, ...]]]
 
 
-def find_folder(
-    setting: str, source: str | PathLike[str], bundled: Mapping[str, Any], main_table: str
-) -> Any:
+def find_folder[Bundled](
+    setting: str, source: str | PathLike[str], bundled: Mapping[str, Bundled], main_table: str
+) -> Path | Bundled:
     """The folder that `source` names, or else what `bundled` has under that name."""
     folder = Path(source).expanduser()
     if isinstance(source, str) and source in bundled:
@@ -35,18 +35,15 @@ def find_folder(
     return folder
 
 
-def table_files(folder: Path, tables: Iterable[str], settings: str = "") -> dict[str, Any]:
+def table_files(folder: Path, tables: Iterable[str], settings: str = "") -> dict[str, Path]:
     """The file of each table that has one, and the YAML file named `settings`."""
     files = sorted(folder.glob("*"))
     found = {}
     for name in filter(None, (*tables, settings)):
         note_input(folder / (name + ANY_SUFFIX))  # a table that is added later would be read
         suffixes = (".yaml", ".yml") if name == settings else (".csv", ".parquet")
-        strangers = {
-            f.stem.lower(): f
-            for f in files
-            if f.is_file() and (name != settings or f.suffix in suffixes)
-        }
+        candidates = (f for f in files if name != settings or f.suffix in suffixes)
+        strangers = {f.stem.lower(): f for f in candidates if f.is_file()}
         matches = [f for f in files if f.stem.lower() == name and f.suffix.lower() in suffixes]
         if len(matches) > 1:
             raise InputError(f"{folder}: it has both {matches[0].name} and {matches[1].name}")
@@ -63,18 +60,17 @@ def table_files(folder: Path, tables: Iterable[str], settings: str = "") -> dict
 def matching_files(
     folder: Path, patterns: Iterable[str], suffixes: Collection[str] = ()
 ) -> list[Path]:
-    """Each pattern is a file's path from the folder, or has wildcards for files with `suffixes`."""
+    """List the files that the patterns name. Wildcards match only files with `suffixes`."""
     found = []
     for pattern in patterns:
         if (file := folder / Path(pattern).expanduser()).is_file():
             found.append(file)
+            continue
+        if Path(pattern).is_absolute():
+            files = Path(file.anchor).glob(pattern.removeprefix(file.anchor))
         else:
-            files = (
-                Path(file.anchor).glob(pattern.removeprefix(file.anchor))
-                if Path(pattern).is_absolute()
-                else folder.glob(pattern)
-            )
-            found += sorted(f for f in files if not suffixes or f.suffix.lower() in suffixes)
+            files = folder.glob(pattern)
+        found += sorted(f for f in files if not suffixes or f.suffix.lower() in suffixes)
     for file in found:
         note_input(file.parent)
         note_input(file)
@@ -82,13 +78,16 @@ def matching_files(
 
 
 def read_tables(
-    sources: dict[str, Any], owner: str, columns: Columns, optional: Collection[str] = ()
+    sources: dict[str, TableSource | None],
+    owner: str,
+    columns: Columns,
+    optional: Collection[str] = (),
 ) -> dict[str, Table]:
-    """From files or data frames, which are taken out of `sources` to free their memory."""
+    """Read and check tables, removing each from `sources` so that its memory can be freed."""
     for name in sources.keys() - columns.keys():
         raise InputError(f"unknown table {name!r}.{suggestion(name, columns)}")
 
-    def read(name: str, source: Any) -> Table:
+    def read(name: str, source: object) -> Table:
         if source is None and name not in optional:
             raise InputError(f"{owner}: the table {name!r} is missing")
         if source is None:

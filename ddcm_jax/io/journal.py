@@ -6,7 +6,8 @@ from functools import partial
 from hashlib import sha256
 from os import PathLike
 from pathlib import Path
-from typing import Any
+
+from jaxtyping import PyTree
 
 from ddcm_jax.core.errors import InputError
 from ddcm_jax.io.output import publish
@@ -19,16 +20,16 @@ VERSION, SUFFIX = 1, ".progress"
 
 
 def _header() -> bytes:
-    """Other code may work things out in another way, so it starts afresh."""
+    """Identify the code and its libraries, so that progress saved by other versions is ignored."""
     return f"ddcm-jax progress {VERSION} {versions()}".encode()
 
 
-def _sealed(entry: Any) -> bytes:
+def _sealed(entry: PyTree) -> bytes:
     content = _header() + b"\n" + pack(entry)
     return sha256(content).digest() + content
 
 
-def _save(folder: Path, entries: dict[str, Any]) -> None:
+def _save(folder: Path, entries: dict[str, PyTree]) -> None:
     for name, entry in entries.items() if is_first_host() else ():
         publish(folder, {name + SUFFIX: _sealed(entry)})
 
@@ -37,7 +38,7 @@ def journal_files(folder: Path) -> list[Path]:
     return sorted(folder.glob(f"*{SUFFIX}"))
 
 
-def _load(folder: Path) -> dict[str, Any]:
+def _load(folder: Path) -> dict[str, PyTree]:
     files = journal_files(folder) if is_first_host() else []
     entries, own = {}, from_first_host(_header())
     for name, sealed in from_first_host({file.stem: file.read_bytes() for file in files}).items():
@@ -55,9 +56,12 @@ def _load(folder: Path) -> dict[str, Any]:
 
 @contextmanager
 def resumable(folder: str | PathLike[str]) -> Iterator[None]:
-    """Save the progress of the calls within to `folder`, and go on from what it already holds.
+    """Save the progress of the calls in a `with` block, and resume from any saved earlier.
 
     The progress is removed once the block ends without an error, so save results inside it.
+
+    Args:
+        folder: Where the progress is kept.
     """
     path = Path(folder).expanduser()
     journal = Journal(_load(path), partial(_save, path))

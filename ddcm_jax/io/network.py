@@ -16,7 +16,7 @@ TOTAL = re.compile(r"(grand |sub ?)?(totals?|sum|average|mean)\b|all( zones)?$",
 
 
 def read_vehicles(modes: Table) -> tuple[tuple[int, ...], tuple[str, ...]]:
-    """Each mode's class, and the vehicles of classes 1 and up."""
+    """Return each mode's vehicle class, and the names of the classes after 0 (no vehicle)."""
     mode_class, classes = modes.categories("vehicle", known=[""], blank="")
     return tuple(mode_class.tolist()), classes[1:]
 
@@ -33,19 +33,13 @@ def forbid_total_row(
     """Refuse a zone without trips that has the name of a total, or the sum of the others' sizes."""
     suspect = np.array([bool(TOTAL.match(name)) for name in zones.cells("zone")])
     if len(zones) > 2 and np.any(sizes):
-        suspect |= np.isclose(sizes, np.sum(sizes, axis=1, keepdims=True) / 2, rtol=1e-3).all(
-            axis=0
-        )
+        half_total = np.sum(sizes, axis=1, keepdims=True) / 2
+        suspect |= np.isclose(sizes, half_total, rtol=1e-3).all(axis=0)
+    steps = skims.travel_steps
     for zone in np.flatnonzero(suspect):
-        suspect[zone] = not (
-            skims.travel_steps[:, :, zone].any() or skims.travel_steps[..., zone].any()
-        )
-    zones.forbid(
-        suspect,
-        "zone",
-        "'{}' looks like a total of the other rows; remove it. If it is a zone, give it a trip in "
-        "the skims",
-    )
+        suspect[zone] = not (steps[:, :, zone].any() or steps[..., zone].any())
+    advice = "remove it. If it is a zone, give it a trip in the skims"
+    zones.forbid(suspect, "zone", f"'{{}}' looks like a total of the other rows; {advice}")
 
 
 def read_rules(
@@ -56,10 +50,7 @@ def read_rules(
     sizes: Sequence[Float[np.ndarray, "zones"]],
 ) -> Rules:
     hours = [activities.times(column, clock.day_start) for column in ("opens", "closes")]
-    activities.forbid(
-        (hours[0] == 0) & (hours[1] > DAY_MINUTES),
-        "closes",
-        "00:00 to {} is ambiguous; leave both blank for all day, or open at 24:00",
-    )
+    cause = "00:00 to {} is ambiguous; leave both blank for all day, or open at 24:00"
+    activities.forbid((hours[0] == 0) & (hours[1] > DAY_MINUTES), "closes", cause)
     trips, minimums = (skims.period_of_step, skims.travel_steps), activities.numbers("min_minutes")
     return make_rules(clock, *trips, mode_class, np.transpose(hours), minimums, sizes)

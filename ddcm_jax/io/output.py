@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterable, Mapping
 from itertools import chain
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
 
 import pandas as pd
 import pyarrow as pa
@@ -18,10 +17,11 @@ from ddcm_jax.io.provenance import file_sha256
 # Text, bytes, a table in pieces, or a function that writes to a path. None removes a file that an
 # earlier run may have left.
 type Content = str | bytes | Iterable[pd.DataFrame] | Callable[[Path], None] | None
+type Metrics = dict[str, str | float | None]
 STAGING = ".incomplete-"
 
 
-def metrics_json(metrics: Mapping[str, Any], **inputs: str | None) -> str:
+def metrics_json(metrics: Mapping[str, object], **inputs: str | None) -> str:
     return json.dumps({**inputs, **metrics}, indent=2) + "\n"
 
 

@@ -39,7 +39,7 @@ class _Recorder(Parameters):
 
 
 def replace_parameters(region: Region, table: Table) -> Region:
-    """The region with this table in place of its own."""
+    """Return the region with this parameter table in place of its own."""
     tables = region.on_host.tables | {"parameters": table}
     region = region.replace(
         parameters=Parameters((), np.zeros(0), np.zeros((0, len(region.segments)))),
@@ -56,9 +56,15 @@ def replace_parameters(region: Region, table: Table) -> Region:
 
 
 def set_parameters(region: Region, values: Mapping[str, float], segment: str = EVERYONE) -> Region:
-    """The region with some rows of its parameter table replaced or added.
+    """Replace or add some rows of a region's parameter table.
 
-    A row for the segment "all" holds for everyone; a row for another segment is added to it.
+    Args:
+        region: The region to start from, which is left as it is.
+        values: The new values by parameter name, such as `{"car.constant": -3.0}`.
+        segment: The rows' segment. "all" holds for everyone, and any other is added to that.
+
+    Returns:
+        The region with the new parameters.
     """
     rows = []
     for name, value in values.items():
@@ -86,9 +92,8 @@ def _with_rows(region: Region, rows: list[_Row]) -> Region:
             hint = suggestion(segment, dict.fromkeys([EVERYONE, *region.segments]))
             raise InputError(f"{place}: no person is in the segment {segment!r}.{hint}")
         elif KNOT.fullmatch(name) and name not in shared:
-            raise InputError(
-                f"{place}: a segment cannot add the knot {name!r}; add it for everyone"
-            )
+            cause = f"a segment cannot add the knot {name!r}; add it for everyone"
+            raise InputError(f"{place}: {cause}")
         else:
             by_segment[names.index(name), segments.index(name_key(segment))] = value
         listed[name, spelling[name_key(segment)]] = None
@@ -105,9 +110,8 @@ def _check_names(region: Region, places: dict[str, str]) -> None:
     asked = _names_read(region)
     for name, place in places.items():
         if name not in asked:
-            knots = [
-                f"{name_key(a)}.{p}.h1200" for a in region.activities for p in ("start", "rate")
-            ]
+            activities = map(name_key, region.activities)
+            knots = [f"{a}.{part}.h1200" for a in activities for part in ("start", "rate")]
             hint = suggestion(name, sorted(asked.union(knots)))
             raise InputError(f"{place}: this region has no use for the parameter {name!r}.{hint}")
     for knots_in_order in knots_by_curve(region.parameters.names, region.clock).values():
@@ -117,9 +121,8 @@ def _check_names(region: Region, places: dict[str, str]) -> None:
             if place and time > DAY_MINUTES:
                 raise InputError(f"{place}: the knot {name!r} lies past the day's end")
             if place and time in seen:
-                raise InputError(
-                    f"{place}: the knots {seen[time]!r} and {name!r} are the same time"
-                )
+                both = f"{seen[time]!r} and {name!r}"
+                raise InputError(f"{place}: the knots {both} are the same time")
             seen[time] = name
 
 

@@ -24,7 +24,7 @@ def read_persons(
     unowned_modes: Sequence[str],
     agenda: Agenda,
 ) -> tuple[Persons, tuple[str, ...]]:
-    """The persons, and the names of their segments. `unowned_modes` need no vehicle."""
+    """Read the persons and their segments' names. `unowned_modes` need no vehicle."""
     ownership = [f"has_{name_key(vehicle)}" for vehicle in vehicles]
     for mode in map(name_key, unowned_modes):
         column = f"has_{'car' if mode in CAR_MODES else mode}"
@@ -38,15 +38,14 @@ def read_persons(
     segment, segments = table.categories("segment", blank=EVERYONE)
     keys = (identifier_key(name).encode() for name in identifiers)
     digests = b"".join(blake2b(key, digest_size=8).digest() for key in keys)
+    not_numeric = ["person", "home_zone", "segment", "weight", *ownership]
     persons = Persons(
         identifier_hash=np.frombuffer(digests, ">u4").astype(np.uint32).reshape(-1, 2),
         segment=segment,
         home=table.lookup("home_zone", zones, "zone", identifier_key),
         owns=np.stack([np.ones(len(table), bool), *map(table.flags, ownership)], axis=1),
         weight=table.numbers("weight") if "weight" in table else np.ones(len(table)),
-        columns=table.numeric_columns(
-            skip=["person", "home_zone", "segment", "weight", *ownership]
-        ),
+        columns=table.numeric_columns(skip=not_numeric),
         agenda=agenda,
     )
     return persons, segments
@@ -69,11 +68,8 @@ def read_agenda(
     for column, time in times.items():
         past = clock.since_start(time) > DAY_MINUTES
         table.forbid(past, column, f"{{}} is past the day's end at {clock.label(clock.steps)}")
-    table.forbid(
-        clock.since_start(earliest) > clock.deadline(latest),
-        "latest_start",
-        f"{{}} is before earliest_start, in a day that begins at {clock.label(0)}",
-    )
+    cause = f"{{}} is before earliest_start, in a day that begins at {clock.label(0)}"
+    table.forbid(clock.since_start(earliest) > clock.deadline(latest), "latest_start", cause)
     table.forbid(
         (earliest == 0) & (latest >= DAY_MINUTES) & (clock.day_start > 0),
         "latest_start",

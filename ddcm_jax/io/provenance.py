@@ -8,7 +8,6 @@ from functools import cache
 from hashlib import file_digest, sha256
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
 
 PACKAGES = ("ddcm-jax", "jax", "jaxlib", "numpy", "scipy", "pandas", "pyarrow", "flax", "optax")
 DATA_SUFFIXES = (".csv", ".parquet", ".yaml", ".yml", ".omx")
@@ -18,7 +17,7 @@ ANY_SUFFIX = ".*"
 
 @cache
 def versions() -> dict[str, str]:
-    """Of Python and the libraries, and as `code` a digest of this package's own source."""
+    """Return the versions of Python and the libraries, and a digest of this package's source."""
     sources = sorted(Path(__file__).parents[1].rglob("*.py"))
     code = sha256("".join(map(file_sha256, sources)).encode()).hexdigest()
     libraries = {name: version(name) for name in PACKAGES}
@@ -31,7 +30,7 @@ def file_sha256(path: Path) -> str:
 
 
 def input_digest(path: Path) -> str | None:
-    """SHA-256 of a file, or of the names of the tables in a folder or called `FOLDER/NAME.*`."""
+    """Hash a file's content, or the names of the tables in a folder or at `FOLDER/NAME.*`."""
     if path.is_file():
         return file_sha256(path)
     found = path.glob("*")
@@ -61,12 +60,12 @@ def noting_inputs() -> Iterator[dict[str, str | None]]:
 
 
 class LastLoaded[Loaded]:
-    """So that a sweep's jobs read their common input once, as long as its files stay the same."""
+    """A cache of one entry, so that a sweep's jobs share an input while its files are unchanged."""
 
     def __init__(self) -> None:
-        self.last: tuple[Any, dict[str, str | None], Loaded] | None = None
+        self.last: tuple[object, dict[str, str | None], Loaded] | None = None
 
-    def __call__(self, key: Any, load: Callable[[], Loaded]) -> Loaded:
+    def __call__(self, key: object, load: Callable[[], Loaded]) -> Loaded:
         if not (self.last and self.last[0] == key and not changed_inputs(self.last[1])):
             self.last = None  # to free its memory first
             with noting_inputs() as inputs:

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from os import PathLike
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,7 +11,7 @@ from ddcm_jax.core.names import name_key
 from ddcm_jax.core.settings import whole_number
 from ddcm_jax.day.types import HostData, Parameters, Region, UtilityFn
 from ddcm_jax.day.utility import default_utility
-from ddcm_jax.io.folder import DATA, Columns, find_folder, read_tables, table_files
+from ddcm_jax.io.folder import DATA, Columns, TableSource, find_folder, read_tables, table_files
 from ddcm_jax.io.network import forbid_total_row, read_rules, read_sizes, read_vehicles
 from ddcm_jax.io.parameters import replace_parameters
 from ddcm_jax.io.persons import read_agenda, read_persons
@@ -47,30 +46,33 @@ def load_region(
     source: str | PathLike[str] | Mapping[str, pd.DataFrame],
     *,
     persons: int | None = None,
-    parameters: str | PathLike[str] | pd.DataFrame | None = None,
+    parameters: TableSource | None = None,
     utility_fn: UtilityFn = default_utility,
     **model: object,
 ) -> Region:
     """Read and check a region.
 
     Args:
-        source: a bundled name, a folder, or data frames by table name.
-        persons: keep this many, those with the lowest identifier hashes. Their weights are
-            scaled to the whole region's. A synthetic preset grows.
-        parameters: a table, or its file, to use in place of the region's own.
-        utility_fn: maps `(parameters, region)` to `Utilities`; JAX must be able to trace it.
-        model: `step_minutes`, `day_start`, `duration_cap_minutes`, `discount` or `precision`.
+        source: A bundled name, a folder, or data frames by table name.
+        persons: How many persons to keep, by lowest identifier hash, with weights scaled to the
+            whole region's. A synthetic preset grows to this number. None keeps everyone.
+        parameters: A table, or its file, to use in place of the region's own.
+        utility_fn: A function from `(parameters, region)` to `Utilities`, which JAX can trace.
+        **model: `step_minutes`, `day_start`, `duration_cap_minutes`, `discount` or `precision`.
+
+    Returns:
+        The region, laid on its clock's grid.
     """
     if persons is not None:
         persons = whole_number("persons", persons, 1, 2**31)
     settings = resolve_settings(model)
-    sources: dict[str, Any]
+    sources: dict[str, TableSource | None]
     if isinstance(source, Mapping):
         sources, owner = dict(source), "the data frames"
     elif (folder := find_folder("region", source, BUNDLED, "zones")) is not None:
-        sources, owner = table_files(folder, COLUMNS, "region"), str(folder)
-        settings = resolve_settings(model, sources.pop("region", None))
-        sources["diaries"] = folder
+        files, owner = table_files(folder, COLUMNS, "region"), str(folder)
+        settings = resolve_settings(model, files.pop("region", None))
+        sources = {**files, "diaries": folder}
     else:
         preset = PRESETS[owner := str(source)]
         sources = synthetic_city(**{**preset, "persons": max(preset["persons"], persons or 0)})
@@ -89,7 +91,10 @@ def load_region(
 
 
 def _assemble(
-    tables: dict[str, Table], diaries: Any, settings: DaySettings, utility_fn: UtilityFn
+    tables: dict[str, Table],
+    diaries: TableSource | None,
+    settings: DaySettings,
+    utility_fn: UtilityFn,
 ) -> Region:
     clock = settings.clock
     if len(tables["zones"]) > MAX_ZONES:
@@ -103,15 +108,12 @@ def _assemble(
     identifiers = tables["persons"].identifiers("person")
     agenda, activities = read_agenda(tables["agenda"], clock, identifiers, zones, ["home", *free])
     unowned = [mode for mode, own in zip(modes, mode_class, strict=True) if own == 0]
-    persons, segments = read_persons(
-        tables["persons"], identifiers, zones, vehicles, unowned, agenda
-    )
+    people = tables["persons"]
+    persons, segments = read_persons(people, identifiers, zones, vehicles, unowned, agenda)
     skims = read_skims(tables["skims"], clock, zones, modes, mode_class)
     forbid_total_row(tables["zones"], skims, list(sizes.values()))
     kept = {"activities": tables["activities"]}
-    kept["persons"] = tables["persons"].only(
-        lambda name: name in ("person", "household_id") or name[:5] == "diary"
-    )
+    kept["persons"] = people.only(lambda n: n in ("person", "household_id") or n[:5] == "diary")
     region = Region(
         zones=tuple(zones),
         modes=tuple(modes),
@@ -130,6 +132,5 @@ def _assemble(
         persons=persons,
         parameters=Parameters((), np.zeros(0), np.zeros((0, len(segments)))),
     )
-    return replace_parameters(
-        region.replace(terms=read_terms(tables, region)), tables["parameters"]
-    )
+    region = region.replace(terms=read_terms(tables, region))
+    return replace_parameters(region, tables["parameters"])

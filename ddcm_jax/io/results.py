@@ -34,32 +34,30 @@ def person_table(
         "reason": reason,
         "logsum": outcome.logsum,
     }
-    return pd.DataFrame(
-        table | ({} if trips is None else {"trips": np.where(feasible, trips, np.nan)})
-    )
+    if trips is not None:
+        table["trips"] = np.where(feasible, trips, np.nan)
+    return pd.DataFrame(table)
 
 
 def trip_table(region: Region, trips: Trips) -> pd.DataFrame:
     entry, arrival, _ = trips.by_rules(region)
     minutes = region.skims["minutes"][entry]
-    return pd.DataFrame(
-        {
-            "person": _labelled(trips.person, region.person_ids),
-            "day": trips.day,
-            "tour": trips.tour,
-            "depart": _times(region, trips.depart),
-            "origin": _labelled(trips.origin, region.zones),
-            "destination": _labelled(trips.destination, region.zones),
-            "mode": _labelled(trips.mode, region.modes),
-            "activity": _labelled(trips.activities(region), region.activities),
-            "on_agenda": (trips.purpose == region.rules.agenda_purpose).astype(np.int8),
-            "minutes": minutes,
-            "cost": region.skims["cost"][entry] if "cost" in region.skims else 0 * minutes,
-            "activity_start": _times(region, arrival),
-            "activity_end": _times(region, trips.activity_end),
-        },
-        copy=False,
-    )
+    table = {
+        "person": _labelled(trips.person, region.person_ids),
+        "day": trips.day,
+        "tour": trips.tour,
+        "depart": _times(region, trips.depart),
+        "origin": _labelled(trips.origin, region.zones),
+        "destination": _labelled(trips.destination, region.zones),
+        "mode": _labelled(trips.mode, region.modes),
+        "activity": _labelled(trips.activities(region), region.activities),
+        "on_agenda": (trips.purpose == region.rules.agenda_purpose).astype(np.int8),
+        "minutes": minutes,
+        "cost": region.skims["cost"][entry] if "cost" in region.skims else 0 * minutes,
+        "activity_start": _times(region, arrival),
+        "activity_end": _times(region, trips.activity_end),
+    }
+    return pd.DataFrame(table, copy=False)
 
 
 def flow_table(
@@ -71,16 +69,14 @@ def flow_table(
         codes: np.ndarray = np.indices(flows.shape, np.int16, sparse=True)[axis]
         return _labelled(np.broadcast_to(codes, flows.shape)[used], labels)
 
-    return pd.DataFrame(
-        {
-            "origin": along(2, region.zones),
-            "destination": along(3, region.zones),
-            "mode": along(1, region.modes),
-            "period": along(0, region.periods),
-            "trips": flows[used],
-        },
-        copy=False,
-    )
+    table = {
+        "origin": along(2, region.zones),
+        "destination": along(3, region.zones),
+        "mode": along(1, region.modes),
+        "period": along(0, region.periods),
+        "trips": flows[used],
+    }
+    return pd.DataFrame(table, copy=False)
 
 
 def time_use_table(
@@ -92,11 +88,10 @@ def time_use_table(
     present = np.maximum(hours / region.clock.step_hours, 0)
     present = np.vstack([present, np.maximum(everyone - present.sum(axis=0), 0)])
     step, activity = np.indices(present.T.shape).reshape(2, -1)
-    return pd.DataFrame(
-        {
-            "time": _times(region, step),
-            "activity": _labelled(activity, [*region.activities, TRAVEL]),
-            "persons": present.T.ravel(),
-            "starts": np.pad(starts, ((0, 1), (0, 0))).T.ravel(),
-        }
-    )
+    table = {
+        "time": _times(region, step),
+        "activity": _labelled(activity, [*region.activities, TRAVEL]),
+        "persons": present.T.ravel(),
+        "starts": np.pad(starts, ((0, 1), (0, 0))).T.ravel(),
+    }
+    return pd.DataFrame(table)

@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import unquote
@@ -10,6 +10,7 @@ from urllib.parse import unquote
 import yaml
 
 from ddcm_jax.core.errors import InputError
+from ddcm_jax.io.output import Metrics
 
 METRICS, CONFIG, OVERRIDES = "metrics.json", ".hydra/config.yaml", ".hydra/overrides.yaml"
 PROVENANCE, ERROR = ".hydra/provenance.json", "error.txt"
@@ -18,9 +19,9 @@ ERROR_FOOTER = "Overrides of the failed job:"
 
 class SweepRun(NamedTuple):
     name: str
-    settings: dict[str, Any]  # all of them, by dotted name
+    settings: dict[str, object]  # all of them, by dotted name
     typed: list[str]  # the names of those on the command line
-    metrics: dict[str, Any]
+    metrics: Metrics
 
 
 class Sweep(NamedTuple):
@@ -28,7 +29,7 @@ class Sweep(NamedTuple):
     unfinished: dict[str, str]  # with the cause
 
 
-def read_record(file: Path, parse: Any, kind: type) -> Any:
+def read_record[Record](file: Path, parse: Callable[[bytes], object], kind: type[Record]) -> Record:
     try:
         content = parse(file.read_bytes())
     except OSError as error:
@@ -41,11 +42,11 @@ def read_record(file: Path, parse: Any, kind: type) -> Any:
     return content
 
 
-def parse_settings(text: str) -> dict[str, Any]:
+def parse_settings(text: str) -> dict[str, object]:
     return dict(dotted(yaml.safe_load(text)))
 
 
-def read_settings(file: Path) -> dict[str, Any]:
+def read_settings(file: Path) -> dict[str, object]:
     return dict(dotted(read_record(file, yaml.safe_load, dict)))
 
 
@@ -54,7 +55,7 @@ def seed_folder(seed: int) -> str:
 
 
 def _runs(name: str, folder: Path) -> list[SweepRun]:
-    """One, or one for each of its `seeds`."""
+    """Read a folder's run, or one run for each of its `seeds`."""
     settings = read_settings(folder / CONFIG)
     settings["learner"] = settings.pop("learner.name", None)
     overrides = read_record(folder / OVERRIDES, yaml.safe_load, list)
@@ -63,15 +64,8 @@ def _runs(name: str, folder: Path) -> list[SweepRun]:
     if not isinstance(seeds, list) or not isinstance(settings.get("seed"), int):
         raise InputError(f"{folder / CONFIG}: it is damaged: its seed is no whole number")
     parts = {seed_folder(seed): settings | {"seed": seed} for seed in seeds} or {"": settings}
-    return [
-        SweepRun(
-            Path(name, part).as_posix(),
-            own,
-            names,
-            read_record(folder / part / METRICS, json.loads, dict),
-        )
-        for part, own in parts.items()
-    ]
+    metrics = {part: read_record(folder / part / METRICS, json.loads, dict) for part in parts}
+    return [SweepRun(Path(name, p).as_posix(), parts[p], names, metrics[p]) for p in parts]
 
 
 def _in_order(runs: Iterable[Path]) -> list[Path]:
@@ -79,7 +73,7 @@ def _in_order(runs: Iterable[Path]) -> list[Path]:
 
 
 def _has_results(run: Path) -> bool:
-    """Beside an error, they are those of an earlier job, which the failed one was to replace."""
+    """Say whether a run finished. Results beside an error file are left from an earlier job."""
     return (run / METRICS).is_file() and not has_error(run)
 
 
@@ -103,7 +97,7 @@ def unfinished_jobs(folder: Path) -> dict[str, str]:
 
 
 def read_sweep(folder: Path) -> Sweep:
-    """Every run at any depth, so several sweeps in one folder are gathered together."""
+    """Read every run at any depth, so that several sweeps in one folder are gathered together."""
     if not folder.is_dir():
         raise InputError(f"sweep: {str(folder)!r} is not a folder")
     finished = (f.parent for f in folder.rglob(METRICS) if (f.parent / ".hydra").is_dir())
@@ -122,7 +116,7 @@ def read_sweep(folder: Path) -> Sweep:
     return Sweep(runs, unfinished)
 
 
-def dotted(nested: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+def dotted(nested: Mapping[str, object]) -> Iterator[tuple[str, Any]]:
     """The leaves of nested settings, by the dotted names that were typed."""
     for key, value in nested.items():
         name = unquote(str(key).replace("$", "%"))

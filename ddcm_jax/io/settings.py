@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import yaml
 from annotated_types import Gt
@@ -49,7 +49,7 @@ def resolve_settings(overrides: Mapping[str, object], file: Path | None = None) 
     return checked("model", stored | given, DaySettings)
 
 
-def read_yaml(file: Path) -> Any:
+def read_yaml(file: Path) -> object:
     try:
         note_input(file)
         # The base loader builds nothing but text, so 17:30 does not become the number 1050.
@@ -61,6 +61,6 @@ def read_yaml(file: Path) -> Any:
 def _read_settings(file: Path) -> dict[str, object]:
     stored = read_yaml(file)
     nested = (stored.pop("model", None) or {}) if isinstance(stored, dict) else None
-    if not isinstance(nested, dict):
+    if not (isinstance(stored, dict) and isinstance(nested, dict)):
         raise InputError(f"{file}: expected settings under 'model:', such as 'step_minutes: 15'")
     return {name.removeprefix("model."): value for name, value in stored.items()} | nested

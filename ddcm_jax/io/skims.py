@@ -33,7 +33,7 @@ def read_skims(
     modes: Sequence[str],
     mode_class: Sequence[int],
 ) -> Skims:
-    """A row with a blank period holds in every period that has no row of its own for that trip."""
+    """Read the skims. A row with a blank period fills every period that lacks that trip."""
     time = table.times("period", np.nan)
     time %= DAY_MINUTES
     all_day, begins = np.isnan(time), np.unique(time)
@@ -98,13 +98,12 @@ def _forbid_stray_periods(
     listed: Bool[np.ndarray, "periods modes zones zones"],
     closed: Bool[np.ndarray, "rows"],
 ) -> None:
-    """Mistyped rows make a period that has very few trips, or only those that another lacks."""
+    """Refuse a period that looks mistyped: it has very few trips, or only another's gaps."""
     rows, size = np.array([np.count_nonzero(own) for own in listed]), listed[0].size
     for period in np.setdiff1d(np.flatnonzero(rows), cell[closed] // size):
         fuller = (other for other in range(len(rows)) if rows[other] > rows[period])
-        if rows[period] < SPARSE_SHARE * rows.max() or any(
-            not (listed[period] & listed[other]).any() for other in fuller
-        ):
+        disjoint = (not (listed[period] & listed[other]).any() for other in fuller)
+        if rows[period] < SPARSE_SHARE * rows.max() or any(disjoint):
             table.forbid(
                 cell // size == period,
                 "period",

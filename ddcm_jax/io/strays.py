@@ -22,7 +22,7 @@ WEIGHT_WORDS = r"weight|wgt|wght|(^|[\W_])wt|expansion|exp_?fac"
 
 
 def stray_columns(tables: Mapping[str, Table]) -> list[Stray]:
-    """The candidates for each of the three that is absent."""
+    """List the columns that might stand for an absent `cost`, `wait` or `weight`."""
 
     def stray(table: Table, absent: str, name: str, otherwise: str) -> Stray:
         cause = other_name_advice(absent, otherwise)
@@ -36,13 +36,12 @@ def stray_columns(tables: Mapping[str, Table]) -> list[Stray]:
         for name in _skim_candidates(skims, absent)
     ]
     names = [] if "weight" in persons else persons.frame.columns
-    return found + [
-        stray(persons, "weight", n, "of ones") for n in names if re.search(WEIGHT_WORDS, n)
-    ]
+    weights = [name for name in names if re.search(WEIGHT_WORDS, name)]
+    return found + [stray(persons, "weight", name, "of ones") for name in weights]
 
 
 def _skim_candidates(skims: Table, absent: str) -> Iterator[str]:
-    """A column of numbers may be it under any name that does not say otherwise."""
+    """Yield the columns named like `absent`, and the numeric ones whose names say nothing."""
     for name in skims.frame.columns.difference([*SKIM_KEYS, "minutes"]):
         kinds = [kind for kind, words in SKIM_WORDS.items() if re.search(words, name)]
         filled = skims.frame[name].dropna()[:1_000].astype(str).str.replace(",", ".")
@@ -53,11 +52,8 @@ def _skim_candidates(skims: Table, absent: str) -> Iterator[str]:
 def forbid_strays(region: Region) -> None:
     """Refuse a stray that the utility does not read, if the absent column would have counted."""
     table = region.parameters
-    nonzero = {
-        name
-        for name, base, by_segment in zip(table.names, table.base, table.by_segment, strict=True)
-        if base or by_segment.any()
-    }
+    rows = zip(table.names, table.base, table.by_segment, strict=True)
+    nonzero = {name for name, base, by_segment in rows if base or by_segment.any()}
     counts = {"weight": True, "cost": "cost" in nonzero}
     counts["wait"] = any(f"{name_key(mode)}.wait" in nonzero for mode in region.modes)
     for stray in region.on_host.strays:

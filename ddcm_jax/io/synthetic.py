@@ -61,10 +61,16 @@ _OWNED = {"car": (0.45, 0.8), "bike": (0.55, 0.6), "motorcycle": (0.25, 0.15)}  
 def synthetic_city(
     zones: int, persons: int, *, modes: Sequence[str] = FOUR_MODES, seed: int = 0
 ) -> dict[str, pd.DataFrame]:
-    """The tables of a city with a dense centre, for `load_region` or for saving.
+    """Generate the tables of a city with a dense centre. Its zones are in no spatial order.
 
-    Zones are numbered in no spatial order. More persons add to the same city and keep the earlier
-    persons as they were.
+    Args:
+        zones: The number of zones.
+        persons: The number of persons. Raising it keeps the city and the earlier persons the same.
+        modes: Any of car, walk, bike, bus, passenger, ride_hail, rail and motorcycle.
+        seed: The random seed.
+
+    Returns:
+        The frames by table name, for `load_region` or for saving.
     """
     zones = whole_number("zones", zones, 1, MAX_ZONES)
     persons = whole_number("persons", persons, 1, MAX_PERSONS)
@@ -157,13 +163,9 @@ def _population(
     role, start, length, escort = (next(draws) for _ in range(4))
     rich = person % 2
 
-    persons = pd.DataFrame(
-        {
-            "person": identifiers,
-            "home_zone": pd.Categorical.from_codes(home, names),
-            "segment": pd.Categorical.from_codes(rich, ["low_income", "high_income"]),
-        }
-    )
+    persons = pd.DataFrame({"person": identifiers})
+    persons["home_zone"] = pd.Categorical.from_codes(home, names)
+    persons["segment"] = pd.Categorical.from_codes(rich, ["low_income", "high_income"])
     for vehicle, shares in _OWNED.items():
         owns = next(draws) < np.take(shares, rich)
         if vehicle in vehicles:

@@ -30,7 +30,7 @@ def tidy(cell: object) -> str:
 
 
 def misspelling_of(name: str, found: Iterable[str]) -> str | None:
-    """One of `found` that is so like the absent `name` that ignoring it would be a guess."""
+    """Return the first of `found` that looks like a misspelling of the absent `name`, if any."""
     for other in found:
         alike = SequenceMatcher(None, name, other).ratio() > 0.8 or sorted(name) == sorted(other)
         if alike and other[:1] == name[:1]:
@@ -46,7 +46,7 @@ def other_name_advice(column: str, otherwise: str) -> str:
 
 
 class Table:
-    """`frame`'s index holds each row's place in the source: a `unit` such as its line."""
+    """An input table. The index of `frame` is each row's place in the source, counted in `unit`."""
 
     def __init__(
         self, source: str, frame: pd.DataFrame, unit: str = "row", decimal_mark: str | None = "."
@@ -125,7 +125,7 @@ class Table:
         return [labels[code] for code in codes.tolist()]
 
     def names(self, column: str, key: Callable[[str], str] = name_key) -> list[str]:
-        """A column that names each row, once."""
+        """Read a column of names, and refuse duplicates."""
         names = self.cells(column)
         if (repeated := pd.Index(keys := [key(name) for name in names]).duplicated()).any():
             first = self.place(keys.index(keys[int(repeated.argmax())]))
@@ -136,16 +136,13 @@ class Table:
         names = self.names(column, identifier_key)
         whole = [identifier_key(name) for name in names]
         # Beside 12.1, the identifier 12.0 was meant as written.
-        return (
-            names
-            if any("." in name and re.fullmatch(r"\d+\.\d+", name) for name in whole)
-            else whole
-        )
+        fractional = any("." in name and re.fullmatch(r"\d+\.\d+", name) for name in whole)
+        return names if fractional else whole
 
     def categories(
         self, column: str, known: Sequence[str] = (), blank: str | None = None
     ) -> tuple[Int[np.ndarray, "rows"], tuple[str, ...]]:
-        """Positions in `known` followed by the column's other names, which are sorted."""
+        """Encode a column as positions in a list of names: `known`, then the others sorted."""
         _, labels = self.text(column, blank)
         spelling = {name_key(label): label for label in reversed(labels)}
         others = sorted(set(spelling) - {name_key(name) for name in known})

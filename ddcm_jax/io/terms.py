@@ -19,7 +19,7 @@ PARTS = ("trip", "start", "rate")
 def read_zone_times(
     table: Table, clock: Clock, zones: Sequence[str], activities: Sequence[str]
 ) -> dict[str, Float[np.ndarray, "activities steps zones"]]:
-    """A row lasts until the next of its zone and activity, round the clock. No row means 0."""
+    """Lay `zone_times` on the grid. A row holds until its zone's next, and no row means 0."""
     if len(table) == 0:
         return {}
     zone = table.lookup("zone", zones, "zone", identifier_key)

@@ -26,9 +26,8 @@ def stacked_bars(
     with open_canvas(title) as canvas:
         for name, tops in table.cumsum(axis=1).round(4).items():
             own = table[name][table[name] > 0]
-            tooltips = [
-                f"{name}, {edges[i]} to {edges[i + 1]}: {v:.3g}{unit}" for i, v in own.items()
-            ]
+            spans = ((edges[i], edges[i + 1], value) for i, value in own.items())
+            tooltips = [f"{name}, {a} to {b}: {value:.3g}{unit}" for a, b, value in spans]
             x, top = np.c_[own.index + 0.03, own.index + 0.97], tops[own.index]
             canvas.add_boxes(x, np.c_[top - own, top], [colours[name]], tooltips)
         canvas.label_columns(edges)

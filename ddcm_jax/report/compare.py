@@ -6,6 +6,7 @@ from markupsafe import Markup
 from numpy.typing import ArrayLike
 
 from ddcm_jax.api.appraisal.compare import MIN_CHANGE, Comparison
+from ddcm_jax.io.output import Metrics
 from ddcm_jax.report.charts import BLUE, PALETTE, grouped_bars, histogram
 from ddcm_jax.report.layout import TextTable, page, text_table
 
@@ -18,7 +19,7 @@ FIGURES = {
 SHARE_COLOURS = {"gain": BLUE, "lose": PALETTE[1]}
 
 
-def with_error(metrics: dict, key: str) -> str:
+def with_error(metrics: Metrics, key: str) -> str:
     error = metrics.get(f"{key}_std_error")
     return f"{metrics[key]:+.3g}" + ("" if error is None else f" (s.e. {error:.2g})")
 
@@ -39,11 +40,10 @@ def _charts(result: Comparison) -> list[list[Markup]]:
     segments, changed = groups["segment"], result.persons.logsum_change.abs() > MIN_CHANGE
     shares = 100 * segments.set_index("name")[[*SHARE_COLOURS]].div(list(segments.persons), axis=0)
     change, weight = result.persons.loc[changed, [column, "weight"]].to_numpy().T
+    affected = f"Those affected, by their change in {unit}"
     welfare = [
         grouped_bars("Who gains and loses, in percent", shares, SHARE_COLOURS),
-        histogram(
-            f"Those affected, by their change in {unit}", change, weight, change.min(initial=0)
-        ),
+        histogram(affected, change, weight, change.min(initial=0)),
     ]
     for by in ("segment", "home_zone"):
         title = f"Mean change in {unit}, by {by.replace('_', ' ')}"
@@ -75,11 +75,7 @@ def compare_page(
     name: str, changes: list[str], result: Comparison, elasticities: pd.DataFrame | None
 ) -> str:
     metrics = result.metrics
-    figures = {
-        label: with_error(metrics, key)
-        for key, label in FIGURES.items()
-        if metrics[key] is not None
-    }
+    figures = {FIGURES[k]: with_error(metrics, k) for k in FIGURES if metrics[k] is not None}
     figures |= {"become infeasible": f"{metrics['became_infeasible']:,}"}
     figures |= {"become feasible": f"{metrics['became_feasible']:,}"}
     note = " ".join(changes) + (

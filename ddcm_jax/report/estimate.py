@@ -11,6 +11,12 @@ from ddcm_jax.report.layout import TextTable, page, text_table
 COLOURS = {"observed": PALETTE[0], "expected": BLUE}
 PARAMETER_STYLES = {"parameter": "", "segment": "", "value": ".4g", "std_error": ".3g"}
 PARAMETER_STYLES |= {"t_statistic": ".1f", "robust_std_error": ".3g", "robust_t_statistic": ".1f"}
+PARAMETER_NOTE = "A segment's row is added to the row without one."
+SKIPPED_NOTE = "skipped_diaries.csv lists each one."
+TIME_NOTE = (
+    "In the skims' money per hour: the utility of a minute over that of a unit of cost. "
+    "The error is 0 where both are fixed."
+)
 
 
 def _charts(result: Estimate) -> list[Markup]:
@@ -48,26 +54,13 @@ def estimate_page(name: str, result: Estimate) -> str:
         "minutes. Expected values are exact, for the persons and days that were used."
     )
     reasons = result.skipped.reason.value_counts()
+    styles = {"segment": "", "mode": "", "value_of_time": ".2f", "std_error": ".2f"}
+    table = table.assign(note=table.note.mask(table.fixed == 1, "fixed"))
+    rows = [(f"{count:,}", reason) for reason, count in reasons.items()]
     tables = [
-        text_table(
-            "Values of time",
-            "In the skims' money per hour: the utility of a minute over that of a unit of cost. "
-            "The error is 0 where both are fixed.",
-            result.values_of_time,
-            {"segment": "", "mode": "", "value_of_time": ".2f", "std_error": ".2f"},
-        ),
-        text_table(
-            "Parameters",
-            "A segment's row is added to the row without one.",
-            table.assign(note=table.note.mask(table.fixed == 1, "fixed")),
-            PARAMETER_STYLES | {"note": ""},
-        ),
-        TextTable(
-            "Skipped diaries",
-            "skipped_diaries.csv lists each one.",
-            ("diaries", "reason"),
-            [(f"{count:,}", reason) for reason, count in reasons.items()],
-        ),
+        text_table("Values of time", TIME_NOTE, result.values_of_time, styles),
+        text_table("Parameters", PARAMETER_NOTE, table, PARAMETER_STYLES | {"note": ""}),
+        TextTable("Skipped diaries", SKIPPED_NOTE, ("diaries", "reason"), rows),
     ]
     tables = [own for own in tables if own.rows]
     return page(f"Estimates: {name}", figures, note, [_charts(result)], tables, result.warnings)

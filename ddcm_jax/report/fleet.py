@@ -9,7 +9,7 @@ from markupsafe import Markup
 from ddcm_jax.api.dispatching import Dispatch
 from ddcm_jax.api.fleet_learning import DispatcherTraining
 from ddcm_jax.report.charts import BLACK, BLUE, PALETTE, heat_map, learning_curve
-from ddcm_jax.report.layout import page, text_table
+from ddcm_jax.report.layout import headline_figures, page, text_table
 
 MAX_COLUMNS = 48
 FIGURES = {
@@ -39,8 +39,8 @@ def _learning_curves(training: DispatcherTraining) -> list[Markup]:
     if curves.empty:
         return []
     levels = dict(zip(others.policy, zip(100 * others.fulfilment, cycle(PALETTE)), strict=True))
-    if training.metrics["upper_bound"] is not None:
-        levels["upper bound"] = (100 * training.metrics["upper_bound"], BLACK)
+    if (bound := training.metrics["upper_bound"]) is not None:
+        levels["upper bound"] = (100 * float(bound), BLACK)
     percent = 100 * curves.set_index("episodes").fulfilment.rename(training.metrics["learner"])
     late = percent[percent.index >= percent.index[-1] / 20]
     near = {policy: line for policy, line in levels.items() if line[0] > percent.iloc[-1] - 10}
@@ -53,11 +53,7 @@ def _learning_curves(training: DispatcherTraining) -> list[Markup]:
 
 def fleet_page(name: str, result: Dispatch, training: DispatcherTraining | None) -> str:
     metrics = (training or result).metrics
-    figures = {
-        label: format(metrics[key], style)
-        for key, (label, style) in FIGURES.items()
-        if metrics.get(key) is not None
-    }
+    figures = headline_figures(metrics, FIGURES)
     maps = [
         _by_zone_and_time(result, "lost_requests", "Lost requests per minute, by zone", PALETTE[1]),
         _by_zone_and_time(result, "idle_cars", "Idle cars, by zone", BLUE),

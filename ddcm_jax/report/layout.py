@@ -7,6 +7,8 @@ import pandas as pd
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
+from ddcm_jax.io.output import Metrics
+
 TEMPLATES = Environment(
     loader=PackageLoader("ddcm_jax.report"),
     autoescape=True,
@@ -30,6 +32,12 @@ def text_table(title: str, note: str, table: pd.DataFrame, styles: Mapping[str, 
         for row in table.to_dict("records")
     ]
     return TextTable(title, note, [name.replace("_", " ") for name in styles], rows)
+
+
+def headline_figures(metrics: Metrics, styles: Mapping[str, tuple[str, str]]) -> dict[str, str]:
+    """Format each metric that has a value, under the label and in the style given for its key."""
+    known = (key for key in styles if metrics.get(key) is not None)
+    return {styles[key][0]: format(metrics[key], styles[key][1]) for key in known}
 
 
 def page(

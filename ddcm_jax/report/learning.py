@@ -1,9 +1,12 @@
 """A training run's report shows its learning curves, and learned days beside exact ones."""
 
+from functools import partial
+
 from ddcm_jax.api.learning import Training
 from ddcm_jax.api.simulation import simulate
+from ddcm_jax.core.settings import Seed, checked
 from ddcm_jax.report.charts import learning_curve
-from ddcm_jax.report.layout import TextTable, page
+from ddcm_jax.report.layout import TextTable, headline_figures, page
 from ddcm_jax.report.simulation import SimulationCharts
 
 DRAWN_DAYS = 10_000
@@ -25,11 +28,7 @@ CURVES = {
 def learning_page(name: str, result: Training) -> str:
     metrics, curves, evaluation = result.metrics, result.curves, result.evaluation
     personal = result.checkpoint.persons is not None
-    figures = {
-        label: format(metrics[key], style)
-        for key, (label, style) in FIGURES.items()
-        if metrics[key] is not None
-    }
+    figures = headline_figures(metrics, FIGURES)
     unit = "episodes for each person" if personal else "episodes"
     charts = [
         learning_curve(title, unit, curves.set_index("episodes")[key], {}, "log")
@@ -38,15 +37,11 @@ def learning_page(name: str, result: Training) -> str:
     ]
     note, tables, pairs = "Nobody was compared with the exact model.", [], []
     if evaluation:
-        count = metrics["evaluated_persons"]
+        count, seed = len(evaluation.persons), checked("seed", metrics["seed"], Seed)
         days = -(-DRAWN_DAYS // count)
-        learned, exact = (
-            SimulationCharts(
-                simulate(evaluation.region, days=days, seed=metrics["seed"], checkpoint=checkpoint),
-                prefix,
-            )
-            for checkpoint, prefix in ((result.checkpoint, "Learned: "), (None, "Exact: "))
-        )
+        draw = partial(simulate, evaluation.region, days=days, seed=seed)
+        learned = SimulationCharts(draw(checkpoint=result.checkpoint), "Learned: ")
+        exact = SimulationCharts(draw(), "Exact: ")
         for chart in ("time_use", "departures", "trip_times", "first_days"):
             pairs += [getattr(learned, chart)(), getattr(exact, chart)()]
         note = (
@@ -59,10 +54,8 @@ def learning_page(name: str, result: Training) -> str:
             for mode, share, exact_share in evaluation.modes.itertuples(index=False)
         ]
         means = evaluation.persons.drop(columns="person").mean()
-        rows += [
-            (key, f"{means[key]:.3f}", f"{means['exact_' + key]:.3f}")
-            for key in ("trips", "logsum")
-        ]
+        for key in ("trips", "logsum"):
+            rows.append((key, f"{means[key]:.3f}", f"{means['exact_' + key]:.3f}"))
         tables = [TextTable("Means per person and day", "", ("", "learned", "exact"), rows)]
     title = f"Learned values: {metrics['learner']} on {name}"
     return page(title, figures, note, [charts, pairs], tables)

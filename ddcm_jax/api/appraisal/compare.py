@@ -1,8 +1,7 @@
-"""Set a scenario against its base: exact changes in trips and in everybody's logsum."""
+"""Compare a scenario with its base: exact changes in trips and in each person's logsum."""
 
 from dataclasses import dataclass
-from os import PathLike
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -17,24 +16,33 @@ from ddcm_jax.engine.exact import Outcome
 from ddcm_jax.engine.expectations import Expecting
 from ddcm_jax.engine.trip_totals import TripTotals, expected_totals, total_labels
 from ddcm_jax.io.estimates import Cells, read_covariance
+from ddcm_jax.io.folder import TableSource
+from ddcm_jax.io.output import Metrics
 from ddcm_jax.runtime.devices import device_name
 from ddcm_jax.runtime.journal import work_seconds
 from ddcm_jax.runtime.progress import progress_bar
 
-STEP = 1e-4  # standard errors
-MIN_CHANGE = 1e-9  # of a logsum, that is not rounding
+STEP = 1e-4  # the finite-difference step, in standard errors
+MIN_CHANGE = 1e-9  # a smaller change in a logsum is rounding error
 STATUSES = ("infeasible", "became_infeasible", "became_feasible", "ok")
 WELFARE = ["logsum_change", "money_change"]
 
 
 @dataclass(frozen=True, repr=False)
 class Comparison:
-    """The frames are the tables that `ddcm` writes."""
+    """The effects of a scenario, as `compare` returns them.
+
+    Attributes:
+        persons: Each person's logsum in the base and the scenario, and the change in money.
+        trips: The expected trips in both and their change, by mode, purpose, hour and zone.
+        welfare: The weighted gains and losses in total, by segment and by home zone.
+        metrics: The figures that `ddcm` writes to `metrics.json`.
+    """
 
     persons: pd.DataFrame
     trips: pd.DataFrame
     welfare: pd.DataFrame
-    metrics: dict[str, Any]
+    metrics: Metrics
 
 
 class _Side(NamedTuple):
@@ -44,11 +52,10 @@ class _Side(NamedTuple):
 
 
 def _same_persons(base: Region, scenario: Region) -> Region:
-    """The scenario with its persons in the base's order."""
+    """Check that both regions have the same persons, and put them in the base's order."""
     if (base.clock, base.discount) != (scenario.clock, scenario.discount):
-        raise InputError(
-            "scenario: its clock or discount differs from the base's; logsums would too"
-        )
+        cause = "its clock or discount differs from the base's; logsums would too"
+        raise InputError(f"scenario: {cause}")
     ours, theirs = (pd.Index(map(identifier_key, r.person_ids)) for r in (base, scenario))
     for person in ours.symmetric_difference(theirs)[:1]:
         where = "the base" if person in ours else "the scenario"
@@ -60,15 +67,15 @@ def _same_persons(base: Region, scenario: Region) -> Region:
 
 
 def _trips_table(sides: list[_Side]) -> pd.DataFrame:
-    """A scenario may add or drop modes, activities and zones, or list them in another order."""
-    amounts: dict[tuple[str, str], list[Any]] = {}
+    """Join both sides' trips by name, since their modes, activities and zones may differ."""
+    amounts: dict[tuple[str, str], list[str | float]] = {}
     for number, (region, totals, _) in enumerate(sides):
         amounts.setdefault(("all", "all"), ["all", "all", 0.0, 0.0])[2 + number] = totals.mode.sum()
         for (by, names), values in zip(total_labels(region).items(), totals, strict=True):
             key = identifier_key if by in ("origin", "destination") else name_key
             for name, value in zip(names, values, strict=True):
                 amounts.setdefault((by, key(name)), [by, name, 0.0, 0.0])[2 + number] = value
-    order = ["all", *TripTotals._fields]
+    order: list[object] = ["all", *TripTotals._fields]
     rows = sorted(amounts.values(), key=lambda row: order.index(row[0]))
     table = pd.DataFrame(rows, columns=["by", "name", "base", "scenario"])
     return table.assign(change=table.scenario - table.base)
@@ -116,20 +123,28 @@ def compare(
     base: Region,
     scenario: Region,
     *,
-    covariance: str | PathLike[str] | pd.DataFrame | None = None,
+    covariance: TableSource | None = None,
     batch_size: int | None = None,
     progress: bool = False,
 ) -> Comparison:
-    """In float64, over the persons who have a feasible day in both."""
+    """Compute a scenario's exact effects on trips and on consumer surplus, in float64.
+
+    Args:
+        base: The region as it is.
+        scenario: The changed region, with the same persons, weights, clock and discount factor.
+        covariance: The covariance of the base's estimates, to add delta-method standard errors.
+        batch_size: How many persons to solve at a time. None chooses automatically.
+        progress: Whether to show a progress bar.
+
+    Returns:
+        The changes. Totals count only the persons who have a feasible day in both regions.
+    """
     check_run(base, batch_size)
     check_run(scenario, batch_size)
     started, weight = work_seconds(), base.persons.weight.astype(float)
-    regions = [
-        region.replace(precision="float64") for region in (base, _same_persons(base, scenario))
-    ]
-    rows, factor = (
-        ([], np.zeros((0, 0))) if covariance is None else read_covariance(base, covariance)
-    )
+    scenario = _same_persons(base, scenario)
+    regions = [region.replace(precision="float64") for region in (base, scenario)]
+    rows, factor = ([], np.eye(0)) if covariance is None else read_covariance(base, covariance)
     bar = progress_bar(2 * len(weight) * (1 + factor.shape[1]), progress, unit=" persons")
     compile_seconds = 0.0
 
@@ -143,9 +158,8 @@ def compare(
     def moved(region: Region, change: Float[np.ndarray, "rows"]) -> Region:
         shared = np.array([row in region.on_host.parameter_rows for row in rows])
         cells = Cells(region, (row for row, own in zip(rows, shared, strict=True) if own))
-        return region.replace(
-            parameters=cells.written(cells.read(region.parameters) + change[shared])
-        )
+        values = cells.read(region.parameters) + change[shared]
+        return region.replace(parameters=cells.written(values))
 
     with bar:
         sides = [run(region, np.ones(len(weight), bool)) for region in regions]
@@ -172,12 +186,11 @@ def compare(
         welfare = welfare.join(np.sqrt(welfare_variance).add_suffix("_std_error"))
         totals["trips_change_std_error"] = trips.change_std_error[0]
         totals |= {f"{key}_std_error": welfare[f"{key}_std_error"][0] for key in WELFARE}
-    counted, statuses = welfare.persons[0], persons.status.value_counts()
+    total, statuses = welfare.persons[0], persons.status.value_counts()
     totals |= {"share_who_gain": welfare.gain[0], "share_who_lose": welfare.lose[0]}
-    metrics = {
-        **{
-            k: float(v / counted) if counted and np.isfinite(v) else None for k, v in totals.items()
-        },
+    means = {k: float(v / total) if total and np.isfinite(v) else None for k, v in totals.items()}
+    metrics: Metrics = {
+        **means,
         "persons": len(persons),
         **{status: int(statuses[status]) for status in STATUSES[:3]},
         "seconds": work_seconds() - started - compile_seconds,

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, cast
+from typing import cast
 
 import numpy as np
 import pandas as pd
@@ -35,7 +35,7 @@ class Amount(Settings):
             raise ValueError("give either a value, or a scale, a shift or both")
 
     def applied(self, place: str, old: np.ndarray, cells: np.ndarray, signed: bool) -> np.ndarray:
-        """`old`, with the chosen `cells` changed."""
+        """Return a copy of `old` in which the chosen `cells` are changed."""
         if not cells.any():
             raise InputError(f"{place}change: it applies to no trip or zone of this region")
         scaled = old * (1 if self.scale is None else self.scale) + (self.shift or 0)
@@ -72,7 +72,7 @@ class HoursEdit(Settings):
 
 
 def _chosen(place: str, given: Names, known: Sequence[str], kind: str) -> Bool[np.ndarray, "known"]:
-    """Which of the `known` names are given. Without any, all are chosen."""
+    """Mark the `known` names that are given, or all of them if `given` is None."""
     match = identifier_key if kind == "zone" else name_key
     keys, chosen = [match(name) for name in known], np.full(len(known), given is None)
     padded = kind == "zone" and any(len(own) > 1 and own[0] == "0" for own in keys)
@@ -83,15 +83,25 @@ def _chosen(place: str, given: Names, known: Sequence[str], kind: str) -> Bool[n
             name = format_time(parse_time(checked(place, name, ClockTime)) % DAY_MINUTES)
         if (own := match(tidy(name))) not in keys:
             hint = f" They begin at {', '.join(known)}." if kind == "period" else ""
-            raise InputError(
-                f"{place}: unknown {kind} {str(name)!r}.{hint or suggestion(own, known)}"
-            )
+            hint = hint or suggestion(own, known)
+            raise InputError(f"{place}: unknown {kind} {str(name)!r}.{hint}")
         chosen[keys.index(own)] = True
     return chosen
 
 
 def edit_region(region: Region, change: str, **settings: object) -> Region:
-    """The region with one edit."""
+    """Make a scenario by changing a region's skims, sizes or opening hours.
+
+    Args:
+        region: The region to start from, which is left as it is.
+        change: "minutes", "cost" or another column of the skims, "size" or "hours".
+        **settings: Where the edit applies: `mode`, `period`, `origin`, `destination` and `into`
+            for skims, `activity` and `zone` for sizes, and `activity` for hours. Hours take
+            `opens` or `closes`, and the others `value`, or else `scale`, `shift` or both.
+
+    Returns:
+        The edited region.
+    """
     return apply_edit(region, "", {"change": change, **settings})
 
 
@@ -109,10 +119,8 @@ def apply_edit(region: Region, place: str, settings: Mapping[str, object]) -> Re
     if isinstance(edit, SizeEdit | HoursEdit):
         activities = _chosen(f"{place}activity", edit.activity, free, "free activity")
     if isinstance(edit, SizeEdit):
-        zones, columns = (
-            _chosen(f"{place}zone", edit.zone, region.zones, "zone"),
-            region.zone_columns,
-        )
+        zones = _chosen(f"{place}zone", edit.zone, region.zones, "zone")
+        columns = region.zone_columns
         for size in np.array(sizes)[activities].tolist():
             columns = columns | {size: edit.applied(place, columns[size], zones, signed=False)}
         region = region.replace(zone_columns=columns)
@@ -128,9 +136,8 @@ def apply_edit(region: Region, place: str, settings: Mapping[str, object]) -> Re
 
     skims = Skims(region.periods, region.rules.period, steps, region.skims)
     hours, offers = region.on_host.tables["activities"], [region.zone_columns[s] for s in sizes]
-    return region.replace(
-        rules=read_rules(region.clock, skims, region.rules.mode_class, hours, offers)
-    )
+    rules = read_rules(region.clock, skims, region.rules.mode_class, hours, offers)
+    return region.replace(rules=rules)
 
 
 def _chosen_trips(
@@ -157,8 +164,8 @@ def _with_hours(
     return region.with_table("activities", frame_table(f"{place}hours", frame))
 
 
-def example_edits(name: str, region: Region) -> dict[str, dict[str, Any]]:
-    """The cordon holds the fifth of the zones whose sizes add up to most."""
+def example_edits(name: str, region: Region) -> dict[str, dict[str, object]]:
+    """Return an example's edits. The toll's cordon holds the fifth of zones with most size."""
     sizes = (column for key, column in region.zone_columns.items() if key.startswith("size_"))
     total = sum(sizes, np.zeros(len(region.zones)))
     centre = np.sort(np.argsort(-total, kind="stable")[: -(-len(total) // 5)])

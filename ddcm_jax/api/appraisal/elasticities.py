@@ -14,9 +14,17 @@ from ddcm_jax.runtime.progress import persons_bar
 def elasticities(
     region: Region, *, batch_size: int | None = None, progress: bool = False
 ) -> pd.DataFrame:
-    """Of the trips by `mode`, to the `variable` of all trips by `changed_mode`.
+    """Compute the exact elasticities of each mode's trips to each mode's time and cost.
 
     Trips keep their number of steps, so a change of minutes acts through the utility alone.
+
+    Args:
+        region: The region whose trips respond.
+        batch_size: How many persons to solve at a time. None chooses automatically.
+        progress: Whether to show a progress bar.
+
+    Returns:
+        The `elasticity` of the trips by `mode` to the `variable` of all trips by `changed_mode`.
     """
     check_run(region, batch_size)
     with persons_bar(region.person_ids, progress) as bar:

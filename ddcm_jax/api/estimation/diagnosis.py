@@ -1,4 +1,4 @@
-"""The tables by which a modeller judges an estimate."""
+"""Diagnostics of an estimate: its fit, values of time, wrong signs and identification."""
 
 import numpy as np
 import pandas as pd
@@ -11,20 +11,19 @@ from ddcm_jax.day.types import Region
 from ddcm_jax.engine.expectations import Expecting
 from ddcm_jax.engine.trip_totals import expected_totals, observed_totals, total_labels
 
-STEP = 1e-4  # standard errors
+STEP = 1e-4  # the finite-difference step, in standard errors
 
 
 def fit_table(likelihood: Likelihood, values: Float[np.ndarray, "free"]) -> pd.DataFrame:
-    """Observed against expected, per diary."""
+    """Tabulate the observed and the expected trips and hours, per diary."""
     region, days = likelihood.region_at(values), likelihood.diaries.days
     observed = observed_totals(region, likelihood.diaries.visits)
     region = region.with_weights(region.persons.weight * days)
     expected, _ = expected_totals(region, Expecting(region, lambda _: None), likelihood.batch_size)
+    groups = zip(total_labels(region).items(), observed, expected, strict=True)
     parts = [
         pd.DataFrame({"by": by, "name": names, "observed": seen, "expected": exact})
-        for (by, names), seen, exact in zip(
-            total_labels(region).items(), observed, expected, strict=True
-        )
+        for (by, names), seen, exact in groups
     ]
     table = pd.concat(parts, ignore_index=True)
     table[["observed", "expected"]] /= days.sum()
@@ -41,7 +40,7 @@ def values_of_time(
     values: Float[np.ndarray, "free"],
     covariance: Float[np.ndarray, "free free"],
 ) -> pd.DataFrame:
-    """Money per hour, with delta-method standard errors."""
+    """Tabulate the values of time in money per hour, with delta-method standard errors."""
     region, steps = likelihood.region_at(values), STEP * np.sqrt(np.diag(covariance))
     value = _value_of_time(region).ravel()
     slopes = np.zeros((len(values), len(value)))

@@ -2,8 +2,6 @@
 
 import math
 from dataclasses import dataclass
-from os import PathLike
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -22,18 +20,32 @@ from ddcm_jax.day.types import EVERYONE, Region
 from ddcm_jax.day.utility_checks import check_utility
 from ddcm_jax.io.estimates import covariance_table
 from ddcm_jax.io.files import frame_table
+from ddcm_jax.io.folder import TableSource
+from ddcm_jax.io.output import Metrics
 from ddcm_jax.runtime.devices import device_name
 from ddcm_jax.runtime.journal import work_seconds
 from ddcm_jax.runtime.progress import progress_bar
 
 ITERATIONS = 500
-CONVERGED_WITHIN = 0.02  # standard errors of the maximum
+CONVERGED_WITHIN = 0.02  # the distance from the maximum, in standard errors
 ATTEMPTS = 3
 
 
 @dataclass(frozen=True, repr=False)
 class Estimate:
-    """`region` has the estimated parameters. The frames are the tables that `ddcm` writes."""
+    """The maximum-likelihood estimates and their diagnostics, as `estimate` returns them.
+
+    Attributes:
+        region: The region with the estimated parameters.
+        parameters: The parameter table, with standard errors, t-statistics and notes.
+        covariance: The covariance of the estimates that are not at a bound.
+        values_of_time: The money per hour for each segment and mode, with standard errors.
+        fit: The observed and the expected trips and hours, per diary.
+        skipped: The diaries that were not used, each with its reason.
+        moved: The trips whose departures were moved to fit the grid.
+        warnings: Sentences on non-convergence, unidentified parameters and wrong signs.
+        metrics: The figures that `ddcm` writes to `metrics.json`.
+    """
 
     region: Region
     parameters: pd.DataFrame
@@ -43,12 +55,12 @@ class Estimate:
     skipped: pd.DataFrame
     moved: pd.DataFrame
     warnings: list[str]
-    metrics: dict[str, Any]
+    metrics: Metrics
 
 
 def estimate(
     region: Region,
-    diaries: str | PathLike[str] | pd.DataFrame | None = None,
+    diaries: TableSource | None = None,
     *,
     from_zeros: bool = False,
     iterations: int = ITERATIONS,
@@ -56,15 +68,26 @@ def estimate(
     batch_size: int | None = None,
     progress: bool = False,
 ) -> Estimate:
-    """Full-information maximum likelihood, in float64, on `diaries` or else the region's own."""
+    """Estimate a region's free parameters by full-information maximum likelihood, in float64.
+
+    Args:
+        region: The region, whose parameter table gives the starting values and the bounds.
+        diaries: The observed trips, as a file or a frame. None uses the region's own.
+        from_zeros: Whether to start the free parameters at 0 instead.
+        iterations: The limit on the iterations of L-BFGS-B.
+        max_move_minutes: How far a departure may be moved to make a diary fit the grid.
+        batch_size: How many persons to solve at a time. None chooses automatically.
+        progress: Whether to show a progress bar.
+
+    Returns:
+        The estimates and their diagnostics.
+    """
     iterations = whole_number("estimate.iterations", iterations, 0, 10**6)
     started = work_seconds()
     with progress_bar(None, progress, desc="estimating", unit=" gradients") as bar:
+        precise = region.replace(precision="float64")
         likelihood = Likelihood(
-            region.replace(precision="float64"),
-            diaries,
-            max_move_minutes=max_move_minutes,
-            batch_size=batch_size,
+            precise, diaries, max_move_minutes=max_move_minutes, batch_size=batch_size
         )
         likelihood.advance = bar.update
         values = (likelihood.start * (not from_zeros)).clip(likelihood.lower, likelihood.upper)
@@ -100,7 +123,7 @@ def estimate(
     screening, fit = likelihood.screening, fit_table(likelihood, values)
     used, counted = int(screening.used.sum()), len(values) - inference.flat_directions
     (moved, moves), visits = screening.moves(), likelihood.diaries.visits
-    metrics = {
+    metrics: Metrics = {
         "log_likelihood": inference.log_likelihood,
         "converged": bool(converged),
         "diaries_used": used,
@@ -117,14 +140,7 @@ def estimate(
         "compile_seconds": likelihood.compile_seconds,
         "device": device_name(),
     }
-    return Estimate(
-        region,
-        table.astype({"fixed": int}),
-        covariance_table(list(names[inside]), values[inside], covariance[np.ix_(inside, inside)]),
-        values_of_time(likelihood, values, covariance),
-        fit,
-        screening.skipped(),
-        moved,
-        warnings,
-        metrics,
-    )
+    table, skipped = table.astype({"fixed": int}), screening.skipped()
+    matrix = covariance_table([*names[inside]], values[inside], covariance[np.ix_(inside, inside)])
+    time_values = values_of_time(likelihood, values, covariance)
+    return Estimate(region, table, matrix, time_values, fit, skipped, moved, warnings, metrics)

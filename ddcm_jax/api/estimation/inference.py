@@ -1,4 +1,4 @@
-"""What the likelihood's curvature says: covariances, convergence, and what is not identified."""
+"""Covariances, convergence and identification, from the log-likelihood's Hessian."""
 
 from typing import NamedTuple
 
@@ -7,7 +7,7 @@ from jaxtyping import Bool, Float
 
 from ddcm_jax.api.estimation.likelihood import Likelihood
 
-# Both are in units that change the utility of a day which has the feature by about 1.
+# Parameters are scaled so that 1 changes the utility of a day that has the feature by about 1.
 STEP = 1e-5
 MIN_INFORMATION = 1e-3  # a standard error of 30
 MIN_LOADING = 1e-4
@@ -20,7 +20,7 @@ class Inference(NamedTuple):
     robust_covariance: Float[np.ndarray, "free free"]
     at_bound: Bool[np.ndarray, "free"]
     unobserved: Bool[np.ndarray, "free"]  # no diary's utility depends on it
-    entangled: Bool[np.ndarray, "free free"]  # both are in a change that the data do not notice
+    entangled: Bool[np.ndarray, "free free"]  # the pair shares a flat direction
     flat_directions: int
     distance: float  # to the maximum, in standard errors; infinite at a saddle
 
@@ -30,7 +30,7 @@ class Inference(NamedTuple):
 
 
 def infer(likelihood: Likelihood, values: Float[np.ndarray, "free"]) -> Inference:
-    """The Hessian and each person's score are differences of exact float64 results."""
+    """Compute the Hessian and each person's score by finite differences, and infer from them."""
     features = likelihood.features_at(values) / likelihood.diaries.days[:, None]
     seen = np.count_nonzero(features, axis=0)
     size = np.where(seen > 0, np.sqrt((features**2).sum(axis=0) / seen.clip(1)), 1)

@@ -1,11 +1,9 @@
 """A survey's log-likelihood, as a function of the free parameters."""
 
 from collections.abc import Callable
-from os import PathLike
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 from annotated_types import Ge
 from jaxtyping import Float
 from numpy.typing import ArrayLike
@@ -20,6 +18,7 @@ from ddcm_jax.engine.exact import solve_population
 from ddcm_jax.engine.likelihood import Observing, Scoring
 from ddcm_jax.io.diaries import read_survey
 from ddcm_jax.io.estimates import Cells, search_space
+from ddcm_jax.io.folder import TableSource
 
 MAX_MOVE_MINUTES = 60.0
 
@@ -31,15 +30,25 @@ class Point(NamedTuple):
 
 
 class Likelihood:
-    """`likelihood(values)` gives the exact log-likelihood and its gradient.
+    """The diaries' exact log-likelihood and its gradient, for an optimiser of your own.
 
-    `names` are the free rows of the parameter table, and `start` their values there.
+    Args:
+        region: The region, whose parameter table says which parameters are free.
+        diaries: The observed trips, as a file or a frame. None uses the region's own.
+        max_move_minutes: How far a departure may be moved to make a diary fit the grid.
+        batch_size: How many persons to solve at a time. None chooses automatically.
+
+    Attributes:
+        names: The labels of the free parameters, in the order of every vector.
+        start: Their values in the parameter table, clipped to the bounds.
+        lower: Their lower bounds, or −∞.
+        upper: Their upper bounds, or ∞.
     """
 
     def __init__(
         self,
         region: Region,
-        diaries: str | PathLike[str] | pd.DataFrame | None = None,
+        diaries: TableSource | None = None,
         *,
         max_move_minutes: float = MAX_MOVE_MINUTES,
         batch_size: int | None = None,
@@ -50,10 +59,8 @@ class Likelihood:
         free = self.space[~self.space.fixed]
         self.cells = Cells(region, zip(free.parameter, free.segment, strict=True))
         self.names, self.start = self.cells.labels, free.value.to_numpy()
-        self.lower, self.upper = (
-            free[end].fillna(sign * np.inf).to_numpy()
-            for end, sign in (("lower", -1), ("upper", 1))
-        )
+        self.lower = free.lower.fillna(-np.inf).to_numpy()
+        self.upper = free.upper.fillna(np.inf).to_numpy()
         self.start = self.start.clip(self.lower, self.upper)
         self.evaluations, self.compile_seconds = 0, 0.0
         self.advance: Callable[[int], object] = lambda _: None
@@ -84,27 +91,27 @@ class Likelihood:
 
     def _observe(self, region: Region) -> Observing:
         observing = Observing(self.diaries, self.cells.units())
-        self.compile_seconds += solve_population(
-            region, observing, self.batch_size
-        ).timing.compile_seconds
+        outcome = solve_population(region, observing, self.batch_size)
+        self.compile_seconds += outcome.timing.compile_seconds
         return observing
 
     def features_at(self, values: ArrayLike) -> Float[np.ndarray, "persons free"]:
-        """The slopes of the utility of each person's observed days."""
+        """Differentiate the utility of each person's observed days at the free `values`."""
         return self._observe(self.region_at(values)).features
 
     def region_at(self, values: ArrayLike) -> Region:
+        """Return the region of the persons used, with the free parameters set to `values`."""
         values = np.asarray(values, float)
         if values.shape != self.start.shape:
             raise InputError(f"values: the shape is {values.shape}, and must be {self.start.shape}")
         return self.region.replace(parameters=self.cells.written(values))
 
     def at(self, values: ArrayLike) -> Point:
+        """Return the log-likelihood at `values`, its gradient, and each person's part of it."""
         region = self.region_at(values)
         scoring = Scoring(region, self.diaries)
-        self.compile_seconds += solve_population(
-            region, scoring, self.batch_size
-        ).timing.compile_seconds
+        outcome = solve_population(region, scoring, self.batch_size)
+        self.compile_seconds += outcome.timing.compile_seconds
         self.evaluations += 1
         self.advance(1)
         by_person = region.persons.weight * scoring.log_likelihood
@@ -117,4 +124,12 @@ class Likelihood:
         return Point(float(by_person.sum()), gradient, by_person)
 
     def __call__(self, values: ArrayLike) -> tuple[float, Float[np.ndarray, "free"]]:
+        """Evaluate the likelihood, in the region's precision.
+
+        Args:
+            values: The free parameters, in the order of `names`.
+
+        Returns:
+            The log-likelihood and its gradient.
+        """
         return self.at(values)[:2]

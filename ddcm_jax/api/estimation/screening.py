@@ -19,7 +19,7 @@ Fault = tuple[Bool[np.ndarray, "trips"], str, str]
 
 
 class Screening:
-    """`reason` is the first fault of each diary, and empty for those that are used."""
+    """Checks each diary against the rules. `reason` is its first fault, or empty if it is used."""
 
     def __init__(self, region: Region, survey: Survey, max_minutes: float) -> None:
         self.region, self.survey, trips = region, survey, survey.trips
@@ -52,9 +52,8 @@ class Screening:
         diaries, first = np.unique(diary[wrong], return_index=True)
         rows, (codes, cells) = self.survey.row[among[wrong[first]]], table.text(column, "")
         self.reason[diaries] = reason
-        self.detail[diaries] = [
-            f"{table.place(row)}, {column} {cells[codes[row]]!r}" for row in rows
-        ]
+        details = [f"{table.place(row)}, {column} {cells[codes[row]]!r}" for row in rows]
+        self.detail[diaries] = details
 
     def visits(self) -> Visits:
         rules, persons = self.region.rules, self.region.persons
@@ -66,7 +65,7 @@ class Screening:
         return table.assign(person=self.region.person_ids[table.person])
 
     def moves(self) -> tuple[pd.DataFrame, dict[str, float]]:
-        """The trips that are used and do not leave when reported, and a summary of all."""
+        """List the used trips whose departures were moved, and summarise the moves."""
         clock, trips, used = self.region.clock, self.trips, self.used[self.trips.diary]
         minutes = self.timing.depart * clock.step_minutes - trips.minute
         moved = np.flatnonzero(used & (minutes != 0))
@@ -119,11 +118,8 @@ def _untimed_faults(region: Region, survey: Survey) -> Iterator[Fault]:
     other = (agenda.activity[item] != activity) | (agenda.zone[item] != trips.destination)
     other |= trips.items_before >= agenda.length[trips.person]
     yield listed & other, "a trip on the agenda is not to its next item", "activity"
-    yield (
-        ~listed & (activity >= rules.agenda_purpose),
-        "an agenda activity is off the agenda",
-        "activity",
-    )
+    not_free = activity >= rules.agenda_purpose
+    yield ~listed & not_free, "an agenda activity is off the agenda", "activity"
     offered = rules.offered.any(axis=1)[activity.clip(0, len(rules.offered) - 1), trips.destination]
     yield ~listed & ~offered, "the zone does not offer the activity", "activity"
     too_many = np.bincount(trips.diary)[trips.diary] > rules.clock.steps // 2

@@ -1,4 +1,4 @@
-"""Climb the likelihood with L-BFGS-B, in coordinates that make it nearly round."""
+"""Maximise the likelihood with L-BFGS-B, preconditioned by the information matrix."""
 
 import numpy as np
 import scipy  # which imports its parts when they are first used
@@ -12,15 +12,13 @@ PERSONS_PER_TRAIT = 10
 
 
 def approximate_information(likelihood: Likelihood) -> Float[np.ndarray, "free free"]:
-    """How the observed days vary, beyond what is given of their persons.
+    """Approximate the information matrix by the covariance of the observed days' features.
 
-    The information is the variance of a day's features for a given person, so this is near it.
+    The information is that covariance for a given person, so persons' traits are regressed out.
     """
-    persons, days, features = (
-        likelihood.region.persons,
-        likelihood.diaries.days,
-        likelihood.features,
-    )
+    persons = likelihood.region.persons
+    days = likelihood.diaries.days
+    features = likelihood.features
     agenda = persons.agenda
     traits = [*persons.owns.T, *(persons.segment == own for own in np.unique(persons.segment))]
     listed = np.arange(agenda.zone.shape[1]) < agenda.length[:, None]
@@ -38,14 +36,13 @@ def approximate_information(likelihood: Likelihood) -> Float[np.ndarray, "free f
 def _axes(
     information: Float[np.ndarray, "free free"], bounded: Bool[np.ndarray, "free"]
 ) -> Float[np.ndarray, "free free"]:
-    """Columns of about one standard error. Only its own moves a bounded parameter."""
+    """Return search axes one standard error long. Only its own axis moves a bounded parameter."""
     loose, held = np.flatnonzero(~bounded), np.flatnonzero(bounded)
     root = scipy.linalg.cholesky(information[np.ix_(loose, loose)])
     axes = np.diag(bounded.astype(float))
     axes[np.ix_(loose, loose)] = scipy.linalg.solve_triangular(root, np.eye(len(loose)))
-    axes[np.ix_(loose, held)] = -scipy.linalg.cho_solve(
-        (root, False), information[np.ix_(loose, held)]
-    )
+    cross = np.ix_(loose, held)
+    axes[cross] = -scipy.linalg.cho_solve((root, False), information[cross])
     return axes / np.sqrt(np.einsum("ik,ij,jk->k", axes, information, axes))
 
 
@@ -83,19 +80,18 @@ def maximise(
     information: Float[np.ndarray, "free free"],
     iterations: int,
 ) -> tuple[Float[np.ndarray, "free"], int]:
-    """The values at the top, and the iterations spent.
+    """Return the values that maximise the likelihood, and the number of iterations spent.
 
-    A bound slows the search, so it is enforced once it is broken. A user's utility function may
-    be undefined beyond it, and there it holds throughout.
+    A bound slows the search, so it is enforced only once it is broken. With a user's utility
+    function, which may be undefined beyond a bound, all bounds hold from the start.
     """
     lower, upper, spent = likelihood.lower, likelihood.upper, 0
     bounded = (values <= lower) | (values >= upper)
     if likelihood.region.utility_fn is not default_utility:
         bounded = np.isfinite(lower) | np.isfinite(upper)
     while spent < iterations and len(values):
-        values, more = _maximise_within(
-            likelihood, values, information, bounded, iterations - spent
-        )
+        remaining = iterations - spent
+        values, more = _maximise_within(likelihood, values, information, bounded, remaining)
         broken = (values < lower) | (values > upper)
         values, bounded, spent = values.clip(lower, upper), bounded | broken, spent + more
         if not broken.any():

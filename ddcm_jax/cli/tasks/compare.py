@@ -3,7 +3,6 @@
 from dataclasses import replace
 from pathlib import Path
 from textwrap import shorten
-from typing import Any
 
 import pandas as pd
 
@@ -12,6 +11,7 @@ from ddcm_jax.api.appraisal.edits import EXAMPLES, apply_edit, example_edits
 from ddcm_jax.api.appraisal.elasticities import elasticities
 from ddcm_jax.cli.config import Config
 from ddcm_jax.cli.region import configured_region, region_name
+from ddcm_jax.cli.tasks import TaskOutput
 from ddcm_jax.core.errors import InputError
 from ddcm_jax.day.types import Region
 from ddcm_jax.io.estimates import Cells, label
@@ -25,10 +25,9 @@ from ddcm_jax.report.compare import FIGURES, compare_page, with_error
 _ELASTICITIES: dict[str, pd.DataFrame] = {}  # so that a sweep of scenarios works them out once
 
 
-def run(config: Config) -> tuple[dict[str, Content], str]:
-    config.refuse(
-        ["checkpoint", "days", "expected"], "task=compare is exact, and has no use for it"
-    )
+def run(config: Config) -> TaskOutput:
+    unused = ["checkpoint", "days", "expected"]
+    config.refuse(unused, "task=compare is exact, and has no use for it")
     if config.scenario is None and not config.edit:
         raise InputError(
             f"scenario: give a region's folder, {' or '.join(EXAMPLES)}, or edits such as "
@@ -36,27 +35,27 @@ def run(config: Config) -> tuple[dict[str, Content], str]:
         )
     base = configured_region(config)
     scenario, changes = _scenario(config, base)
-    options: dict[str, Any] = {"batch_size": config.batch_size, "progress": True}
-    result = compare(base, scenario, covariance=config.covariance, **options)
+    result = compare(
+        base, scenario, covariance=config.covariance, batch_size=config.batch_size, progress=True
+    )
     key = repr(replace(config, scenario=None, edit={}, covariance=None))
     if config.elasticities and key not in _ELASTICITIES:
-        _ELASTICITIES[key] = elasticities(base, **options)
+        _ELASTICITIES[key] = elasticities(base, batch_size=config.batch_size, progress=True)
     responses, name = _ELASTICITIES.get(key), Path(config.scenario or "edits").resolve().name
+    inputs = {"region": config.region, "scenario": config.scenario}
     files: dict[str, Content] = {
         "person_changes.csv": [result.persons],
         "trip_changes.csv": [result.trips],
         "welfare_changes.csv": [result.welfare],
         "elasticities.csv": None if responses is None else [responses],
         "report.html": compare_page(f"{name} on {region_name(config)}", changes, result, responses),
-        "metrics.json": metrics_json(
-            result.metrics, region=config.region, scenario=config.scenario
-        ),
+        "metrics.json": metrics_json(result.metrics, **inputs),
     }
     return files, _summary(f"Compared {name} with {config.region}", changes, result)
 
 
 def _scenario(config: Config, base: Region) -> tuple[Region, list[str]]:
-    """The scenario, and a sentence for each of its edits."""
+    """Build the scenario, and describe each of its changes in a sentence."""
     scenario, edits, changes = base, {}, []
     if config.scenario is not None:
         find_folder("scenario", config.scenario, dict.fromkeys([*EXAMPLES, *BUNDLED]), "zones")
@@ -84,7 +83,7 @@ def _values(region: Region) -> dict[tuple[str, str], float]:
 
 
 def _second_region(config: Config, base: Region) -> Region:
-    """With the base's parameters, plus whatever the two folders' own tables differ by."""
+    """Load the scenario with the base's parameters, plus any difference in the stored tables."""
     as_stored = replace(config, parameters=None, set={})
     scenario = configured_region(replace(as_stored, region=str(config.scenario)))
     if as_stored == config:
@@ -97,9 +96,8 @@ def _second_region(config: Config, base: Region) -> Region:
     for row, value in given.items():
         if row in own or row not in stored:
             rows[row] = value + (own.get(row, 0) - stored.get(row, 0))
-    rows |= {
-        row: own[row] - stored[row] for row in own if row not in rows and own[row] != stored[row]
-    }
+    rest = [row for row in own if row not in rows]
+    rows |= {row: own[row] - stored[row] for row in rest if own[row] != stored[row]}
     table = [(name, segment, value) for (name, segment), value in rows.items()]
     frame = pd.DataFrame(table, columns=["parameter", "segment", "value"])
     return replace_parameters(scenario, frame_table(f"the parameters of {config.scenario}", frame))
@@ -108,16 +106,11 @@ def _second_region(config: Config, base: Region) -> Region:
 def _summary(title: str, changes: list[str], result: Comparison) -> str:
     metrics = result.metrics
     lines = [f"{title}: {metrics['persons']:,} persons", *(f"  {change}" for change in changes)]
-    lines += [
-        f"  {name}: {with_error(metrics, key)}"
-        for key, name in FIGURES.items()
-        if metrics[key] is not None
-    ]
+    known = (key for key in FIGURES if metrics[key] is not None)
+    lines += [f"  {FIGURES[key]}: {with_error(metrics, key)}" for key in known]
     if metrics["money_change"] is None and metrics["logsum_change"] is not None:
         lines.append("  no change in money, since cost does not lower the utility in every segment")
     for status in ("became_infeasible", "became_feasible"):
-        if metrics[status]:
-            lines.append(
-                f"  {metrics[status]:,} {status.replace('_', ' ')}, and are not in the means"
-            )
+        if count := metrics[status]:
+            lines.append(f"  {count:,} {status.replace('_', ' ')}, and are not in the means")
     return "\n".join(lines)

@@ -7,11 +7,13 @@ from typing import Any
 from ddcm_jax.api.dispatching import DAYS, Dispatch, dispatch
 from ddcm_jax.api.fleet_learning import DispatcherTraining, train_dispatcher
 from ddcm_jax.cli.config import DAY_MODEL, FLEET_MODEL, Config
+from ddcm_jax.cli.tasks import TaskOutput
 from ddcm_jax.fleet.types import Fleet
 from ddcm_jax.io.checkpoint import FILE_NAME, checkpoint_bytes, load_checkpoint
 from ddcm_jax.io.fleet import DEFAULT, load_fleet
 from ddcm_jax.io.output import Content, metrics_json
 from ddcm_jax.report.fleet import fleet_page
+from ddcm_jax.training.checkpoint import Checkpoint
 
 DAY_SETTINGS = ["region", "persons", "parameters", "set", "expected"]
 
@@ -21,9 +23,8 @@ def _fleet(config: Config) -> Fleet:
         [*DAY_SETTINGS, *(f"model.{name}" for name in DAY_MODEL)],
         "it is for the day model, and this run is of a fleet, which fleet= names",
     )
-    return load_fleet(
-        config.fleet or DEFAULT, cars=config.cars, **config.model_settings(FLEET_MODEL)
-    )
+    model = config.model_settings(FLEET_MODEL)
+    return load_fleet(config.fleet or DEFAULT, cars=config.cars, **model)
 
 
 def _evaluation(config: Config) -> dict[str, Any]:
@@ -32,41 +33,32 @@ def _evaluation(config: Config) -> dict[str, Any]:
     return shared | {"upper_bound": config.evaluate.upper_bound, "progress": True}
 
 
-def run(config: Config) -> tuple[dict[str, Content], str]:
-    policy: Any = config.policy or "greedy"
+def run(config: Config) -> TaskOutput:
+    policy: str | Checkpoint = config.policy or "greedy"
     if config.checkpoint is not None:
         config.refuse(["policy"], "give either it or a checkpoint")
         policy = load_checkpoint(config.checkpoint)
-    return _outputs(
-        config, dispatch(_fleet(config), policy, seed=config.seed, **_evaluation(config))
-    )
+    result = dispatch(_fleet(config), policy, seed=config.seed, **_evaluation(config))
+    return _outputs(config, result)
 
 
-def learn(config: Config, seeds: list[int]) -> list[tuple[dict[str, Content], str]]:
+def learn(config: Config, seeds: list[int]) -> list[TaskOutput]:
     config.refuse(["policy"], "task=dispatch takes a policy, and task=learn a learner")
     settings = asdict(config.learner) | asdict(config.train) | _evaluation(config)
-    trainings = train_dispatcher(
-        _fleet(config),
-        settings.pop("name"),
-        seed=seeds,
-        baselines=config.evaluate.baselines,
-        **settings,
-    )
+    settings["baselines"] = config.evaluate.baselines
+    trainings = train_dispatcher(_fleet(config), settings.pop("name"), seed=seeds, **settings)
     return [_learned(config, training) for training in trainings]
 
 
-def _learned(config: Config, training: DispatcherTraining) -> tuple[dict[str, Content], str]:
+def _learned(config: Config, training: DispatcherTraining) -> TaskOutput:
     files, summary = _outputs(config, training.evaluation, training)
-    metrics = training.metrics
+    metrics, baselines = training.metrics, training.policies[1:].dropna()
     lines = [
         f"Trained {metrics['learner']} on {metrics['episodes']:,} days in "
         f"{metrics['train_seconds']:.1f} s, "
         f"after {metrics['compile_seconds']:.1f} s of compilation",
         summary,
-        *(
-            f"  {row.policy}: {row.fulfilment:.2%}"
-            for row in training.policies[1:].dropna().itertuples()
-        ),
+        *(f"  {row.policy}: {row.fulfilment:.2%}" for row in baselines.itertuples()),
     ]
     learned: dict[str, Content] = {
         FILE_NAME: checkpoint_bytes(training.checkpoint),
@@ -78,7 +70,7 @@ def _learned(config: Config, training: DispatcherTraining) -> tuple[dict[str, Co
 
 def _outputs(
     config: Config, result: Dispatch, training: DispatcherTraining | None = None
-) -> tuple[dict[str, Content], str]:
+) -> TaskOutput:
     name, metrics = config.fleet or DEFAULT, (training or result).metrics
     files: dict[str, Content] = {
         "day_results.csv": [result.days],
@@ -86,15 +78,12 @@ def _outputs(
         "report.html": fleet_page(Path(name).resolve().name, result, training),
         "metrics.json": metrics_json(metrics, fleet=name),
     }
-    served = [
-        text.format(metrics[key])
-        for key, text in (
-            ("fulfilment", "{:.2%} of requests served"),
-            ("fulfilment_std_error", "standard error {:.2%}"),
-            ("upper_bound", "upper bound {:.2%}"),
-        )
-        if metrics[key] is not None
-    ]
+    phrases = {
+        "fulfilment": "{:.2%} of requests served",
+        "fulfilment_std_error": "standard error {:.2%}",
+        "upper_bound": "upper bound {:.2%}",
+    }
+    served = [phrases[key].format(metrics[key]) for key in phrases if metrics[key] is not None]
     if config.evaluate.upper_bound and metrics["upper_bound"] is None:
         served.append("too large a fleet for an upper bound")
     lines = [

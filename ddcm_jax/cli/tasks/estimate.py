@@ -5,20 +5,18 @@ from dataclasses import asdict
 from ddcm_jax.api.estimation.estimate import Estimate, estimate
 from ddcm_jax.cli.config import Config
 from ddcm_jax.cli.region import configured_region, region_name
+from ddcm_jax.cli.tasks import TaskOutput
 from ddcm_jax.io.output import Content, metrics_json
 from ddcm_jax.report.estimate import estimate_page
 
 LISTED_REASONS = 5
 
 
-def run(config: Config) -> tuple[dict[str, Content], str]:
+def run(config: Config) -> TaskOutput:
     config.refuse(["checkpoint", "days", "expected"], "task=estimate has no use for it")
+    region, settings = configured_region(config), asdict(config.estimate)
     result = estimate(
-        configured_region(config),
-        config.diaries,
-        **asdict(config.estimate),
-        batch_size=config.batch_size,
-        progress=True,
+        region, config.diaries, **settings, batch_size=config.batch_size, progress=True
     )
     files: dict[str, Content] = {
         "parameters.csv": [result.parameters],

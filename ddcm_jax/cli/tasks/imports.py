@@ -6,6 +6,7 @@ from textwrap import indent
 from ddcm_jax.api.ride_hail import make_fleet
 from ddcm_jax.cli.config import Config
 from ddcm_jax.cli.region import configured_region
+from ddcm_jax.cli.tasks import TaskOutput
 from ddcm_jax.core.errors import InputError
 from ddcm_jax.io.importers.fleet import WEEKDAYS, import_fleet
 from ddcm_jax.io.importers.imported import Imported
@@ -23,7 +24,7 @@ def _source(config: Config, what: str) -> str:
     return config.source
 
 
-def _outputs(title: str, result: Imported) -> tuple[dict[str, Content], str]:
+def _outputs(title: str, result: Imported) -> TaskOutput:
     files: dict[str, Content] = {
         name + (".parquet" if len(table) > MAX_CSV_ROWS else ".csv"): [table]
         for name, table in result.tables.items()
@@ -32,29 +33,21 @@ def _outputs(title: str, result: Imported) -> tuple[dict[str, Content], str]:
     return files, f"{title}\n{indent(result.summary, '  ')}"
 
 
-def region(config: Config) -> tuple[dict[str, Content], str]:
+def region(config: Config) -> TaskOutput:
     source = _source(config, "the folder with the skims, land use, households and persons")
     result = import_region(source, config.mapping or "mtc", seed=config.seed)
     return _outputs(f"Imported a region from {source}", result)
 
 
-def fleet(config: Config) -> tuple[dict[str, Content], str]:
+def fleet(config: Config) -> TaskOutput:
     source, settings = _source(config, "a file of trip records"), asdict(config.demand)
-    weekdays = config.weekdays or WEEKDAYS
-    result = import_fleet(
-        source, config.mapping or "trips", weekdays=weekdays, cars=config.cars, **settings
-    )
+    mapping, weekdays = config.mapping or "trips", config.weekdays or WEEKDAYS
+    result = import_fleet(source, mapping, weekdays=weekdays, cars=config.cars, **settings)
     return _outputs(f"Imported a fleet from {source}", result)
 
 
-def hailing(config: Config) -> tuple[dict[str, Content], str]:
+def hailing(config: Config) -> TaskOutput:
     config.refuse(["checkpoint", "days", "expected"], "task=make_fleet has no use for it")
-    result = make_fleet(
-        configured_region(config),
-        config.mode,
-        cars=config.cars,
-        batch_size=config.batch_size,
-        progress=True,
-        **asdict(config.demand),
-    )
+    settings = asdict(config.demand) | {"cars": config.cars, "batch_size": config.batch_size}
+    result = make_fleet(configured_region(config), config.mode, progress=True, **settings)
     return _outputs(f"Made a fleet for {config.region}", result)

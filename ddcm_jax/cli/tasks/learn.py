@@ -5,7 +5,7 @@ from dataclasses import asdict
 from ddcm_jax.api.learning import Training, train
 from ddcm_jax.cli.config import Config
 from ddcm_jax.cli.region import configured_region, region_name
-from ddcm_jax.cli.tasks import dispatch
+from ddcm_jax.cli.tasks import TaskOutput, dispatch
 from ddcm_jax.core.errors import InputError
 from ddcm_jax.io.checkpoint import FILE_NAME, checkpoint_bytes
 from ddcm_jax.io.output import Content, metrics_json
@@ -14,7 +14,7 @@ from ddcm_jax.report.learning import learning_page
 from ddcm_jax.training.presets.fleet import FleetLearner
 
 
-def run(config: Config) -> tuple[dict[str, Content], str]:
+def run(config: Config) -> TaskOutput:
     if config.checkpoint is not None:
         raise InputError("checkpoint: task=learn starts afresh; other tasks read a checkpoint")
     if config.seeds:
@@ -33,23 +33,16 @@ def run(config: Config) -> tuple[dict[str, Content], str]:
     return files | {"metrics.json": metrics_json({"seeds": config.seeds})}, summary
 
 
-def _learn_days(config: Config, seeds: list[int]) -> list[tuple[dict[str, Content], str]]:
+def _learn_days(config: Config, seeds: list[int]) -> list[TaskOutput]:
     config.refuse(["cars"], "it is for a fleet's learner, such as ppo_zone")
-    settings = asdict(config.learner)
-    results = train(
-        configured_region(config),
-        settings.pop("name"),
-        **asdict(config.train),
-        evaluated_persons=config.evaluate.persons,
-        seed=seeds,
-        batch_size=config.batch_size,
-        progress=True,
-        **settings,
-    )
+    settings = asdict(config.learner) | asdict(config.train)
+    settings |= {"evaluated_persons": config.evaluate.persons, "batch_size": config.batch_size}
+    region, learner = configured_region(config), settings.pop("name")
+    results = train(region, learner, seed=seeds, progress=True, **settings)
     return [_outputs(config, result) for result in results]
 
 
-def _outputs(config: Config, result: Training) -> tuple[dict[str, Content], str]:
+def _outputs(config: Config, result: Training) -> TaskOutput:
     evaluation = result.evaluation
     files: dict[str, Content] = {
         FILE_NAME: checkpoint_bytes(result.checkpoint),
@@ -70,16 +63,10 @@ def _summary(config: Config, result: Training) -> str:
         f"{metrics['compile_seconds']:.1f} s of compilation",
     ]
     if result.evaluation:
-        errors = [
-            f"{label} {metrics[key]:{style}}"
-            for label, key, style in (
-                ("score", "score", ".3f"),
-                ("kl", "kl", ".3f"),
-                ("error in trips", "trips_error", ".1%"),
-                ("in mode shares", "mode_share_error", ".1%"),
-            )
-            if metrics[key] is not None
-        ]
+        phrases = {"score": "score {:.3f}", "kl": "kl {:.3f}"}
+        phrases["trips_error"] = "error in trips {:.1%}"
+        phrases["mode_share_error"] = "in mode shares {:.1%}"
+        errors = [phrases[key].format(metrics[key]) for key in phrases if metrics[key] is not None]
         who = f"{metrics['evaluated_persons']:,} {'' if personal else 'held-out '}persons"
         lines.append(f"  on {who}: {', '.join(errors)}")
     return "\n".join(lines)

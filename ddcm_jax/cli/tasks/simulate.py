@@ -1,12 +1,14 @@
 """`task=simulate`"""
 
 from collections.abc import Iterator
+from functools import partial
 
 import pandas as pd
 
 from ddcm_jax.api.simulation import Simulation, expect, simulate
 from ddcm_jax.cli.config import Config
 from ddcm_jax.cli.region import configured_region, region_name
+from ddcm_jax.cli.tasks import TaskOutput
 from ddcm_jax.core.errors import InputError
 from ddcm_jax.day.trips import Trips
 from ddcm_jax.io.checkpoint import load_checkpoint
@@ -18,20 +20,15 @@ from ddcm_jax.report.simulation import simulation_page
 TRIPS_PER_PIECE = 1_000_000
 
 
-def run(config: Config) -> tuple[dict[str, Content], str]:
+def run(config: Config) -> TaskOutput:
     if config.checkpoint is not None and config.expected:
         raise InputError("expected: expectations come from the exact model, not from a checkpoint")
     checkpoint = None if config.checkpoint is None else load_checkpoint(config.checkpoint)
     region = configured_region(config)
     check_exports(region, config.export)
-    result = simulate(
-        region,
-        days=1 if config.days is None else config.days,
-        seed=config.seed,
-        checkpoint=checkpoint,
-        batch_size=config.batch_size,
-        progress=True,
-    )
+    days = 1 if config.days is None else config.days
+    draw = partial(simulate, days=days, seed=config.seed, checkpoint=checkpoint)
+    result = draw(region, batch_size=config.batch_size, progress=True)
     exact = expect(region, batch_size=config.batch_size, progress=True) if config.expected else None
     persons = result.persons.assign(expected_trips=exact.persons.trips) if exact else result.persons
     files: dict[str, Content] = {
@@ -58,7 +55,7 @@ def _summary(config: Config, result: Simulation) -> str:
     lines = [f"Simulated {config.region}: {metrics['persons']:,} persons × {result.days:,} day(s)"]
     if config.checkpoint is not None:
         lines.append(f"  with values learned by {metrics['values']}, so logsums are estimates")
-    if config.persons and config.persons > metrics["persons"]:
+    if config.persons and config.persons > len(result.persons):
         lines.append(f"  persons={config.persons} is more than the region has, so that is everyone")
     elif config.persons:
         everyone = result.region.persons.weight.sum()

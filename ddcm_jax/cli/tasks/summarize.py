@@ -4,13 +4,14 @@ from pathlib import Path
 
 from ddcm_jax.api.sweeps import summarize
 from ddcm_jax.cli.config import Config
+from ddcm_jax.cli.tasks import TaskOutput
 from ddcm_jax.core.errors import InputError
 from ddcm_jax.io.output import Content
 from ddcm_jax.io.runs import read_sweep
 from ddcm_jax.report.summary import summary_chart, summary_page
 
 
-def run(config: Config) -> tuple[dict[str, Content], str]:
+def run(config: Config) -> TaskOutput:
     if config.sweep is None:
         raise InputError("sweep: task=summarize needs the folder of a sweep, as in sweep=runs/mine")
     sweep = read_sweep(Path(config.sweep).expanduser())

@@ -2,8 +2,6 @@
 
 from collections.abc import Sequence
 
-from ddcm_jax.core.errors import InputError as InputError
-from ddcm_jax.core.errors import suggestion as suggestion
 from ddcm_jax.core.settings import checked, one_of
 from ddcm_jax.day.trips import SampledDays
 from ddcm_jax.day.types import Region

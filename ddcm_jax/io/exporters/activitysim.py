@@ -7,16 +7,11 @@ from ddcm_jax.day.trips import SampledDays
 from ddcm_jax.io.output import Content
 from ddcm_jax.io.results import trip_table
 
-FILE_NAMES = ("final_tours.csv", "final_trips.csv")
-
 
 def files(result: SampledDays) -> dict[str, Content]:
-    """A tour's primary stop is its longest on the agenda, or else its longest."""
-    region, codes, own = (
-        result.region,
-        result.trip_codes,
-        trip_table(result.region, result.trip_codes),
-    )
+    """Make both tables. A tour's primary stop is its longest on the agenda, or else its longest."""
+    region, codes = result.region, result.trip_codes
+    own = trip_table(region, codes)
     begins = np.diff([codes.person, codes.day, codes.tour], axis=1, prepend=-1).any(axis=0)
     tour, row, first = np.cumsum(begins) - 1, np.arange(len(own)), np.flatnonzero(begins)
     last = np.flatnonzero(np.roll(begins, -1))
@@ -30,9 +25,9 @@ def files(result: SampledDays) -> dict[str, Content]:
         rows = pd.Index(persons.identifiers("person")).get_indexer(region.person_ids)
         household, names = persons.text("household_id", "")
         who["household_id"] = np.array(names, object)[household[rows]][codes.person]
-    sample = pd.DataFrame(
-        {"day": codes.day, "weight": region.persons.weight[codes.person] / result.days}
-    )
+    weight = region.persons.weight[codes.person] / result.days
+    sample = pd.DataFrame({"day": codes.day, "weight": weight})
+    stops_out, stops_back = (pd.Series(count - 1).astype(str) for count in (out, back))
     trips = {
         "tour_id": tour + 1,
         "primary_purpose": own.activity.array[primary[tour]],
@@ -54,10 +49,7 @@ def files(result: SampledDays) -> dict[str, Content]:
         "end": hour[last],
         "duration": hour[last] - hour[first],
         "tour_mode": own["mode"].array[primary],
-        "stop_frequency": pd.Series(out - 1).astype(str)
-        + "out_"
-        + pd.Series(back - 1).astype(str)
-        + "in",
+        "stop_frequency": stops_out + "out_" + stops_back + "in",
     }
 
     def table(index: str, rows: np.ndarray, columns: dict) -> list[pd.DataFrame]:
@@ -65,6 +57,7 @@ def files(result: SampledDays) -> dict[str, Content]:
         numbers = pd.DataFrame({index: 1 + np.arange(len(rows))})
         return [pd.concat([numbers, person, pd.DataFrame(columns), day], axis=1)]
 
-    return dict(
-        zip(FILE_NAMES, (table("tour_id", first, tours), table("trip_id", row, trips)), strict=True)
-    )
+    return {
+        "final_tours.csv": table("tour_id", first, tours),
+        "final_trips.csv": table("trip_id", row, trips),
+    }

@@ -38,9 +38,8 @@ def _lines(result: SampledDays) -> Iterator[str]:
     kinds, modes = ([*map(quoteattr, names)] for names in (region.activities, region.modes))
     entry, arrive, _ = trips.by_rules(region)
     seconds = np.round(60 * region.skims["minutes"][entry]).astype(int)
-    columns = np.column_stack(
-        [trips.depart, trips.mode, seconds, trips.activities(region), trips.destination, arrive]
-    )
+    legs = [trips.depart, trips.mode, seconds]
+    columns = np.column_stack([*legs, trips.activities(region), trips.destination, arrive])
     days = trips.person.astype(np.int64) * result.days + trips.day
     firsts = np.searchsorted(days, np.arange(len(region.person_ids) * result.days + 1))
 

@@ -15,10 +15,8 @@ FILE_NAME = "trips.omx"
 def files(result: SampledDays) -> dict[str, Content]:
     def write(path: Path) -> None:
         region, trips, zones = result.region, result.trip_codes, len(result.region.zones)
-        period, weight = (
-            trips.by_rules(region).entry[0],
-            region.persons.weight[trips.person] / result.days,
-        )
+        period = trips.by_rules(region).entry[0]
+        weight = region.persons.weight[trips.person] / result.days
         pair = trips.origin.astype(np.int32) * zones + trips.destination
         with omx_library().open_file(path, "w", shape=(zones, zones)) as file:
             for at, mode in np.ndindex(len(region.periods), len(region.modes)):

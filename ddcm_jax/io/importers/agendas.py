@@ -25,7 +25,7 @@ def _fits(people: People, when: Setting) -> Bool[np.ndarray, "persons"]:
 
 
 def _uniforms(identifiers: np.ndarray, seed: int) -> Float[np.ndarray, "persons"]:
-    """They depend on the person and the seed, and not on the order of the rows."""
+    """Draw a number in [0, 1) from each identifier and the seed, whatever the rows' order."""
     return (pd.util.hash_array(identifiers, hash_key=f"{seed:016x}") >> 11) / 2**53
 
 
@@ -36,7 +36,7 @@ def _drawn_zones(
     home: Int[np.ndarray, "drawn"],
     uniform: Float[np.ndarray, "drawn"],
 ) -> Int[np.ndarray, "drawn"]:
-    """−1 if no zone with a size can be reached and left again."""
+    """Draw zones by size and travel time. −1 means that no zone with a size has a round trip."""
     start = role["agenda"].each()[0]["earliest_start"].time()
     minutes = skims.fastest[((start - skims.begins) % DAY_MINUTES).argmin()].astype(float)
     weights = land_use.size(role["size"]) * np.exp(-minutes / role["impedance_minutes"].positive())
@@ -71,23 +71,16 @@ def template_agendas(
         placed = zone >= 0
         for item in role["agenda"].each():
             item.only(*(set(AGENDA_COLUMNS) - {"person", "zone"}))
-            window = {
-                key: format_time(item[key].time()) for key in ("earliest_start", "latest_start")
-            }
-            if clock.since_start(item["earliest_start"].time()) > clock.deadline(
-                item["latest_start"].time()
-            ):
+            earliest, latest = item["earliest_start"].time(), item["latest_start"].time()
+            window = {"earliest_start": format_time(earliest), "latest_start": format_time(latest)}
+            if clock.since_start(earliest) > clock.deadline(latest):
                 item["latest_start"].fail("it is before earliest_start")
-            who = {
-                "person": identifiers[rows[placed]],
-                "zone": np.take(land_use.zones, zone[placed]),
-            }
+            who = {"person": identifiers[rows[placed]]}
+            who["zone"] = np.take(land_use.zones, zone[placed])
             what = {"activity": item["activity"].text(), "minutes": item["minutes"].positive()}
             parts.append(pd.DataFrame(who).assign(**window, **what)[AGENDA_COLUMNS])
         line = f"{name}: {placed.sum():,} persons, {(drawn & placed).sum():,} with a drawn zone"
-        if not placed.all():
-            line += (
-                f"; {(~placed).sum():,} more have no agenda, as they can reach no zone with a size"
-            )
+        if unplaced := (~placed).sum():
+            line += f"; {unplaced:,} more have no agenda, as they can reach no zone with a size"
         lines.append(line)
     return parts, lines

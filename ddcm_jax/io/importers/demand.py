@@ -3,8 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from os import PathLike
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -18,8 +17,9 @@ from ddcm_jax.core.names import identifier_key
 from ddcm_jax.core.settings import ClockTime, Positive, Settings, between
 from ddcm_jax.day.clock import DAY_MINUTES, format_time
 from ddcm_jax.io.fleet import MAX_CARS, MAX_ZONES, load_fleet, spread_cars
-from ddcm_jax.io.folder import read_tables
+from ddcm_jax.io.folder import TableSource, read_tables
 from ddcm_jax.io.importers.imported import Imported
+from ddcm_jax.io.output import Metrics
 
 GROUP_COLUMNS = {"groups": (("zone", "group"), ())}
 MAX_ROWS = 10_000_000
@@ -28,7 +28,7 @@ SPARE_CARS = 1.25  # for each one that carries a rider at the peak
 
 @dataclass
 class DemandSettings(Settings):
-    """What importing a fleet and making one share."""
+    """The `demand.*` settings, which `import_fleet` and `make_fleet` share."""
 
     start: ClockTime | None = None
     end: ClockTime | None = None
@@ -37,7 +37,7 @@ class DemandSettings(Settings):
     groups: Annotated[str | None, SkipValidation] = None  # in Python, a path or a data frame too
 
     def edges(self, usual_start: int) -> tuple[int, Int[np.ndarray, "periods+1"]]:
-        """The clock time of minute 0, and where the periods begin and end."""
+        """Return the clock time of minute 0, and the periods' boundaries in minutes from it."""
         start = round(parse_time(self.start)) % DAY_MINUTES if self.start else usual_start
         end = round(parse_time(self.end)) if self.end else start
         length = (end - start) % DAY_MINUTES or DAY_MINUTES
@@ -45,7 +45,7 @@ class DemandSettings(Settings):
 
 
 def group_zones(
-    zones: Sequence[str], groups: str | PathLike[str] | pd.DataFrame | None, periods: int
+    zones: Sequence[str], groups: TableSource | None, periods: int
 ) -> tuple[Int[np.ndarray, "zones"], list[str]]:
     """Each zone's group, −1 if it has none, and the groups' names."""
     group, names = np.arange(len(zones)), list(zones)
@@ -56,10 +56,8 @@ def group_zones(
         group = np.append(codes, -1)[known.get_indexer([identifier_key(zone) for zone in zones])]
         if not (used := np.unique(group[group >= 0])).size:
             table.fail("it has none of the trips' zones")
-        group, names = (
-            np.where(group < 0, -1, np.searchsorted(used, group)),
-            [labels[g] for g in used],
-        )
+        group = np.where(group < 0, -1, np.searchsorted(used, group))
+        names = [labels[g] for g in used]
     if len(names) > MAX_ZONES or periods * len(names) ** 2 > MAX_ROWS:
         raise InputError(
             f"demand.groups: {len(names):,} zones in {periods} periods are past the limits of "
@@ -69,7 +67,7 @@ def group_zones(
 
 
 class Sums(NamedTuple):
-    """Over the trips of a mean day."""
+    """The count, the minutes and the fares of a mean day's trips."""
 
     trips: Float[np.ndarray, "periods zones zones"]
     minutes: Float[np.ndarray, "periods zones zones"]
@@ -81,9 +79,9 @@ def _ratio(top: np.ndarray, bottom: np.ndarray) -> np.ndarray:
 
 
 def _filled_minutes(sums: Sums, zones: Sequence[str]) -> Float[np.ndarray, "periods zones zones"]:
-    """The pair's mean over the day, else its reverse's, else the shortest way through other zones.
+    """Return mean travel times, and impute them where a period and pair has no trip.
 
-    Those are scaled by how slow the period's other trips are.
+    A gap takes the pair's daily mean, its reverse's or the shortest path, times the period's delay.
     """
     seen = _ratio(sums.minutes.sum(axis=0), sums.trips.sum(axis=0))
     usual = np.where(np.isnan(seen), seen.T, seen)
@@ -97,8 +95,8 @@ def _filled_minutes(sums: Sums, zones: Sequence[str]) -> Float[np.ndarray, "peri
             "travel time is unknown. Join one to a neighbour, or leave it out, with demand.groups"
         )
     slowness = _ratio(sums.minutes.sum(axis=(1, 2)), (sums.trips * usual).sum(axis=(1, 2)))
-    guessed = np.nan_to_num(slowness, nan=1)[:, None, None] * usual
-    return np.where(sums.trips > 0, _ratio(sums.minutes, sums.trips), guessed)
+    imputed = np.nan_to_num(slowness, nan=1)[:, None, None] * usual
+    return np.where(sums.trips > 0, _ratio(sums.minutes, sums.trips), imputed)
 
 
 def fleet_from(
@@ -108,13 +106,11 @@ def fleet_from(
     usual_start: int,
     cars: int | None,
     lines: Sequence[str],
-    metrics: dict[str, Any],
+    metrics: Metrics,
 ) -> Imported:
     start, edges = settings.edges(usual_start)
-    rate, minutes = (
-        settings.scale * sums.trips / np.diff(edges)[:, None, None],
-        _filled_minutes(sums, zones),
-    )
+    rate = settings.scale * sums.trips / np.diff(edges)[:, None, None]
+    minutes = _filled_minutes(sums, zones)
     busy = (rate * np.ceil(minutes)).sum(axis=(1, 2))
     cars = min(math.ceil(SPARE_CARS * busy.max()), MAX_CARS) if cars is None else cars
     period, origin, destination = np.indices(rate.shape).reshape(3, -1)

@@ -16,6 +16,7 @@ from ddcm_jax.io.importers.demand import DemandSettings, Sums, fleet_from, group
 from ddcm_jax.io.importers.imported import Imported
 from ddcm_jax.io.importers.mapping import load_mapping
 from ddcm_jax.io.importers.records import RecordReader
+from ddcm_jax.io.output import Metrics
 
 WEEKDAYS = ("mon", "tue", "wed", "thu", "fri", "sat", "sun")
 FIRST_WEEKDAY = 3  # of 1970
@@ -35,7 +36,7 @@ def _files(source: str | PathLike[str]) -> list[Path]:
 
 
 def _stray(date: Int[np.ndarray, "records"]) -> Bool[np.ndarray, "records"]:
-    """A meter with a wrong clock would otherwise add days, and thin out every rate."""
+    """Mark records on dates with very few, which a wrong clock makes and which dilute the rates."""
     records = np.bincount(date - date.min())[date - date.min()]
     return records < STRAY_SHARE * np.median(records)
 
@@ -45,7 +46,7 @@ def _days_by_period(
     dates: Int[np.ndarray, "dates"],
     edges: Int[np.ndarray, "periods+1"],
 ) -> Int[np.ndarray, "periods"]:
-    """The dates on which the records cover each period. They may begin and end in mid-day."""
+    """Count the dates on which the records, which may begin or end mid-day, cover each period."""
     edges = dates[:, None] * DAY_MINUTES + edges
     begins, ends = edges[:, :-1], edges[:, 1:]
     recorded = np.isin(begins // DAY_MINUTES, np.unique(time // DAY_MINUTES))
@@ -60,11 +61,20 @@ def import_fleet(
     cars: int | None = None,
     **demand: object,
 ) -> Imported:
-    """From a file, a folder or a pattern. `demand` holds the fields of `DemandSettings`."""
-    settings, reader = (
-        checked("demand", demand, DemandSettings),
-        RecordReader(load_mapping(mapping)),
-    )
+    """Make a fleet's tables from trip records.
+
+    Args:
+        source: A CSV or Parquet file, a folder of them, or a pattern with wildcards.
+        mapping: A bundled name or a YAML file, which says which columns to read.
+        weekdays: The days of the week to use, such as `["mon", "tue"]`.
+        cars: The fleet's size. None gives a quarter more than riders keep busy at the peak.
+        **demand: Any of `start`, `end`, `period_minutes`, `scale` and `groups`.
+
+    Returns:
+        The tables for `load_fleet`, with a summary.
+    """
+    settings = checked("demand", demand, DemandSettings)
+    reader = RecordReader(load_mapping(mapping))
     start, edges = settings.edges(0)
     wanted = [str(day).lower()[:3] for day in np.ravel(weekdays)]
     is_wanted = np.isin(WEEKDAYS, wanted)
@@ -81,10 +91,8 @@ def import_fleet(
             raise InputError(f"{source}: it has no usable record{': ' * bool(why)}{why}")
 
     drop("on stray dates", _stray(records.date) if len(kept) else kept)
-    time, past_midnight = (
-        records.date * np.int64(DAY_MINUTES) + records.minute,
-        start + edges[-1] > DAY_MINUTES,
-    )
+    time = records.date * np.int64(DAY_MINUTES) + records.minute
+    past_midnight = start + edges[-1] > DAY_MINUTES
     covered, (begun, minute) = time[kept], np.divmod(time - start, DAY_MINUTES)
     drop("outside the hours", minute >= edges[-1])
     dates = np.unique(begun[kept] if past_midnight else covered // DAY_MINUTES)
@@ -94,17 +102,14 @@ def import_fleet(
     used = np.union1d(np.unique(records.origin[kept]), np.unique(records.destination[kept]))
     used = np.array(sorted(used, key=lambda zone: names[zone].zfill(20)))
     group = np.full(len(names), -1, np.int32)
-    group[used], zones = group_zones(
-        [names[zone] for zone in used], settings.groups, len(edges) - 1
-    )
+    periods = len(edges) - 1
+    group[used], zones = group_zones([names[zone] for zone in used], settings.groups, periods)
     origin, destination = group[records.origin], group[records.destination]
     loose = shorten(", ".join(names[zone] for zone in used if group[zone] < 0), 60)
     drop(f"with a zone that is in no group ({loose})", (origin < 0) | (destination < 0))
 
-    shape = (len(edges) - 1, len(zones), len(zones))
-    cell = np.ravel_multi_index(
-        (minute[kept] // settings.period_minutes, origin[kept], destination[kept]), shape
-    )
+    shape, period = (periods, len(zones), len(zones)), minute[kept] // settings.period_minutes
+    cell = np.ravel_multi_index((period, origin[kept], destination[kept]), shape)
 
     def summed(values: np.ndarray | None) -> np.ndarray:
         return np.bincount(cell, values, np.prod(shape)).reshape(shape) / days[:, None, None]
@@ -115,11 +120,9 @@ def import_fleet(
     if (priced := ~np.isnan(fare)).any():
         per_minute = fare[priced].sum(dtype=float) / minutes[priced].sum(dtype=float)
         fares = summed(np.where(priced, fare, per_minute * minutes))
-        if not priced.all():
-            lines.append(
-                f"{(~priced).sum():,} had no fare, and got the others' mean fare per minute."
-            )
-    metrics = {"records": everything, "records_dropped": dropped.total(), "days": int(days.max())}
-    return fleet_from(
-        Sums(summed(None), summed(minutes), fares), zones, settings, 0, cars, lines, metrics
-    )
+        if unpriced := (~priced).sum():
+            lines.append(f"{unpriced:,} had no fare, and got the others' mean fare per minute.")
+    metrics: Metrics = {"records": everything, "records_dropped": dropped.total()}
+    metrics["days"] = int(days.max())
+    sums = Sums(summed(None), summed(minutes), fares)
+    return fleet_from(sums, zones, settings, 0, cars, lines, metrics)

@@ -47,7 +47,7 @@ def column_in(table: Table, setting: Setting) -> str:
 
 
 class LandUse:
-    """Its rows are zones, or smaller ones that are summed into the skims' zones."""
+    """The land-use table, whose rows are the skims' zones or subzones to be summed into them."""
 
     def __init__(self, folder: Path, mapping: Setting) -> None:
         self.columns = columns = mapping["columns"]
@@ -56,11 +56,7 @@ class LandUse:
         self.zone_column = column_in(table, columns["zone"])
         subzone = columns["subzone"].optional_column(table.source, table.frame.columns)
         self.rows = table.identifiers(subzone or self.zone_column)
-        own = (
-            [identifier_key(cell) for cell in table.cells(self.zone_column)]
-            if subzone
-            else self.rows
-        )
+        own = [*map(identifier_key, table.cells(self.zone_column))] if subzone else self.rows
         self.zone_of_row, zones = pd.factorize(np.array(own, object))
         self.zones: list[str] = list(zones)
         if len(zones) > MAX_ZONES:
@@ -80,19 +76,15 @@ class LandUse:
         return np.bincount(self.zone_of_row, total)
 
     def coordinates(self) -> dict[str, Float[np.ndarray, "zones"]]:
-        found = {
-            axis: self.columns[axis].optional_column(self.table.source, self.table.frame.columns)
-            for axis in "xy"
-        }
-        sums = {
-            axis: np.bincount(self.zone_of_row, self.table.numbers(column, signed=True))
-            for axis, column in found.items()
-            if column
-        }
-        return {axis: total / np.bincount(self.zone_of_row) for axis, total in sums.items()}
+        table, rows, means = self.table, self.zone_of_row, {}
+        for axis in "xy":
+            if column := self.columns[axis].optional_column(table.source, table.frame.columns):
+                total = np.bincount(rows, table.numbers(column, signed=True))
+                means[axis] = total / np.bincount(rows)
+        return means
 
     def zone_in(self, table: Table, column: str, optional: bool = False) -> Int[np.ndarray, "rows"]:
-        """A column names the land use's rows, unless it is called as its zones are. −1 for none."""
+        """Look up each row's zone, or −1. Cells name subzones unless it is the zone column."""
         known, zone = self.rows, self.zone_of_row
         if column == self.zone_column:
             known, zone = self.zones, np.arange(len(self.zones))
@@ -103,34 +95,30 @@ class LandUse:
 
 
 class People:
-    """Persons, who also have their household's columns and those of a survey's persons."""
+    """The persons table, with access to each person's household and survey record."""
 
     def __init__(self, folder: Path, mapping: Setting) -> None:
         self.columns, files = mapping["columns"], mapping["files"]
         places = [role["column"] for _, role in mapping["roles"].items()]
         keys = [self.columns[key] for key in ("person", "household", "home")]
         text = [name for setting in (*keys, *places) for name in setting.texts()]
-        persons, households = (
-            required_input(folder, files[n], text) for n in ("persons", "households")
-        )
+        persons = required_input(folder, files["persons"], text)
+        households = required_input(folder, files["households"], text)
         self.ids = persons.identifiers(column_in(persons, self.columns["person"]))
         homes = households.identifiers(column_in(households, self.columns["household"]))
-        kind, own = (
-            f"household of {households.source}:",
-            column_in(persons, self.columns["household"]),
-        )
+        kind = f"household of {households.source}:"
+        own = column_in(persons, self.columns["household"])
         household = persons.lookup(own, homes, kind, identifier_key)
         self.household_ids = np.array(homes, object)[household]
         self.persons, self.households = (persons, np.arange(len(persons))), (households, household)
         self.sampled = read_input(folder, files["survey_persons"], text)
 
     def rows_in(self, table: Table, column: str) -> Int[np.ndarray, "rows"]:
-        return table.lookup(
-            column, self.ids, f"person of {self.persons[0].source}:", identifier_key
-        )
+        kind = f"person of {self.persons[0].source}:"
+        return table.lookup(column, self.ids, kind, identifier_key)
 
     def holder(self, setting: Setting) -> tuple[Table, str, Int[np.ndarray, "persons"]]:
-        """The table with a setting's column, the column, and each person's row there."""
+        """Return the table that has a setting's column, that column, and each person's row."""
         for table, rows in (self.persons, self.households):
             if column := setting.among(table.frame.columns):
                 return table, column, rows
@@ -150,9 +138,8 @@ class People:
         for table in (self.persons[0], self.sampled):
             if table is not None and (column := setting.among(table.frame.columns)):
                 rows = self.rows_in(table, column_in(table, self.columns["person"]))
-                zone[rows] = np.where(
-                    zone[rows] < 0, land_use.zone_in(table, column, True), zone[rows]
-                )
+                given = land_use.zone_in(table, column, optional=True)
+                zone[rows] = np.where(zone[rows] < 0, given, zone[rows])
         return zone
 
 
@@ -171,10 +158,8 @@ def persons_table(people: People, land_use: LandUse, mapping: Setting) -> pd.Dat
         if rule.own and vehicle not in used:
             rule.fail(f"no mode uses this vehicle.{suggestion(vehicle, used)}")
     for vehicle in dict.fromkeys(used):
-        rule, owns = (
-            mapping["vehicles"][vehicle].only("column", "from_age"),
-            np.ones(len(home), bool),
-        )
+        rule = mapping["vehicles"][vehicle].only("column", "from_age")
+        owns = np.ones(len(home), bool)
         if rule["column"]:
             owns &= people.numbers(rule["column"]) > 0
         if rule["from_age"]:

@@ -37,9 +37,8 @@ class Setting:
         if self and not isinstance(self.value, dict):
             self.fail("it must hold names, each with a colon and its value")
         value, own = (self.value or {}).get(key), (self.own or {}).get(key)
-        return Setting(
-            self.source, f"{self.path}.{key}".lstrip("."), _or_none(value), _or_none(own)
-        )
+        path = f"{self.path}.{key}".lstrip(".")
+        return Setting(self.source, path, _or_none(value), _or_none(own))
 
     def __str__(self) -> str:
         return f"{self.path} in {self.source}"
@@ -57,7 +56,7 @@ class Setting:
         return self
 
     def each(self) -> list[Setting]:
-        """A list's entries. A single value is a list of one."""
+        """Return the entries of a list setting. A single value counts as a list of one."""
         values = self.value if isinstance(self.value, list) else [self.value] * bool(self)
         return [Setting(self.source, self.path, value) for value in values]
 
@@ -86,7 +85,7 @@ class Setting:
         return self._checked(default, parsed(parse_flag)) > 0
 
     def factors(self) -> dict[str, float]:
-        """A weighted sum, as each name's factor."""
+        """Read a weighted sum, as the factor of each name."""
         return {name: factor.number() for name, factor in self.items()}
 
     def among(self, columns: Iterable[str]) -> str | None:
@@ -106,24 +105,23 @@ class Setting:
         return name
 
 
-def _or_none(value: Any) -> Any:
+def _or_none[Value](value: Value) -> Value | None:
     return None if value in NOTHING else value
 
 
-def _merged(base: Any, own: Setting) -> Any:
+def _merged(base: object, own: Setting) -> object:
     if not (isinstance(base, dict) and isinstance(own.value, dict)):
         return own.value
     spelling = {name_key(key): key for key in base}
     for key in own.value:
         if key not in base and (name_key(key) in spelling or not own[key]):
             own[key].fail(f"the extended mapping has no such entry.{suggestion(key, base)}")
-    return base | {
-        k: own[k].value if k in WHOLE else _merged(base.get(k), own[k]) for k in own.value
-    }
+    parts = {k: own[k].value if k in WHOLE else _merged(base.get(k), own[k]) for k in own.value}
+    return base | parts
 
 
 def load_mapping(source: str | PathLike[str]) -> Setting:
-    """A bundled name or a file. It may extend a bundled one."""
+    """Read a mapping by its bundled name or its file, merged with any that it extends."""
     name = str(source)
     file = BUNDLED.get(name) or Path(source).expanduser()
     if not file.is_file():
@@ -135,4 +133,5 @@ def load_mapping(source: str | PathLike[str]) -> Setting:
     if parent.text() not in BUNDLED:
         parent.fail(f"unknown mapping {parent.text()!r}.{suggestion(parent.text(), BUNDLED)}")
     merged = _merged(load_mapping(parent.text()).value | {"extends": None}, own)
+    assert isinstance(merged, dict)
     return Setting(own.source, "", merged | {"extends": None}, own.own)

@@ -36,13 +36,12 @@ class Matrices(ExitStack):
                     self.holders.setdefault(key.lower(), []).append((path, name))
 
     def find(self, name: str, period: str, wanted_by: Setting) -> tuple[Path, str]:
-        """NAME__PERIOD or else NAME, unless the name says where its period goes."""
+        """Find the matrix NAME__PERIOD or else NAME, unless the name says where its period goes."""
         tried = [name.replace(PERIOD, period)] if PERIOD in name else [f"{name}__{period}", name]
         holders = next((self.holders[n.lower()] for n in tried if n.lower() in self.holders), [])
         if not holders:
-            hint = suggestion(
-                tried[0], {own for pairs in self.holders.values() for _, own in pairs}
-            )
+            stored = {own for pairs in self.holders.values() for _, own in pairs}
+            hint = suggestion(tried[0], stored)
             files = ", ".join(path.name for path in self.files)
             wanted_by.fail(f"there is no matrix {' or '.join(tried)} in {files}.{hint}")
         if len(holders) > 1:
@@ -53,7 +52,7 @@ class Matrices(ExitStack):
         return holders[0]
 
     def read(self, path: Path, name: str) -> Float[np.ndarray, "zones zones"]:
-        """With NaN for infinity, and for the values that the file or the mapping calls missing."""
+        """Read a matrix, with NaN for infinity and for values that are declared as missing."""
         with damage_reported(path, "an OMX file"):
             return self._read(path, name)
 
@@ -70,9 +69,8 @@ class Matrices(ExitStack):
         if not np.array_equal(rows, np.arange(span.start, span.stop)):
             values = values[np.ix_(rows - span.start, rows - span.start)]
         missing = pd.to_numeric(np.ravel(stored.attrs.get("NA", [])), errors="coerce")
-        values[np.isinf(values) | np.isin(values, np.array([*self.no_path, *missing], "f4"))] = (
-            np.nan
-        )
+        no_path = np.array([*self.no_path, *missing], "f4")
+        values[np.isinf(values) | np.isin(values, no_path)] = np.nan
         return values
 
     def _positions(self, path: Path, size: int) -> Int[np.ndarray, "zones"]:
@@ -87,7 +85,7 @@ class Matrices(ExitStack):
             self.lookup.fail(f"{path} has no lookup {choice!r}.{suggestion(choice, names)}")
         if not names:
             return self._by_number(path, size)
-        found = {name: self._look_up(file, name, size) for name in ([choice] if choice else names)}
+        found = {name: self._look_up(path, name, size) for name in ([choice] if choice else names)}
         whole = [name for name, rows in found.items() if rows.min() >= 0]
         if not whole:
             name = max(found, key=lambda own: (found[own] >= 0).sum())
@@ -97,22 +95,21 @@ class Matrices(ExitStack):
             self.lookup.fail(f"say which of {', '.join(whole)} holds the zones of {path}")
         return found[whole[0]]
 
-    def _look_up(self, file: Any, name: str, size: int) -> Int[np.ndarray, "zones"]:
-        """−1 for a zone that it lacks, or for all if it cannot be a list of zones."""
-        entries = np.ravel(file.lookup[name][()])
+    def _look_up(self, path: Path, name: str, size: int) -> Int[np.ndarray, "zones"]:
+        """Find each zone's row in a lookup. It is −1 if absent, or if the lookup is unusable."""
+        entries = np.ravel(self.files[path].lookup[name][()])
         texts = [
             e.decode(errors="replace") if isinstance(e, bytes) else e for e in entries.tolist()
         ]
-        known, wanted = (
-            pd.Index([identifier_key(tidy(z)) for z in own]) for own in (texts, self.zones)
-        )
+        known = pd.Index([identifier_key(tidy(zone)) for zone in texts])
+        wanted = pd.Index([identifier_key(tidy(zone)) for zone in self.zones])
         if entries.dtype.kind in "fiu":
             wanted = wanted.str.replace(r"^0+(?=\d)", "", regex=True)
         usable = known.is_unique and wanted.is_unique and len(known) == size
         return known.get_indexer(wanted) if usable else np.full(len(wanted), -1)
 
     def _by_number(self, path: Path, size: int) -> Int[np.ndarray, "zones"]:
-        """Without a lookup, zone 1 is the first row."""
+        """Find each zone's row in a file that has no lookup, where zone 1 is the first row."""
         rows = np.array([int(zone) - 1 if zone.isdecimal() else -1 for zone in self.zones])
         for zone in np.array(self.zones)[(rows < 0) | (rows >= size)][:1]:
             raise InputError(

@@ -43,9 +43,8 @@ def _frame(
 
 class RecordReader:
     def __init__(self, mapping: Setting) -> None:
-        self.mapping = mapping.only(
-            "columns", "longest_minutes", "unknown_zones", "time_format", "time_zone"
-        )
+        keys = ("columns", "longest_minutes", "unknown_zones", "time_format", "time_zone")
+        self.mapping = mapping.only(*keys)
         self.columns = mapping["columns"].only(*TIMES, *ZONES, "fare")
         self.time_zone = mapping["time_zone"].text("")
         if self.time_zone and self.time_zone not in available_timezones():
@@ -106,54 +105,44 @@ class RecordReader:
         if times.dtype.kind != "M":
             text = times.astype("string").str.strip().fillna("")
             offset = text.str.contains(r":\d\d(?:\.\d+)? ?(?:Z|[+-]\d\d:?(?:\d\d)?)$")
+            has_offsets = bool(offset.any())
             try:
-                times = pd.to_datetime(
-                    text, format=pattern, errors="coerce", utc=bool(offset.any())
-                )
+                times = pd.to_datetime(text, format=pattern, errors="coerce", utc=has_offsets)
             except ValueError as error:
                 self.mapping["time_format"].fail(str(error))
-            if offset.any():
-                table.forbid(
-                    (~offset & times.notna()).to_numpy(), key, "'{}' lacks the others' offset"
-                )
+            if has_offsets:
+                lacking = (~offset & times.notna()).to_numpy()
+                table.forbid(lacking, key, "'{}' lacks the others' offset")
             if (unread := (times.isna() & (text != "")).to_numpy()).mean() > MAX_UNREADABLE:
                 advice = 'For another form, give the mapping a time_format: "%m/%d/%Y %H:%M"'
-                table.forbid(
-                    unread, key, f"'{{}}' is no date and time such as 2027-01-31 17:30. {advice}"
-                )
+                cause = f"'{{}}' is no date and time such as 2027-01-31 17:30. {advice}"
+                table.forbid(unread, key, cause)
         if times.dt.tz is not None and not self.time_zone and str(times.dt.tz) in ("UTC", "+00:00"):
-            table.fail(
-                "its times are in UTC or have offsets, so the mapping needs a time_zone", column=key
-            )
+            cause = "its times are in UTC or have offsets, so the mapping needs a time_zone"
+            table.fail(cause, column=key)
         return times.dt.tz_convert(self.time_zone) if times.dt.tz and self.time_zone else times
 
     def _zones(self, table: Table, key: str) -> Int[np.ndarray, "records"]:
         codes, cells = table.text(key, "")
-        keys = map(identifier_key, cells)
-        known = [
-            -1 if k in self.unknown else self.zones.setdefault(k, len(self.zones)) for k in keys
-        ]
+        keys, zones = map(identifier_key, cells), self.zones
+        known = [-1 if k in self.unknown else zones.setdefault(k, len(zones)) for k in keys]
         return np.array(known, np.int32)[codes]
 
     def _usable(self, path: Path, frame: pd.DataFrame, separator: str) -> Records:
         if "fare" in frame and frame.fare.dtype.kind == "O":
             fare = frame.fare.astype("string").str.strip(" $€£")
             frame = frame.assign(fare=fare.mask(fare.isin([*NULLS, "NA", "N/A"]), ""))
-        mark = (
-            "."
-            if separator == ","
-            else decimal_mark(frame.filter(["fare"]).astype("category"), separator)
-        )
+        mark: str | None = "."
+        if separator != ",":
+            mark = decimal_mark(frame.filter(["fare"]).astype("category"), separator)
         table = Table(str(path), frame, "record", mark)
         pickup, dropoff = (self._times(table, key) for key in TIMES)
         if (pickup.dt.tz is None) != (dropoff.dt.tz is None):
             table.fail("only one of its two times has a time zone")
         minutes = ((dropoff - pickup).dt.total_seconds() / 60).to_numpy(np.float32, na_value=np.nan)
         origin, destination = (self._zones(table, key) for key in ZONES)
-        fare, longest = (
-            table.numbers("fare", np.nan, signed=True),
-            self.mapping["longest_minutes"].positive(180),
-        )
+        fare = table.numbers("fare", np.nan, signed=True)
+        longest = self.mapping["longest_minutes"].positive(180)
         kept = np.ones(len(table), bool)
         for reason, wrong in {
             "without both times": np.isnan(minutes),
@@ -164,15 +153,8 @@ class RecordReader:
         }.items():
             self.dropped[reason] += int((kept & wrong).sum())
             kept &= ~wrong
-        clock = (
-            pickup.dt.tz_localize(None).to_numpy()[kept].astype("datetime64[m]").astype(np.int64)
-        )
-        date, minute = np.divmod(clock, DAY_MINUTES)
-        ends = (origin[kept], destination[kept])
-        return Records(
-            date.astype(np.int32),
-            minute.astype(np.int16),
-            *ends,
-            minutes[kept],
-            fare[kept].astype(np.float32),
-        )
+        local = pickup.dt.tz_localize(None).to_numpy()[kept]
+        date, minute = np.divmod(local.astype("datetime64[m]").astype(np.int64), DAY_MINUTES)
+        date, minute = date.astype(np.int32), minute.astype(np.int16)
+        fare = fare[kept].astype(np.float32)
+        return Records(date, minute, origin[kept], destination[kept], minutes[kept], fare)

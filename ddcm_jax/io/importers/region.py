@@ -19,6 +19,7 @@ from ddcm_jax.io.importers.skims import ImportedSkims, import_skims
 from ddcm_jax.io.importers.starter import starter_parameters
 from ddcm_jax.io.importers.survey import import_survey
 from ddcm_jax.io.omx import omx_library
+from ddcm_jax.io.output import Metrics
 from ddcm_jax.io.region import COLUMNS
 from ddcm_jax.io.settings import DaySettings
 
@@ -28,7 +29,7 @@ LISTED_ZONES = 10
 
 
 def _checked(mapping: Setting) -> Setting:
-    """The shipped mapping shows nearly every setting."""
+    """Refuse unknown settings. The bundled `mtc` mapping has nearly all of the known ones."""
     shipped = load_mapping("mtc")
     mapping.only(*shipped.value, "lookup", "no_path")["files"].only(*shipped["files"].value)
     mapping["columns"].only(*shipped["columns"].value, "weight")
@@ -49,17 +50,24 @@ def _activities(mapping: Setting) -> pd.DataFrame:
 def import_region(
     source: str | PathLike[str], mapping: str | PathLike[str] = "mtc", *, seed: int = 0
 ) -> Imported:
-    """From the files in the folder `source`. `seed` is for the workplaces and schools it draws."""
+    """Make a region's tables from OMX skims and ActivitySim's tables.
+
+    Args:
+        source: The folder with the skims, land use, households, persons and any survey.
+        mapping: A bundled name or a YAML file, which names the files, columns and matrices.
+        seed: The random seed for the workplaces and schools that are not given.
+
+    Returns:
+        The tables for `load_region`, with a summary.
+    """
     seed = checked("seed", seed, Seed)
     folder, settings = Path(source).expanduser(), _checked(load_mapping(mapping))
     if not folder.is_dir():
         raise InputError(f"source: {str(source)!r} is not a folder")
     omx_library()  # before the tables are read, which can take a while
     land_use, activities = LandUse(folder, settings), _activities(settings)
-    sizes = {
-        f"size_{name_key(n)}": land_use.size(own["size"])
-        for n, own in settings["activities"].items()
-    }
+    free = settings["activities"].items()
+    sizes = {f"size_{name_key(name)}": land_use.size(own["size"]) for name, own in free}
     people = People(folder, settings)
     persons, clock = persons_table(people, land_use, settings), DaySettings().clock
     survey = import_survey(folder, settings, people, land_use, clock)
@@ -73,27 +81,24 @@ def import_region(
     agendas, roles = template_agendas(settings, people, land_use, skims, home, without, clock, seed)
     agendas = [part for part in (*agendas, *([survey.agenda] if survey else [])) if len(part)]
     modes = [(name, own["vehicle"].text("")) for name, own in settings["modes"].items()]
+    if survey:
+        persons = persons.assign(diary_days=survey.surveyed.astype(np.int8))
     tables = {
         "zones": pd.DataFrame({"zone": land_use.zones, **sizes, **land_use.coordinates()}),
         "skims": skims.table,
         "modes": pd.DataFrame(modes, columns=["mode", "vehicle"]),
         "activities": activities,
-        "persons": persons.assign(diary_days=survey.surveyed.astype(np.int8))
-        if survey
-        else persons,
+        "persons": persons,
         "agenda": pd.concat(agendas or [pd.DataFrame(columns=AGENDA_COLUMNS)], ignore_index=True),
     }
     tables["parameters"] = starter_parameters(tables)
 
-    lines = [
-        f"{len(land_use.zones):,} zones, {len(persons):,} persons, {len(skims.table):,} skim rows"
-    ]
-    if len(land_use.rows) > len(land_use.zones):
+    zones, skim_rows = len(land_use.zones), len(skims.table)
+    lines = [f"{zones:,} zones, {len(persons):,} persons, {skim_rows:,} skim rows"]
+    if len(land_use.rows) > zones:
         lines.append(f"The land use's {len(land_use.rows):,} rows were summed into those zones.")
-    if matrices.left_out:
-        lines.append(
-            f"{matrices.left_out:,} zones of the skims are not in the land use, and were left out."
-        )
+    if left_out := matrices.left_out:
+        lines.append(f"{left_out:,} zones of the skims are not in the land use, and were left out.")
     lines += ["", _mode_table(skims), "", *_warnings(skims, tables["zones"])]
     if survey:
         tables["diaries"] = survey.diaries
@@ -102,14 +107,12 @@ def import_region(
             "Their agendas were derived from those trips."
         )
     if roles:
-        lines += [
-            "Agendas, and any zones that were not given, are synthetic:",
-            *(f"  {r}" for r in roles),
-        ]
+        lines.append("Agendas, and any zones that were not given, are synthetic:")
+        lines += [f"  {role}" for role in roles]
     lines.append(
         "The parameters are borrowed from sf25, as a start. Estimate your own before you forecast."
     )
-    counts = {name: len(table) for name, table in tables.items()}
+    counts: Metrics = {name: len(table) for name, table in tables.items()}
     return Imported(tables, "\n".join(lines), counts | {"skim_zones_left_out": matrices.left_out})
 
 
@@ -136,9 +139,6 @@ def _warnings(skims: ImportedSkims, zones: pd.DataFrame) -> list[str]:
         if len(cut_off := zones.zone[~linked.any(axis=axis)]):
             some = ", ".join(cut_off[:LISTED_ZONES]) + " …" * (len(cut_off) > LISTED_ZONES)
             lines.append(f"{len(cut_off):,} zones cannot be {what} without a vehicle: {some}")
-    lines += [
-        f"{name} is 0 in every zone."
-        for name in zones.filter(like="size_")
-        if not zones[name].any()
-    ]
+    sizes = zones.filter(like="size_")
+    lines += [f"{name} is 0 in every zone." for name in sizes if not sizes[name].any()]
     return [f"Warning: {line}" for line in lines]

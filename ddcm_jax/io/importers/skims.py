@@ -1,4 +1,4 @@
-"""The `skims` table from OMX matrices, and what a modeller should see of it."""
+"""Make the `skims` table from OMX matrices, with summary figures for each mode."""
 
 from functools import lru_cache
 from typing import NamedTuple
@@ -20,7 +20,7 @@ SENTINEL = -99  # a cost this low marks a missing value
 class ImportedSkims(NamedTuple):
     table: pd.DataFrame
     begins: Float[np.ndarray, "periods"]
-    # By the modes that need no vehicle, if there are any. Infinite without a trip.
+    # The least minutes by a mode that needs no vehicle, if one exists. Infinite without a trip.
     fastest: Float[np.ndarray, "periods zones zones"]
     figures: pd.DataFrame  # by mode
 
@@ -34,7 +34,7 @@ class _Mode:
             settings["minutes"].fail("it needs a matrix, whose positive cells are the paths")
 
     def trips(self, period: str) -> tuple[dict[str, Float[np.ndarray, "zones zones"]], int, int]:
-        """Each part, NaN without a trip; how many were too long; how many diagonals were filled."""
+        """Return a period's skims, and the counts of too-long trips and of filled diagonals."""
         path = self.read(*self.matrices.find(self.path, period, self.settings["minutes"]))
         zone, exists = np.arange(len(path)), path > 0
         nearest = np.where(exists & (zone[:, None] != zone), path, np.inf).argmin(axis=1)
@@ -59,9 +59,8 @@ class _Mode:
         parts["minutes"] += parts["wait"]
         if (exists & ((parts["wait"] < 0) | (parts["minutes"] < parts["wait"]))).any():
             self.settings.fail("its minutes or its wait come out negative")
-        too_long = exists & (
-            parts["minutes"] > self.settings["longest_minutes"].positive(LONGEST_MINUTES)
-        )
+        longest = self.settings["longest_minutes"].positive(LONGEST_MINUTES)
+        too_long = exists & (parts["minutes"] > longest)
         parts["minutes"][~exists | too_long] = np.nan
         return parts, int(too_long.sum()), len(filled)
 
@@ -110,9 +109,8 @@ def import_skims(matrices: Matrices, mapping: Setting) -> ImportedSkims:
             speed = 60 * kilometres[exists] / piece["minutes"].clip(0.01)
             medians = [_median(values) for values in (*(piece[part] for part in PARTS), speed)]
             seen.append([exists.mean(), too_long / exists.size, filled, *medians])
-        figures.append(
-            pd.DataFrame(seen).agg(dict(enumerate(["mean", "mean", "max", *["median"] * 4])))
-        )
+        statistics = ["mean", "mean", "max", *["median"] * 4]
+        figures.append(pd.DataFrame(seen).agg(dict(enumerate(statistics))))
         if figures[-1][0] == 0 < figures[-1][1]:
             settings.fail("every trip is longer than longest_minutes; check the unit of minutes")
 
@@ -126,6 +124,5 @@ def import_skims(matrices: Matrices, mapping: Setting) -> ImportedSkims:
         mapping["modes"].fail("no mode has a path between any zones")
     headers = ["pairs", "too_long", "diagonals_filled", *PARTS, "km_per_hour"]
     by_mode = pd.DataFrame(figures, pd.Index(modes, name="mode")).set_axis(headers, axis=1)
-    return ImportedSkims(
-        pd.DataFrame(table, copy=False), np.array([*periods.values()]), fastest, by_mode
-    )
+    begins = np.array([*periods.values()])
+    return ImportedSkims(pd.DataFrame(table, copy=False), begins, fastest, by_mode)

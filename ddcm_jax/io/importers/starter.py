@@ -2,7 +2,6 @@
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Float
 
 from ddcm_jax.core.cells import parse_time
 from ddcm_jax.core.names import name_key
@@ -19,23 +18,17 @@ def _appeal(tables: dict[str, pd.DataFrame]) -> dict[str, float]:
     """For each free activity, the mean over homes of the logsum of going to start it at noon."""
     skims = tables["skims"]
     period = min(skims.period.unique(), key=lambda begin: (NOON - parse_time(begin)) % DAY_MINUTES)
-    few = {
-        "persons": tables["persons"]
-        .astype({"person": str})
-        .sort_values("person")[:: len(tables["persons"]) // 5000 + 1]
-    }
+    persons = tables["persons"].astype({"person": str}).sort_values("person")
+    few = {"persons": persons[:: len(persons) // 5000 + 1]}
     few["agenda"] = tables["agenda"][tables["agenda"].person.isin(few["persons"].person)]
-    # The few may lack some segment or agenda activity, whose rows would then be refused.
+    # The sample may lack some segment or agenda activity, whose rows would then be refused.
     rows = tables["parameters"].query("segment == '' and not parameter.str.contains('.rate.')")
-    region = load_region(
-        tables | few | {"skims": skims[skims.period == period], "parameters": rows}
-    )
+    few |= {"skims": skims[skims.period == period], "parameters": rows}
+    region = load_region(tables | few)
     utilities, rules = day_model(region.take_persons(np.arange(1))).utilities, region.rules
     owned = region.persons.owns.mean(axis=0)[list(rules.mode_class), None, None]
     trips = (owned * np.exp(utilities.trip[0, 0]) * (rules.travel_steps[0] > 0)).sum(axis=0)
-    starts: Float[np.ndarray, "purposes zones"] = np.exp(
-        utilities.start[0, :, 0]
-    ) * rules.offered.any(axis=1)
+    starts = np.exp(utilities.start[0, :, 0]) * rules.offered.any(axis=1)
     by_home = (trips @ starts.T)[region.persons.home].T
     return {
         name: float(np.log(own[own > 0]).mean())
@@ -45,12 +38,11 @@ def _appeal(tables: dict[str, pd.DataFrame]) -> dict[str, float]:
 
 
 def starter_parameters(tables: dict[str, pd.DataFrame]) -> pd.DataFrame:
-    """Each mode and activity takes the values of its namesake there, or else of a stand-in."""
+    """Give each mode and activity the values of its namesake in `sf25`, or of a stand-in."""
     files = (DATA / "sf25").glob("*.csv")
     lender = {file.stem: read_table(file, ()).frame for file in files}
-    rows = (
-        lender["parameters"].astype({"parameter": str, "segment": object}).fillna({"segment": ""})
-    )
+    rows = lender["parameters"].astype({"parameter": str, "segment": object})
+    rows = rows.fillna({"segment": ""})
     lender["parameters"], known = rows, rows.query("segment == ''")
     owner = known.parameter.str.split(".").str[0]
     free = list(tables["activities"].activity)
@@ -78,7 +70,6 @@ def starter_parameters(tables: dict[str, pd.DataFrame]) -> pd.DataFrame:
     for name, appeal in here.items():
         row, shift = table.parameter == f"{name}.constant", round(there[models[name]] - appeal, 2)
         table.loc[row, "value"] = (table.value[row] + shift).round(4)
-        table.loc[row, "source"] += (
-            f", then shifted by {shift:+g} for this region's sizes and trips"
-        )
+        note = f", then shifted by {shift:+g} for this region's sizes and trips"
+        table.loc[row, "source"] += note
     return table

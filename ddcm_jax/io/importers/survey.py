@@ -30,11 +30,9 @@ class ImportedSurvey(NamedTuple):
 
 
 def _renamed(table: Table, column: str, names: Setting, known: Iterable[str]) -> np.ndarray:
-    """The user's own lists count over those that they inherit."""
-    lists, keys = (
-        sorted(names.items(), key=lambda item: bool(item[1].own)),
-        {*map(name_key, known), OTHER},
-    )
+    """Translate a column to the region's names. The user's own lists override inherited ones."""
+    lists = sorted(names.items(), key=lambda item: bool(item[1].own))
+    keys = {*map(name_key, known), OTHER}
     ours = {
         name_key(theirs): name
         for name, listed in lists
@@ -42,30 +40,24 @@ def _renamed(table: Table, column: str, names: Setting, known: Iterable[str]) ->
         for theirs in listed.texts()
     }
     found = table.lookup(column, list(ours), "", strict=False)
-    table.forbid(
-        found < 0,
-        column,
-        f"'{{}}' is not listed under {names}, for one of {', '.join(sorted(keys))}",
-    )
+    cause = f"'{{}}' is not listed under {names}, for one of {', '.join(sorted(keys))}"
+    table.forbid(found < 0, column, cause)
     return np.array(list(ours.values()), object)[found]
 
 
 def _minutes(table: Table, column: str, survey: Setting, clock: Clock) -> Float[np.ndarray, "rows"]:
-    """From the day's start to the beginning of the row's period."""
-    time = survey["period_zero"].time("00:00") + survey[
-        "period_minutes"
-    ].positive() * table.numbers(column)
-    minutes = clock.since_start(time)
-    table.forbid(
-        minutes >= DAY_MINUTES, column, f"period {{}} is past the day's end; check {survey}"
-    )
+    """Return the minutes from the day's start to the beginning of each row's period."""
+    zero, length = survey["period_zero"].time("00:00"), survey["period_minutes"].positive()
+    minutes = clock.since_start(zero + length * table.numbers(column))
+    cause = f"period {{}} is past the day's end; check {survey}"
+    table.forbid(minutes >= DAY_MINUTES, column, cause)
     return minutes
 
 
 def _ordered_trips(
     folder: Path, mapping: Setting, trips: Table, people: People, clock: Clock
 ) -> pd.DataFrame:
-    """Each `person`'s `row` of `trips`. A tour from work comes between its parent's two halves."""
+    """Order each person's trips, with a tour from work between its parent's two halves."""
     tours = required_input(folder, mapping["files"]["survey_tours"], IDENTIFIERS)
     tours.require(TOUR_COLUMNS, ["parent_tour_id"])
     names, kind = tours.identifiers("tour_id"), f"tour of {tours.source}:"
@@ -76,11 +68,8 @@ def _ordered_trips(
     root, outbound = np.where(parent[tour] < 0, tour, parent[tour]), trips.flags("outbound")
     number = next((column for column in ("trip_num", "trip_id") if column in trips), None)
     order = {"root": rank[root], "half": np.where(root != tour, 1, np.where(outbound, 0, 2))}
-    order |= {
-        "own": rank[tour],
-        "inbound": ~outbound,
-        "depart": _minutes(trips, "depart", mapping["survey"], clock),
-    }
+    order |= {"own": rank[tour], "inbound": ~outbound}
+    order["depart"] = _minutes(trips, "depart", mapping["survey"], clock)
     order["number"] = trips.numbers(number) if number else np.zeros(len(trips))
     frame = pd.DataFrame(order).assign(tour=tour, row=np.arange(len(trips)))
     frame["person"] = people.rows_in(trips, "person_id")
@@ -92,9 +81,8 @@ def _ordered_trips(
         members["person"] = people.rows_in(joint, "person_id")
         along = frame.drop(columns="person").merge(pd.DataFrame(members))
         listed = pd.MultiIndex.from_frame(frame[["tour", "person"]])
-        frame = pd.concat(
-            [frame, along[~pd.MultiIndex.from_frame(along[["tour", "person"]]).isin(listed)]]
-        )
+        is_listed = pd.MultiIndex.from_frame(along[["tour", "person"]]).isin(listed)
+        frame = pd.concat([frame, along[~is_listed]])
     return frame.sort_values(["person", *order, "row"], ignore_index=True)
 
 
@@ -103,9 +91,8 @@ def import_survey(
 ) -> ImportedSurvey | None:
     if (trips := read_input(folder, mapping["files"]["survey_trips"], IDENTIFIERS)) is None:
         return None
-    survey = mapping["survey"].only(
-        "period_minutes", "period_zero", "agenda", "activities", "modes"
-    )
+    survey = mapping["survey"]
+    survey.only("period_minutes", "period_zero", "agenda", "activities", "modes")
     if len(trips) == 0:
         trips.fail("it has no rows")
     trips.require([*TRIP_COLUMNS, "origin", "destination"])
@@ -116,40 +103,25 @@ def import_survey(
     period = frame.depart.groupby(person).cummax()
     together = period.groupby([person, period])
     share = (together.cumcount() + 0.5) / together.transform("size")
-    depart = (
-        (period + share * survey["period_minutes"].positive()).clip(upper=DAY_MINUTES - 1).round()
-    )
-    times = np.array(
-        [format_time(clock.day_start + minute) for minute in range(DAY_MINUTES)], object
-    )
+    depart = period + share * survey["period_minutes"].positive()
+    depart = depart.clip(upper=DAY_MINUTES - 1).round()
+    times = np.array([format_time(clock.day_start + at) for at in range(DAY_MINUTES)], object)
     purposes = ["home", *dict(mapping["activities"].items()), *survey["agenda"].texts()]
-    zones, activity = (
-        np.array(land_use.zones, object),
-        _renamed(trips, "purpose", survey["activities"], purposes)[row],
-    )
-    listed = (
-        pd.Series(activity)
-        .map(name_key)
-        .isin([*map(name_key, survey["agenda"].texts())])
-        .to_numpy()
-    )
-    diaries = pd.DataFrame(
-        {
-            "person": np.array(people.ids, object)[person],
-            "depart": times[depart.astype(int)],
-            **{end: zones[land_use.zone_in(trips, end)[row]] for end in ("origin", "destination")},
-            "mode": _renamed(trips, "trip_mode", survey["modes"], dict(mapping["modes"].items()))[
-                row
-            ],
-            "activity": activity,
-            "on_agenda": listed.astype(np.int8),
-        }
+    zones = np.array(land_use.zones, object)
+    activity = _renamed(trips, "purpose", survey["activities"], purposes)[row]
+    on_agenda = [*map(name_key, survey["agenda"].texts())]
+    listed = pd.Series(activity).map(name_key).isin(on_agenda).to_numpy()
+    diaries = pd.DataFrame({"person": np.array(people.ids, object)[person]}).assign(
+        depart=times[depart.astype(int)],
+        **{end: zones[land_use.zone_in(trips, end)[row]] for end in ("origin", "destination")},
+        mode=_renamed(trips, "trip_mode", survey["modes"], dict(mapping["modes"].items()))[row],
+        activity=activity,
+        on_agenda=listed.astype(np.int8),
     )
     start = depart + TRIP_MINUTES
     stay = depart.groupby(person).shift(-1).fillna(start) - start
-    earliest, latest = (
-        (start + side * WINDOW_MINUTES).clip(0, DAY_MINUTES - 1) for side in (-1, 1)
-    )
+    earliest = (start - WINDOW_MINUTES).clip(0, DAY_MINUTES - 1)
+    latest = (start + WINDOW_MINUTES).clip(0, DAY_MINUTES - 1)
     agenda = diaries.assign(
         zone=diaries.destination,
         earliest_start=times[earliest.astype(int)],
@@ -159,8 +131,7 @@ def import_survey(
     # Without a list of the survey's persons, everyone was surveyed.
     surveyed = np.full(len(people.ids), people.sampled is None)
     if people.sampled is not None:
-        surveyed[
-            people.rows_in(people.sampled, column_in(people.sampled, people.columns["person"]))
-        ] = True
+        column = column_in(people.sampled, people.columns["person"])
+        surveyed[people.rows_in(people.sampled, column)] = True
     surveyed[person] = True
     return ImportedSurvey(diaries, agenda.loc[listed, AGENDA_COLUMNS], surveyed)
