@@ -63,7 +63,7 @@ class Diaries(NamedTuple):
 
     @classmethod
     def of(cls, visits: Visits) -> tuple[Diaries, Int[np.ndarray, "persons"]]:
-        """With the persons counted among those who have visits, and the rows of those."""
+        """Renumber the persons who have visits from 0, and return their old rows too."""
         rows, person = np.unique(visits.person, return_inverse=True)
         order = np.lexsort((visits.arrive, visits.diary, person))
         visits = Visits._make(p[order].astype(np.int32) for p in visits._replace(person=person))
@@ -72,7 +72,7 @@ class Diaries(NamedTuple):
 
 
 class GridTimes(NamedTuple):
-    """On the grid. A trip whose diary does not fit is at the step nearest to its report."""
+    """The steps of reported trips. A trip whose diary does not fit is at the step nearest to its report."""
 
     fits: Bool[np.ndarray, "trips"]
     possible: Bool[np.ndarray, "trips"]  # on its own, at some step within the limit
@@ -155,7 +155,7 @@ def visits_of_days(
     trips: Reported,
     timing: GridTimes,
 ) -> Visits:
-    """Those of the `used` diaries, in no order. A diary without trips is a day at home."""
+    """The visits of the `used` diaries, in no order. A diary without trips is a day at home."""
     steps, diary = rules.clock.steps, np.arange(len(used))
     leaves_home = np.full(len(used), steps)
     leaves_home[trips.diary[trips.is_first]] = timing.depart[trips.is_first]

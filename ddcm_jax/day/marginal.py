@@ -31,7 +31,7 @@ def _slopes(region: Region) -> dict[str, Float[Array, "segments modes"]]:
 
 
 def marginal_utilities(region: Region) -> dict[str, Float[np.ndarray, "segments modes"]]:
-    """Of `minutes`, `wait` and `cost`, as means over each mode's trips in the skims."""
+    """The slopes of utility by `minutes`, `wait` and `cost`, averaged over each mode's trips."""
     with jax.enable_x64():
         anyone = region.replace(host=None, persons=region.persons.take([0]))
         return jax.device_get(_slopes(anyone))
@@ -43,8 +43,8 @@ def modes_with(region: Region, variable: str) -> Bool[np.ndarray, "modes"]:
 
 
 def utility_of_money(region: Region) -> Float[np.ndarray, "segments"]:
-    """The mean over the modes that cost something. NaN unless money is worth having."""
+    """The marginal utility of money, as a mean over priced modes. It is NaN unless positive."""
     priced = modes_with(region, "cost")
     counted = priced if priced.any() else region.rules.travel_steps.any(axis=(0, 2, 3))
-    worth = -marginal_utilities(region)["cost"] @ counted / max(counted.sum(), 1)
-    return np.where(worth > 0, worth, np.nan)
+    slope = -marginal_utilities(region)["cost"] @ counted / max(counted.sum(), 1)
+    return np.where(slope > 0, slope, np.nan)

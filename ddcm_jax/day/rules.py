@@ -94,7 +94,7 @@ class Rules(PyTreeNode):
         at_home: Bool[AnyArray, "*persons"],
         last_mode: Int[AnyArray, "*persons"],
     ) -> Bool[AnyArray, "*persons modes"]:
-        """From home, the modes whose vehicle one owns. Elsewhere, those that may follow the last."""
+        """The modes that one owns, when at home, and else those that may follow the last."""
         xp, mode_class = owns.__array_namespace__(), np.array(self.mode_class)
         onward = xp.asarray(self.modes_after[mode_class])[last_mode]
         return xp.where(xp.asarray(at_home)[..., None], owns[..., mode_class], onward)
@@ -147,7 +147,7 @@ class Rules(PyTreeNode):
 
     @property
     def max_extra(self) -> int:
-        """The largest τ, the steps past a stay's minimum, that the utility or a rule tells apart."""
+        """The largest τ, or steps past a stay's minimum, that the utility or a rule tells apart."""
         return max(self.clock.duration_cap, self.end_span)
 
     def end_weight(

@@ -23,13 +23,22 @@ EVERYONE = "all"
 
 
 class Parameters(PyTreeNode):
-    """A parameter table. `parameters[name]` is each segment's value, or 0 if it has no row."""
+    """A table of utility parameters, as a pytree.
+
+    `parameters[name]` is each segment's value, or 0 if the table has no such row.
+
+    Attributes:
+        names: The parameters' names.
+        base: Each parameter's value for everyone.
+        by_segment: What each segment adds to the base.
+    """
 
     names: tuple[str, ...] = field(pytree_node=False)
     base: Float[AnyArray, "names"]
-    by_segment: Float[AnyArray, "names segments"]  # added to the base
+    by_segment: Float[AnyArray, "names segments"]
 
     def stack(self, names: Sequence[str]) -> Float[Array, "segments names"]:
+        """Look up several parameters at once, as the columns of an array."""
         row_of = {name: row for row, name in enumerate(self.names)}
         rows = np.array([row_of.get(name_key(name), len(row_of)) for name in names], np.int32)
         return jnp.pad(self.base[:, None] + self.by_segment, ((0, 1), (0, 0)))[rows].T
@@ -39,7 +48,17 @@ class Parameters(PyTreeNode):
 
 
 class Utilities(PyTreeNode):
-    """Everything that the kernels know of tastes. Rates are per hour, durations per hour²."""
+    """The utility of every event of a day, which a utility function returns.
+
+    Attributes:
+        trip: The utility of each trip.
+        start: The utility of starting home or a free activity.
+        rate: The utility per hour of staying there.
+        duration: How much that rate grows with each hour past the minimum duration.
+        item_start: As `start`, for each person's agenda items.
+        item_rate: As `rate`, for each person's agenda items.
+        item_duration: As `duration`, for each person's agenda items.
+    """
 
     trip: Float[Array, "segments periods modes zones zones"]
     start: Float[Array, "segments purposes steps zones"]
@@ -83,7 +102,26 @@ class HostData:
 
 
 class Region(PyTreeNode):
-    """A checked region, laid on its clock's grid. Identifiers are in the order of their axes."""
+    """All the checked inputs of the day model, as a pytree. `load_region` makes one.
+
+    Attributes:
+        zones: The zones' identifiers, in the order of their axis, as are the next four.
+        modes: The modes' names.
+        activities: Home, the free activities, and then the names that only agendas use.
+        segments: The segments' names.
+        periods: The times at which the skims' periods begin.
+        terms: The rows of the `terms` table.
+        utility_fn: The function from parameters to `Utilities`.
+        precision: "float32" or "float64".
+        host: Identifiers and tables that kernels never see.
+        discount: The discount factor γ.
+        rules: What anybody may do, and how long it takes.
+        skims: Each column of the skims.
+        zone_columns: Each numeric column of the zones.
+        zone_times: Each column of the `zone_times` table.
+        persons: The population and its agendas.
+        parameters: The utility parameters.
+    """
 
     zones: tuple[str, ...] = field(pytree_node=False)
     modes: tuple[str, ...] = field(pytree_node=False)

@@ -45,7 +45,15 @@ def utilities_of(region: Region, dtype: str) -> Utilities:
 
 
 def default_utility(parameters: Parameters, region: Region) -> Utilities:
-    """The built-in terms, plus those of the region's `terms` table."""
+    """Compute the built-in utility, plus the terms of the region's `terms` table.
+
+    Args:
+        parameters: The parameter values, by which the result can be differentiated.
+        region: The region, with the persons whose agenda items are wanted.
+
+    Returns:
+        The utility of every trip, start and stay.
+    """
     purposes = region.rules.agenda_purpose
     persons, agenda = region.persons, region.persons.agenda
     constant = _each(parameters, region.activities, "constant")

@@ -27,7 +27,7 @@ class _WithDiaries(Work):
         self.max_persons = max(MAX_VISITS // int(np.diff(diaries.first_visit).max()), 1)
 
     def no_visits(self, shapes: Inputs) -> Visits:
-        """As many spare ones as any chunk needs."""
+        """An array of padding visits, long enough for the visits of any chunk."""
         persons = len(shapes.chunk.persons.home)
         most = np.sort(np.diff(self.diaries.first_visit))[-persons:].sum()
         grain = 1 << max(int(most).bit_length() - 2, 10)
@@ -35,7 +35,7 @@ class _WithDiaries(Work):
         return Visits._make(zeros for _ in Visits._fields)._replace(person=zeros + persons)
 
     def visits_of(self, rows: Int[np.ndarray, "chunk"], spare: Visits) -> tuple[Visits, np.ndarray]:
-        """Their visits, with `person` counted within the chunk, and where they came from."""
+        """A chunk's visits, with `person` counted within it, and their rows among all visits."""
         first, after = self.diaries.first_visit[rows], self.diaries.first_visit[rows + 1]
         person = np.repeat(np.arange(len(rows), dtype=np.int32), after - first)
         taken = np.arange(len(person)) + (after - np.cumsum(after - first))[person]

@@ -50,7 +50,7 @@ def test_a_forbidden_action_ends_the_day_at_minus_infinity(model, choice):
 
 
 def test_an_identifier_is_not_taken_for_a_row(model):
-    with pytest.raises(ddcm.InputError, match="row: .* equal to 3336, and is .*25675"):
+    with pytest.raises(ddcm.InputError, match=r"row: .* equal to 3336, and is .*25675"):
         ddcm.initial_state(model, 25675)
 
 

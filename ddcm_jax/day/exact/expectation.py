@@ -30,7 +30,7 @@ from ddcm_jax.day.exact.weights import ItemUtilities, SegmentUtilities, Weights,
 from ddcm_jax.day.types import Region
 from ddcm_jax.day.utility import utilities_of
 
-# Reaches are as small as values are large, so they start as high as the lowest value leaves safe.
+# Forward weights are as small as values are large, so they are scaled up as far as is safe.
 FORWARD_SCALE = 2.0**24
 
 

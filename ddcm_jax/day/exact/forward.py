@@ -1,8 +1,9 @@
 """The transpose of `sweep` in `Linear` arithmetic, which runs forward in time.
 
-A *reach* is the summed weight of the beginnings of days that get somewhere, so reach × value is a
-probability, and reach × the value after a weight is the derivative by that weight. The values are
-read from the solution. Differentiating `backward_step` gives the same, several times more slowly.
+The *forward weight* of a state is the summed weight of all beginnings of days that lead to it, as
+in the forward-backward algorithm. Times the state's value, it is the state's probability. Times
+the value after an event, it is the derivative by that event's weight. The values are read from the
+solution. Differentiating `backward_step` gives the same, several times more slowly.
 """
 
 from collections.abc import Callable
@@ -31,7 +32,7 @@ class _Present(NamedTuple):
 
 
 class _Past(NamedTuple):
-    """The reaches that a step gets from earlier ones."""
+    """The forward weights that a step gets from earlier ones."""
 
     under_way: list[list[Float[Array, "zones lanes"]]]  # by class and steps to go
     to_home_zone: Float[Array, "lags classes lanes"]  # the same from home, for any other purpose
@@ -52,11 +53,11 @@ def _over_lanes(product: Float[Array, "*rows lanes"]) -> Float[Array, "*rows"]:
     return sums.reshape(product.shape[:-1])
 
 
-def _met(reach: Array, value: Array) -> Float[Array, "rows zones"]:
-    """The sum of their product over classes and lanes."""
-    classes = range(reach.shape[-3])
+def _inner_product(forward: Array, value: Array) -> Float[Array, "rows zones"]:
+    """Multiply forward weights by values, and sum over classes and lanes."""
+    classes = range(forward.shape[-3])
     return _over_lanes(
-        reduce(jnp.add, (reach[..., c, :, :] * value[..., c, :, :] for c in classes))
+        reduce(jnp.add, (forward[..., c, :, :] * value[..., c, :, :] for c in classes))
     )
 
 
@@ -82,7 +83,7 @@ def _home_values(
     stay: Float[Array, "steps extra lanes"],
     leave_home: Callable[[Array], Float[Array, "lanes"]],
 ) -> Float[Array, "steps extra lanes"]:
-    """Those of the step after each."""
+    """Recompute the values at home, which the solution omits. Row t holds those of step t + 1."""
 
     def earlier(done: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
         (later, record), step = carry, batch.last_step - done
@@ -96,7 +97,7 @@ def _home_values(
 def _end_free_activities(
     weights: FreeWeights, past: _Past, started: Array, leave: Array
 ) -> tuple[list[Array], Array, FreeWeights]:
-    """The terms of the reach of leaving, the reach of staying on, and the weights' adjoint.
+    """The forward weights of leaving (as terms) and of staying on, and the weights' adjoint.
 
     In place of the adjoint of `stay`, it has how many leave after the longest lag or later.
     """
@@ -105,7 +106,9 @@ def _end_free_activities(
     past_cap = weights.stay[0, :, None, :, None] * past.past_cap
     past_cap = lax.optimization_barrier(past_cap + weights.entry[:, None, :, None] * past.oldest)
     terms = [weights.by_lag[slot, :, None] * started[slot] for slot in range(len(started))]
-    adjoint = FreeWeights(0 * weights.entry, _met(past_cap, leave)[None], _met(started, leave))
+    adjoint = FreeWeights(
+        0 * weights.entry, _inner_product(past_cap, leave)[None], _inner_product(started, leave)
+    )
     return [*terms, *past_cap], past_cap, adjoint
 
 
@@ -125,7 +128,7 @@ def _long_stays(
         (value, leaving, began, record), step = carry, last - done
         value = leaving + row_of(weights.stay, step + 1)[0, :, None, :, None] * value
         value = lax.optimization_barrier(value)
-        record = with_row(record, step, _met(began, value))
+        record = with_row(record, step, _inner_product(began, value))
         return value, leave(step - 1), row_of(started, step - 1 - longest), record
 
     none = jnp.zeros((weights.entry.shape[1], *started.shape[1:]), started.dtype)
@@ -146,7 +149,7 @@ def _travel(
     leave_home: Float[Array, "zones lanes"],
     arrive: Float[Array, "lags zones lanes"],
 ) -> tuple[list[Float[Array, "zones lanes"]], Array, Array]:
-    """One class's reaches of arriving, and the adjoints of `matrix` and `within`."""
+    """One class's forward weights of arriving, and the adjoints of `matrix` and `within`."""
     (lags, zones, lanes), leaving = arrive.shape, leave + leave_home
     near = min(len(within), lags)
     sent = jnp.matmul(matrix, leaving, precision="highest").reshape(arrive.shape)
@@ -223,7 +226,7 @@ def forward_sweep(
             for c, (matrix, rows) in enumerate(zip(trips.between, present.arrive, strict=True))
         ]
         sent, by_between, by_within = zip(*by_class, strict=True)
-        # A trip from home within its zone may not end at home, so it has a reach of its own.
+        # A trip from home within its zone may not end at home, so it is carried apart.
         soon = (1 + np.arange(len(trips.within)))[:, None, None]
         setting_off = own.travel[: len(soon), None, None] * leave_home
         next_door = (row + soon, np.arange(rules.classes)[:, None], batch.home, lane)

@@ -38,7 +38,7 @@ def _end_weight(rules: Rules, visits: Visits, step: Int[Array, "*steps"]) -> Flo
 
 
 def visit_utilities(rules: Rules, utilities: Counts, visits: Visits) -> Float[Array, "visits"]:
-    """Of the trip there, the start and the stay."""
+    """The utility of each visit: the trip there, the start and the stay."""
     (shared, items), step = utilities, jnp.arange(rules.clock.steps)
     start = jnp.where(
         visits.purpose == rules.agenda_purpose,
@@ -73,7 +73,7 @@ def _visit_losses(
 
 
 def _by_person(values: Float[Array, "visits"], visits: Visits, persons: int) -> Array:
-    """Spare visits belong to the person after the last."""
+    """Sum over each person's visits. Padding belongs to a person after the last, and drops out."""
     return jax.ops.segment_sum(values, visits.person, persons)
 
 

@@ -38,7 +38,7 @@ class Solution(NamedTuple):
 
 
 def empty_values(arithmetic: Arithmetic, rules: Rules, rows: int, lanes: int) -> StepValues:
-    """Room for a solution's steps. One chunk after another can be solved into it."""
+    """Allocate a solution's steps. One chunk after another can be solved into it."""
     by_zone, by_lane = (rows, rules.classes, rules.zones, lanes), (rows, lanes)
     shapes = (by_zone, by_zone, by_lane, by_lane)
     return StepValues(*(lax.empty(shape, arithmetic.dtype) for shape in shapes))

@@ -1,4 +1,6 @@
-"""Backward induction over one batch of layers. No state's actions are ever listed:
+"""The Bellman equation of the recursive logit, solved backward for one batch of layers.
+
+No state's actions are ever listed. With ⊕ for a log-sum and ⊗ for adding utilities:
 
 leave(t, zone)  = ⊕ over mode and destination of trip ⊗ arrive(t + travel steps, destination)
 arrive(t, zone) = ⊕ over purposes of entry ⊗ V(t + minimum, τ = 0)^γ

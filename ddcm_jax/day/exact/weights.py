@@ -47,7 +47,7 @@ class ItemUtilities(NamedTuple):
 class Scaling(NamedTuple):
     charge: Float[Array, "steps"]
     shift: Float[Array, ""]  # moved from every trip to the start that follows it
-    magnitude: Float[Array, ""]  # of the utility in a likely day, for judging rounding errors
+    magnitude: Float[Array, ""]  # of the utility in a likely day, to estimate rounding errors
 
     @property
     def remaining_charge(self) -> Float[Array, "steps+1"]:
@@ -115,7 +115,7 @@ def _growth_bound(
     appeal = jnp.exp(jnp.nan_to_num(entry - best_entry[:, :, None], nan=-jnp.inf)).max(axis=0)
     to_anywhere = jnp.einsum("pod,ad->poa", pair, appeal).max(axis=1)
     to_one_zone = jnp.max(pair, axis=(1, 2))
-    reach = jnp.log(to_anywhere.at[:, HOME].set(to_one_zone)) + best_trip
+    trips_out = jnp.log(to_anywhere.at[:, HOME].set(to_one_zone)) + best_trip
 
     lag, minimum = np.arange(1, lags + 1)[:, None], np.array(rules.min_steps)
     best_entry = jnp.pad(best_entry, ((0, lags), (0, 0)), constant_values=-jnp.inf)
@@ -123,7 +123,7 @@ def _growth_bound(
     def earlier(bound: Array, step: Array) -> tuple[Array, Array]:
         """`bound[j]` is the bound on V at `step` + 1 + j, less that at `step` + 1."""
         onward = best_entry[step + lag[:, 0]] + bound[lag + minimum - 1]
-        go = jax.nn.logsumexp(reach[rules.period[step]] + onward.max(axis=0))
+        go = jax.nn.logsumexp(trips_out[rules.period[step]] + onward.max(axis=0))
         growth = jnp.logaddexp(best_stay[step], go).clip(min=0)
         growth = jnp.ceil(growth * 1024) / 1024  # so that sums of charges are exact
         return jnp.concatenate([jnp.zeros_like(bound[:1]), bound[:-1] - growth]), growth
