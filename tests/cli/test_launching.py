@@ -40,7 +40,7 @@ def test_every_job_of_a_shipped_sweep_runs(ddcm, tmp_path, name):
     jobs, settings = SHORT[name]
     done = ddcm(f"experiment={name}", *settings.split(), "seed=0", "hydra.run.dir=out")
     assert done.returncode == 0, done.stderr
-    assert len({file.read_text() for file in tmp_path.glob("out/*/config.yaml")}) == jobs
+    assert len({file.read_text() for file in tmp_path.glob("out/*/.hydra/config.yaml")}) == jobs
 
 
 def test_the_slurm_settings_fit_the_plugin(ddcm):

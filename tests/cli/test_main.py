@@ -11,6 +11,9 @@ from tests.models import TABLES, write_model
 from tests.regions import awkward_tables, write_tables
 from tests.surveys import surveyed
 
+# The clock of the other tests, whose compiled kernels these can then share.
+GRID = ("model.step_minutes=120", "model.duration_cap_minutes=250")
+
 
 def test_the_bare_command_simulates_sf25(tmp_path, sf25_days):
     done = run_installed(tmp_path)
@@ -38,7 +41,7 @@ def test_a_sweep_over_a_parameter_in_a_folder_with_an_awkward_name(ddcm, tmp_pat
     write_tables(tables, tmp_path / "Umeå (a=1), b")
     tables["parameters"].assign(value=0).to_csv(tmp_path / "zéro.csv", index=False)
     done = ddcm(
-        *("-m", "region=Umeå (a=1), b", "parameters=zéro.csv", "model.step_minutes=120"),
+        *("-m", "region=Umeå (a=1), b", "parameters=zéro.csv", *GRID),
         *(
             "+set.all.walk.constant=-30,oops,2",
             "+set.18-24 år, v1.x.cost=-1",
@@ -60,7 +63,7 @@ def test_a_sweep_over_a_parameter_in_a_folder_with_an_awkward_name(ddcm, tmp_pat
 
 def test_expected_values_on_request(ddcm, tmp_path):
     write_tables(awkward_tables(0), tmp_path / "007")
-    done = ddcm("region=007", "model.step_minutes=120", "expected=true", "hydra.run.dir=out")
+    done = ddcm("region=007", *GRID, "expected=true", "hydra.run.dir=out")
     assert done.returncode == 0, done.stderr
     assert "with no feasible day" in done.stdout
     persons, flows = (
@@ -105,7 +108,7 @@ def test_a_bad_setting_gets_one_line_and_writes_nothing(ddcm, tmp_path, argument
 def test_a_users_configuration_file_and_a_repeat_of_its_run(ddcm, tmp_path):
     write_tables(awkward_tables(0), tmp_path / "city")
     (tmp_path / "config.yaml").write_text(
-        "defaults: [ddcm, _self_]\nregion: city\nmodel: {step_minutes: 120}\n"
+        "defaults: [ddcm, _self_]\nregion: city\nmodel: {step_minutes: 120, duration_cap_minutes: 250}\n"
         "set: {all: {walk: {constant: 5}}}"
     )
     ddcm("-cd", ".", "-cn", "config", "+set.all.walk.constant=-30", "hydra.run.dir=first")
@@ -117,7 +120,7 @@ def test_a_users_configuration_file_and_a_repeat_of_its_run(ddcm, tmp_path):
 
 def test_learn_in_a_sweep_then_summarize_and_simulate(ddcm, tmp_path):
     write_tables(awkward_tables(0), tmp_path / "city")
-    region = ("region=city", "model.step_minutes=120")
+    region = ("region=city", *GRID)
     done = ddcm(
         *("-m", "task=learn", "learner=td_post", *region, "learner.features.car=false"),
         *("train.episodes=10,500", "seeds=0,1", "hydra.sweep.dir=sweep"),
@@ -163,7 +166,7 @@ def test_train_a_dispatcher_and_evaluate_it_again(ddcm, tmp_path):
 
 def test_estimate_and_then_compare_in_a_sweep(ddcm, tmp_path):
     write_tables(surveyed(2, 20, ["walk.constant", "bus.minutes", "bus.wait"])[0], tmp_path / "é")
-    region = ("region=é", "model.step_minutes=120")
+    region = ("region=é", *GRID)
     done = ddcm("task=estimate", *region, "estimate.from_zeros=true", "hydra.run.dir=fit")
     assert done.returncode == 0, done.stderr
     metrics = json.loads((tmp_path / "fit/metrics.json").read_text())

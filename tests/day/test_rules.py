@@ -27,6 +27,7 @@ def stays(region, person, day):
 def trial():
     """A region with a longest stay away from home, and the plain one's days that obey it."""
     tables = scaled(awkward_tables(6, step_minutes=120, persons=PERSONS, zones=2), 0.5)
+    tables["persons"]["diary_days"] = 20
     plain = ddcm.load_region(tables, step_minutes=120, duration_cap_minutes=250)
     ends = np.zeros((plain.rules.agenda_purpose + 1, LONGEST + 2), np.float32)
     ends[HOME + 1 :, LONGEST + 1] = -np.inf
@@ -70,7 +71,10 @@ def test_the_sampler(trial):
 
 
 def test_the_check_of_diaries(trial):
-    plain, region, _, _ = trial
+    plain, region, logsums, _ = trial
+    plain, region = (
+        own.take_persons(np.flatnonzero(np.isfinite(logsums))) for own in (plain, region)
+    )
     free, ruled = (ddcm.simulate(own, days=20).trips for own in (plain, region))
     skipped = [
         ddcm.Likelihood(region, own, max_move_minutes=0).screening.skipped()

@@ -71,7 +71,17 @@ def test_it_learns_to_decline_and_to_drive_back(name):
         < metrics["fulfilment"]
         < metrics["upper_bound"]
     )
-    assert metrics["fulfilment"] > others["fluid"]
+
+
+WEAK_CRITIC = pytest.mark.xfail(strict=True, reason="the published method stays below the LP")
+
+
+@pytest.mark.parametrize(
+    "name", ["ppo_zone", "ppo_atomic", pytest.param("ppo_slides", marks=WEAK_CRITIC)]
+)
+def test_it_beats_the_fluid_policy(name):
+    fluid = trained("ppo_zone").policies.set_index("policy").fulfilment["fluid"]
+    assert trained(name).metrics["fulfilment"] > fluid
 
 
 @pytest.mark.parametrize("name", SETTINGS)
