@@ -10,11 +10,12 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Int
 
-from ddcm_jax.api.simulation import check_run
+from ddcm_jax.api.simulation import check_run, time_metrics
 from ddcm_jax.core.errors import InputError
 from ddcm_jax.core.settings import Seed, checked, checked_seeds, whole_number
 from ddcm_jax.day.approx.features import LinearValue
 from ddcm_jax.day.approx.network import NeuralValue
+from ddcm_jax.day.regrid import on_grid
 from ddcm_jax.day.types import Region
 from ddcm_jax.engine.approx import Values
 from ddcm_jax.engine.fingerprint import describe_region, person_digests
@@ -87,7 +88,7 @@ def train(
     Returns:
         The result, or a list with one for each seed if `seed` is a sequence.
     """
-    chosen = learner_settings(learner, settings, DayLearner)
+    region, chosen = on_grid(region), learner_settings(learner, settings, DayLearner)
     budget, count = chosen.budget(episodes, iterations, seconds), len(region.persons.home)
     evaluated_persons = whole_number("evaluate.persons", evaluated_persons, 0, 2**31)
     seeds = checked_seeds(seed)
@@ -136,6 +137,7 @@ def train(
             "persons": count,
             "trained_persons": len(trained),
             "seed": own_seed,
+            **time_metrics(region.clock),
             **run.metrics(chosen.round_episodes, len(trained) if personal else 1),
             "device": device_name(),
         }
@@ -190,7 +192,7 @@ def evaluate(
     Returns:
         The errors by person and by mode, and their summary.
     """
-    seed = checked("seed", seed, Seed)
+    region, seed = on_grid(region), checked("seed", seed, Seed)
     check_run(region, None)
     checkpoint.values_for(region)  # so that a mismatch is refused before anything is solved
     if (benchmark := ExactBenchmark.of(region, progress)) is None:

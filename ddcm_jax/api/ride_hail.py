@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ddcm_jax.api.simulation import check_run
+from ddcm_jax.api.simulation import check_run, time_metrics
 from ddcm_jax.core.errors import InputError, suggestion
 from ddcm_jax.core.names import name_key
 from ddcm_jax.core.settings import checked
@@ -42,11 +42,15 @@ def make_fleet(
         The tables for `load_fleet`, with a summary.
     """
     check_run(region, batch_size)
-    settings, clock, rules = checked("demand", demand, DemandSettings), region.clock, region.rules
+    settings, clock, rules = (
+        checked("demand", demand, DemandSettings),
+        region.rules.clock,
+        region.rules,
+    )
     if name_key(mode) not in (keys := [name_key(name) for name in region.modes]):
         raise InputError(f"mode: the region has no mode {mode!r}.{suggestion(mode, region.modes)}")
     start, edges = settings.edges(clock.day_start)
-    if ((start - clock.day_start + edges) % clock.step_minutes).any():
+    if not clock.continuous and ((start - clock.day_start + edges) % clock.step_minutes).any():
         raise InputError(
             f"demand: its periods must lie on the region's steps of {clock.step_minutes} minutes"
         )
@@ -55,8 +59,9 @@ def make_fleet(
 
     # Flows come by the skims' periods, so those are cut at the fleet's.
     minute = (clock.day_start + clock.elapsed - start) % DAY_MINUTES
-    both = np.stack([rules.period, np.searchsorted(edges, minute, side="right") - 1])
-    (old, period), new = np.unique(both, axis=1, return_inverse=True)
+    both = rules.period * len(edges) + np.searchsorted(edges, minute, side="right") - 1
+    pairs, new = np.unique(both, return_inverse=True)
+    old, period = np.divmod(pairs, len(edges))
     if len(old) * rules.travel_steps[0].size > MAX_SKIM_CELLS:
         raise InputError(
             f"demand.period_minutes: {periods} periods of these skims are past the limit of "
@@ -77,7 +82,7 @@ def make_fleet(
     for at, flows, later in zip(old, work.flows[:, own], period, strict=True):
         skims = {name: column[at, own] for name, column in region.skims.items()}
         riding = np.maximum(skims["minutes"] - skims.get("wait", 0), 0.01)
-        trips = np.maximum(flows, TRACE) * (rules.travel_steps[at, own] > 0)
+        trips = np.maximum(flows, TRACE) * (rules.travel_steps[at, own] >= clock.shortest_trip)
         totals = np.stack([trips, trips * riding, trips * skims.get("cost", 0)])
         sums[:, later] += member @ totals @ member.T
     everything, kept = work.flows[:, own].sum(), sums[0, :periods].sum()
@@ -85,9 +90,10 @@ def make_fleet(
         raise InputError(f"mode: nobody goes by {mode} in those hours and zones")
     used = f"{kept:,.1f} of them in these hours and zones"
     lines = [f"{everything:,.1f} trips a day by {mode}, {used}."]
+    lines.append(f"The day is modelled in {region.clock.description}.")
     if outcome.reasons:
         lines.append(f"{len(outcome.reasons):,} persons have no feasible day, and make none.")
     trips, minutes, fares = sums[:, :periods]
     found = Sums(trips, minutes, fares.clip(0) if fares.any() else None)
-    metrics: Metrics = {"expected_trips": float(everything)}
+    metrics: Metrics = {"expected_trips": float(everything), **time_metrics(region.clock)}
     return fleet_from(found, zones, settings, clock.day_start, cars, lines, metrics)

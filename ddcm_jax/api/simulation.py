@@ -8,6 +8,8 @@ import pandas as pd
 
 from ddcm_jax.core.errors import InputError
 from ddcm_jax.core.settings import Seed, check_batch_size, checked, whole_number
+from ddcm_jax.day.clock import Clock
+from ddcm_jax.day.regrid import on_grid
 from ddcm_jax.day.trips import SampledDays, Trips
 from ddcm_jax.day.types import Region
 from ddcm_jax.day.utility_checks import check_utility
@@ -109,6 +111,7 @@ def simulate(
     Returns:
         The persons and their trips.
     """
+    region = region if checkpoint is None else on_grid(region)
     count = len(region.persons.home)
     days = whole_number("days", days, 1, MAX_PERSON_DAYS)
     if count * days > MAX_PERSON_DAYS:
@@ -148,7 +151,7 @@ def simulate(
         "persons_per_second": count / outcome.timing.seconds,
         "seconds": outcome.timing.seconds,
         "compile_seconds": outcome.timing.compile_seconds,
-        "step_minutes": region.clock.step_minutes,
+        **time_metrics(region.clock),
         "discount": region.discount,
         "precision": region.precision,
         "persons_redone_in_float64": outcome.widened,
@@ -177,6 +180,15 @@ def expect(region: Region, *, batch_size: int | None = None, progress: bool = Fa
         flow_table(region, work.flows),
         time_use_table(region, work.starts, work.hours, everyone),
     )
+
+
+def time_metrics(clock: Clock) -> Metrics:
+    """Say which model of time a run used."""
+    return {
+        "time": "continuous" if clock.continuous else "grid",
+        "step_minutes": None if clock.continuous else clock.step_minutes,
+        "resolution_minutes": clock.step_minutes if clock.continuous else None,
+    }
 
 
 def check_run(region: Region, batch_size: int | None) -> None:

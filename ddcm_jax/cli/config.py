@@ -23,6 +23,7 @@ class ModelConfig:
     """The `model.*` settings. None defers to the region's `region.yaml`, or to the default."""
 
     step_minutes: float | None = None
+    resolution_minutes: float | None = None
     day_start: str | None = None
     duration_cap_minutes: float | None = None
     discount: float | None = None

@@ -1,9 +1,11 @@
-"""Observed days, and the rule that lays their trips on the grid of steps.
+"""Observed days, and the rule that lays their trips on the steps of the rules.
 
-Each departure moves to the beginning of a step. Of all the ways to do so that make a day which the
-model allows, the rule takes the one with the least sum of squared moves.
+Each departure moves to the beginning of a step, which is a second in continuous time. Of all the
+ways to do so that make a day which the model allows, the rule takes the one with the least sum of
+squared moves.
 """
 
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -39,7 +41,7 @@ class Reported(NamedTuple):
 
 
 class Visits(NamedTuple):
-    """An activity and the trip to it, in steps. A day's first is at home, and arrives at 0."""
+    """An activity and the trip to it, in the steps of the rules. A day's first is at home."""
 
     person: Int[AnyArray, "visits"]
     diary: Int[AnyArray, "visits"]
@@ -52,6 +54,7 @@ class Visits(NamedTuple):
     arrive: Int[AnyArray, "visits"]
     ready: Int[AnyArray, "visits"]  # when its minimum duration ends
     end: Int[AnyArray, "visits"]
+    trips: Int[AnyArray, "visits"]  # 0 for a day's first visit, and else 1
 
 
 class Diaries(NamedTuple):
@@ -65,62 +68,71 @@ class Diaries(NamedTuple):
     def of(cls, visits: Visits) -> tuple[Diaries, Int[np.ndarray, "persons"]]:
         """Renumber the persons who have visits from 0, and return their old rows too."""
         rows, person = np.unique(visits.person, return_inverse=True)
-        order = np.lexsort((visits.arrive, visits.diary, person))
+        order = np.lexsort((visits.trips, visits.arrive, visits.diary, person))
         visits = Visits._make(p[order].astype(np.int32) for p in visits._replace(person=person))
         first_visit = np.searchsorted(visits.person, np.arange(len(rows) + 1))
-        return cls(visits, first_visit, np.bincount(visits.person[visits.arrive == 0])), rows
+        return cls(visits, first_visit, np.bincount(visits.person[visits.trips == 0])), rows
 
 
-class GridTimes(NamedTuple):
+class TripTimes(NamedTuple):
     """The steps of reported trips. A trip whose diary does not fit is at the step nearest to its report."""
 
-    fits: Bool[np.ndarray, "trips"]
+    squared_moves: Float[np.ndarray, "trips"]  # over its diary, and infinite if that does not fit
     possible: Bool[np.ndarray, "trips"]  # on its own, at some step within the limit
     depart: Int[np.ndarray, "trips"]
-    arrive: Int[np.ndarray, "trips"]
+    arrive: Int[np.ndarray, "trips"]  # −1 if the skims have no such trip then
     ready: Int[np.ndarray, "trips"]
 
 
 class DepartureOptions(NamedTuple):
-    """What the rules say about each reported trip on its own, for each step of departure."""
+    """What the rules say about each reported trip on its own, for some steps of departure."""
 
-    allowed: Bool[AnyArray, "trips steps"]
-    arrive: Int[AnyArray, "trips steps"]
+    depart: Int[AnyArray, "trips options"]  # consecutive steps
+    allowed: Bool[AnyArray, "trips options"]
+    arrive: Int[AnyArray, "trips options"]
     minimum: Int[AnyArray, "trips"]  # of the stay that follows
     may_end: Bool[AnyArray, "trips extra"]  # that stay, by its steps past the minimum
-    may_end_morning: Bool[AnyArray, "trips steps"]  # if this is the day's first trip
+    may_end_morning: Bool[AnyArray, "trips options"]  # if this is the day's first trip
 
 
-@jax.jit
-def departure_options(rules: Rules, persons: Persons, trips: Reported) -> DepartureOptions:
-    """Look the trips up in the rules. `persons` has a row for each trip."""
-    step = jnp.arange(rules.clock.steps)
+@partial(jax.jit, static_argnums=0)
+def departure_options(
+    count: int, rules: Rules, persons: Persons, trips: Reported
+) -> DepartureOptions:
+    """Look up `count` steps around each trip's report. `persons` has a row for each trip."""
 
     def of_trip(person: Persons, own: Reported) -> DepartureOptions:
+        nearest = jnp.rint(own.minute / rules.clock.step_minutes).astype(jnp.int32)
+        step = jnp.clip(nearest - count // 2, 0, rules.clock.steps - count) + jnp.arange(count)
         trip = rules.trip(step, own.mode, own.origin, own.destination)
-        item, zone = person.agenda.item(own.items_before), jnp.full_like(step, own.destination)
-        starts = rules.startable(person.home, item, jnp.array(False), zone, trip.arrival)
+        item = person.agenda.item(own.items_before)
+        starts = rules.startable(
+            person.home, item, jnp.array(False), own.destination + 0 * step, trip.arrival
+        )
         minimum = rules.minimum(own.purpose, item.min_steps)
         may_end = rules.may_end(own.purpose, minimum + np.arange(rules.end_span + 1), minimum)
         morning = rules.may_end(HOME, step + rules.min_steps[HOME])
         allowed = starts[:, own.purpose] & trip.exists
-        return DepartureOptions(allowed, trip.arrival, minimum, may_end, morning)
+        arrive = jnp.where(trip.exists, trip.arrival, -1)
+        return DepartureOptions(step, allowed, arrive, minimum, may_end, morning)
 
     return jax.vmap(of_trip)(persons, trips)
 
 
 def least_moves(
     clock: Clock, trips: Reported, options: DepartureOptions, max_minutes: float
-) -> GridTimes:
-    """Lay whole diaries on the grid, by dynamic programming over all their trips at once.
+) -> TripTimes:
+    """Choose among the options for whole diaries, by dynamic programming over all trips at once.
 
     No departure moves by more than `max_minutes`, unless to its nearest step.
     """
-    steps, row, span = clock.steps, np.arange(len(trips.diary)), options.may_end.shape[1] - 1
-    move = np.abs(clock.elapsed - trips.minute[:, None])
+    count, span = options.depart.shape[1], options.may_end.shape[1] - 1
+    row = np.arange(len(trips.diary))
+    move = np.abs(options.depart * clock.step_minutes - trips.minute[:, None])
     near = options.allowed & (move <= np.maximum(move.min(axis=1, keepdims=True), max_minutes))
     allowed = near & (options.may_end_morning | ~trips.is_first[:, None])
-    ready = np.minimum(options.arrive + options.minimum[:, None], steps)
+    ready = np.minimum(options.arrive + options.minimum[:, None], clock.steps)
+    next_option = ready - np.roll(options.depart[:, :1], -1, axis=0)  # the first that may follow
     first = np.maximum.accumulate(np.where(trips.is_first, row, 0))
     by_position = [np.flatnonzero(row - first == nth) for nth in range((row - first).max() + 1)]
 
@@ -128,23 +140,22 @@ def least_moves(
     cost = np.pad(np.where(allowed, move**2, np.inf), (0, 1), constant_values=np.inf)
     least, is_last = np.full_like(cost, np.inf), trips.is_last
     for own in reversed(by_position):
-        rest = np.full((len(own), steps), np.inf)
+        rest = np.full((len(own), count), np.inf)
         for extra, table in enumerate([*[cost] * span, least]):
-            onward = table[own[:, None] + 1, np.minimum(ready[own] + extra, steps)]
+            option = next_option[own] + extra
+            onward = table[own[:, None] + 1, option.clip(0 if extra == span else -1, count)]
             np.minimum(rest, onward, out=rest, where=options.may_end[own, extra, None])
-        cost[own, :steps] += np.where(is_last[own, None], 0, rest)
+        cost[own, :count] += np.where(is_last[own, None], 0, rest)
         least[own] = np.minimum.accumulate(cost[own, ::-1], axis=1)[:, ::-1]
 
-    depart = cost[:-1, :steps].argmin(axis=1)
+    chosen = cost[:-1, :count].argmin(axis=1)
     for own in by_position[1:]:
-        past = np.arange(steps) - ready[own - 1, depart[own - 1], None]
+        past = np.arange(count) - next_option[own - 1, chosen[own - 1], None]
         may_leave = (past >= 0) & options.may_end[own[:, None] - 1, past.clip(0, span)]
-        depart[own] = np.where(may_leave, cost[own, :steps], np.inf).argmin(axis=1)
-    fits = np.isfinite(least[first, 0])
-    depart = np.where(fits, depart, move.argmin(axis=1))
-    return GridTimes(
-        fits, near.any(axis=1), depart, options.arrive[row, depart], ready[row, depart]
-    )
+        chosen[own] = np.where(may_leave, cost[own, :count], np.inf).argmin(axis=1)
+    squares = least[first, 0]
+    at = (row, np.where(np.isfinite(squares), chosen, move.argmin(axis=1)))
+    return TripTimes(squares, near.any(axis=1), options.depart[at], options.arrive[at], ready[at])
 
 
 def visits_of_days(
@@ -153,7 +164,7 @@ def visits_of_days(
     person_of_diary: Int[np.ndarray, "diaries"],
     used: Bool[np.ndarray, "diaries"],
     trips: Reported,
-    timing: GridTimes,
+    timing: TripTimes,
 ) -> Visits:
     """The visits of the `used` diaries, in no order. A diary without trips is a day at home."""
     steps, diary = rules.clock.steps, np.arange(len(used))
@@ -169,5 +180,6 @@ def visits_of_days(
         timing.arrive,
         timing.ready,
         np.where(trips.is_last, steps, np.roll(timing.depart, -1)),
+        np.ones_like(trips.diary),
     )
     return jax.tree.map(lambda a, b: np.append(a[used], b[used[trips.diary]]), mornings, later)

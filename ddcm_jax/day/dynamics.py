@@ -16,6 +16,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 from ddcm_jax.core.environment import TimeStep
 from ddcm_jax.core.settings import whole_number
 from ddcm_jax.day.persons import Persons
+from ddcm_jax.day.regrid import on_grid
 from ddcm_jax.day.rules import HOME, Rules, Trip
 from ddcm_jax.day.types import Parameters, Region, Utilities
 from ddcm_jax.day.utility import stay_utility
@@ -101,7 +102,7 @@ def day_model(region: Region, parameters: Parameters | None = None) -> DayModel:
     """
     if parameters is not None:
         region = region.replace(parameters=parameters)
-    return _day_model(region.replace(host=None))
+    return _day_model(on_grid(region).replace(host=None))
 
 
 @jax.jit

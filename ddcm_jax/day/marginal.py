@@ -17,7 +17,7 @@ def with_skims(region: Region, **columns: Array) -> Region:
 
 @jax.jit
 def _slopes(region: Region) -> dict[str, Float[Array, "segments modes"]]:
-    exists = region.rules.travel_steps > 0
+    exists = region.rules.exists
 
     def slope(name: str) -> Array:
         def trips(added: Array) -> Array:
@@ -45,6 +45,6 @@ def modes_with(region: Region, variable: str) -> Bool[np.ndarray, "modes"]:
 def utility_of_money(region: Region) -> Float[np.ndarray, "segments"]:
     """The marginal utility of money, as a mean over priced modes. It is NaN unless positive."""
     priced = modes_with(region, "cost")
-    counted = priced if priced.any() else region.rules.travel_steps.any(axis=(0, 2, 3))
+    counted = priced if priced.any() else region.rules.exists.any(axis=(0, 2, 3))
     slope = -marginal_utilities(region)["cost"] @ counted / max(counted.sum(), 1)
     return np.where(slope > 0, slope, np.nan)

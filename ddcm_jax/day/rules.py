@@ -7,15 +7,18 @@ of diaries all read these tables, so a rule that `make_rules` adds to one of the
 | --- | --- | --- |
 | Which trips exist, and when they arrive | `period`, `travel_steps` | `trip` |
 | Which modes may follow which | `mode_class`, `transfers` | `usable_modes`, `after_transfers` |
-| Where and when a purpose may start | `offered`, and the agenda | `startable` |
+| Where and when a purpose may start | `open`, `present`, and the agenda | `startable`, `window` |
 | How long a stay may last | `min_steps`, `ends` | `minimum`, `end_weight`, `may_end` |
 | How the day must end | | `completes` |
+
+In continuous time a step is one second, and `day.exact.tables` turns these tables into the weights
+of the solver's longer steps.
 
 Purposes are numbered from home, through the free activities, to the next agenda item. A mode's
 *class* is its vehicle, and class 0 needs none.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import reduce
 from typing import NamedTuple
 
@@ -29,6 +32,8 @@ from ddcm_jax.day.clock import Clock
 from ddcm_jax.day.persons import Item
 
 HOME = 0
+# In continuous time: the shortest stay at home between tours, and the narrowest agenda window.
+HOME_MINUTES = WINDOW_MINUTES = 15
 
 
 class Trip(NamedTuple):
@@ -47,23 +52,35 @@ class Rules(PyTreeNode):
     # Away from home: whether one who came by a class (the row) may leave by a class (the column).
     # Nobody can take up a vehicle there, so only the diagonal and class 0's column may be true.
     transfers: tuple[tuple[bool, ...], ...] = field(pytree_node=False)
-    longest_trip: tuple[int, ...] = field(pytree_node=False)  # by class
-    longest_same_zone_trip: int = field(pytree_node=False)
+    longest_trip: tuple[int, ...] = field(pytree_node=False)  # by class, on the grid only
     min_steps: tuple[int, ...] = field(pytree_node=False)  # by purpose
     period: Int[AnyArray, "steps"]
-    travel_steps: Int[AnyArray, "periods modes zones zones"]  # 0 where there is no such trip
-    offered: Bool[AnyArray, "purposes steps zones"]
+    travel_steps: Int[AnyArray, "periods modes zones zones"]  # see `exists`
+    open: Bool[AnyArray, "purposes steps"]
+    present: Bool[AnyArray, "purposes zones"]
     # The log of the weight, at most 1, of leaving after a stay of each length. The last length
     # stands for all longer ones. None allows any length from the minimum on, and costs nothing.
     ends: Float[AnyArray, "purposes+1 lengths"] | None
 
     @property
     def classes(self) -> int:
-        return len(self.longest_trip)
+        return len(self.transfers)
 
     @property
     def zones(self) -> int:
-        return self.offered.shape[-1]
+        return self.present.shape[-1]
+
+    @property
+    def exists(self) -> Bool[AnyArray, "periods modes zones zones"]:
+        return self.travel_steps >= self.clock.shortest_trip
+
+    @property
+    def offered(self) -> Bool[AnyArray, "purposes steps zones"]:
+        return self.open[:, :, None] & self.present[:, None]
+
+    @property
+    def ever_offered(self) -> Bool[AnyArray, "purposes zones"]:
+        return self.open.any(axis=1)[:, None] & self.present
 
     @property
     def agenda_purpose(self) -> int:
@@ -74,7 +91,7 @@ class Rules(PyTreeNode):
         """The trips that leave at `step`. A slice for `mode` or a zone selects several."""
         entry = (self.period[step], mode, origin, destination)
         travel = self.travel_steps[entry]
-        return Trip(entry, step + travel, travel > 0)
+        return Trip(entry, step + travel, travel >= self.clock.shortest_trip)
 
     def trips_from(self, step: AnyArray, origin: AnyArray) -> Trip:
         """The trips that leave one zone at one step, by mode and destination."""
@@ -115,9 +132,18 @@ class Rules(PyTreeNode):
         """Whether a trip to `zone` may end at home."""
         return (zone == home) & ~from_home
 
+    def window(self, item: Item) -> tuple[AnyArray, AnyArray]:
+        """The first and last step at which an agenda item may start."""
+        first, last = item.first_start, item.last_start
+        if self.clock.continuous:
+            xp, width = first.__array_namespace__(), int(self.clock.to_steps(WINDOW_MINUTES))
+            first = xp.maximum(xp.minimum(first, last - width), 0)
+        return first, last
+
     def may_start_item(self, item: Item, arrival: Int[AnyArray, "*trips"]) -> AnyArray:
         """Whether an agenda item may start on arriving in its zone at this step."""
-        return item.exists & (arrival >= item.first_start) & (arrival <= item.last_start)
+        first, last = self.window(item)
+        return item.exists & (arrival >= first) & (arrival <= last)
 
     def startable(
         self,
@@ -129,11 +155,12 @@ class Rules(PyTreeNode):
     ) -> Bool[Array, "*trips purposes+1"]:
         """The purposes that one person, whose next agenda item is `item`, may start on arrival."""
         to_home = self.may_go_home(home, zone, from_home)
-        free = jnp.moveaxis(self.offered[1:], 0, -1)[arrival, zone]
+        free = self.open[1:].T[arrival] & self.present[1:].T[zone]
         to_item = (zone == item.zone) & self.may_start_item(item, arrival)
         allowed = jnp.concatenate([to_home[..., None], free, to_item[..., None]], axis=-1)
         minimum = self.minimum(np.arange(self.agenda_purpose + 1), item.min_steps)
-        return allowed & (arrival[..., None] + minimum <= self.clock.steps)
+        # The last stay at home has no minimum, but must begin before the day ends.
+        return allowed & (arrival[..., None] + minimum.at[HOME].set(1) <= self.clock.steps)
 
     def minimum(self, purpose: ArrayLike, item_minimum: ArrayLike) -> Int[Array, "*stays"]:
         """The shortest stay at a purpose, given that of the agenda item which it may stand for."""
@@ -171,13 +198,39 @@ class Rules(PyTreeNode):
         return (purpose == HOME) & (items_left == 0)
 
 
+class Spans(NamedTuple):
+    """The runs of steps in which a row of a table is true."""
+
+    row: Int[AnyArray, "spans"]
+    first: Int[AnyArray, "spans"]
+    last: Int[AnyArray, "spans"]
+
+    @classmethod
+    def of(cls, table: Bool[np.ndarray, "rows steps"]) -> Spans:
+        padded = np.pad(table, ((0, 0), (1, 1)))
+        row, edge = np.divmod(np.flatnonzero(padded[:, 1:] != padded[:, :-1]), table.shape[1] + 1)
+        return cls(*(part.astype(np.int32) for part in (row[::2], edge[::2], edge[1::2] - 1)))
+
+    @classmethod
+    def of_periods(cls, rules: Rules) -> Spans:
+        first = np.flatnonzero(np.diff(rules.period, prepend=-1)).astype(np.int32)
+        return cls(
+            rules.period[first], first, np.append(first[1:], np.int32(len(rules.period))) - 1
+        )
+
+
 def travel_steps_of(
-    clock: Clock, minutes: Float[np.ndarray, "*trips"]
+    clock: Clock, minutes: Float[np.ndarray, "*trips"], exists: Bool[np.ndarray, "*trips"]
 ) -> Int[np.ndarray, "*trips"]:
-    """The steps that trips take, and 0 for one so long that no activity could follow it."""
+    """The steps that trips take. One so long that no activity could follow it does not exist."""
     steps = clock.to_steps(minutes)
-    steps[steps >= clock.steps] = 0
+    steps[~exists | (steps >= clock.steps)] = clock.shortest_trip - 1
     return steps
+
+
+def stay_steps_of(clock: Clock, minutes: ArrayLike) -> Int[np.ndarray, "*stays"]:
+    """The steps of minimum durations."""
+    return clock.to_steps(minutes).clip(min=1)
 
 
 def make_rules(
@@ -185,25 +238,23 @@ def make_rules(
     period: Int[np.ndarray, "steps"],
     travel_steps: Int[np.ndarray, "periods modes zones zones"],
     mode_class: tuple[int, ...],
-    hours: Float[np.ndarray, "free 2"],
+    is_open: Bool[np.ndarray, "free steps"],
+    is_present: Bool[np.ndarray, "free zones"],
     min_minutes: Float[np.ndarray, "free"],
-    sizes: Sequence[Float[np.ndarray, "zones"]],
 ) -> Rules:
-    """Fill the tables. `hours` holds each free activity's opening and closing time."""
-    offered = np.ones((1 + len(sizes), clock.steps, travel_steps.shape[-1]), bool)
-    for purpose, ((opens, closes), size) in enumerate(zip(hours, sizes, strict=True), start=1):
-        offered[purpose] = clock.open_steps(opens, closes)[:, None] & (size > 0)
+    """Fill the tables, and add home to those of the free activities."""
     classes = np.arange(max(mode_class) + 1)
     longest = travel_steps.max(axis=(0, 2, 3)) * (classes[:, None] == mode_class)
+    at_home = HOME_MINUTES if clock.continuous else 0
     return Rules(
         clock=clock,
         mode_class=mode_class,
         transfers=tuple(map(tuple, (classes[:, None] == classes).tolist())),
-        longest_trip=tuple(longest.max(axis=1, initial=1).tolist()),
-        longest_same_zone_trip=int(np.diagonal(travel_steps, 0, 2, 3).max(initial=1)),
-        min_steps=(1, *clock.to_steps(min_minutes).tolist()),
+        longest_trip=() if clock.continuous else tuple(longest.max(axis=1, initial=1).tolist()),
+        min_steps=tuple(stay_steps_of(clock, [at_home, *min_minutes]).tolist()),
         period=period,
         travel_steps=travel_steps,
-        offered=offered,
+        open=np.vstack([np.ones(clock.steps, bool), *is_open]),
+        present=np.vstack([np.ones(travel_steps.shape[-1], bool), *is_present]),
         ends=None,
     )

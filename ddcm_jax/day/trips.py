@@ -10,7 +10,10 @@ from ddcm_jax.day.types import Region
 
 
 class Trips(NamedTuple):
-    """Sampled trips as positions on the region's axes, in order of person, day and time."""
+    """Sampled trips as positions on the region's axes, in order of person, day and time.
+
+    Times are in the steps of `region.rules.clock`: seconds, in continuous time.
+    """
 
     person: Int[np.ndarray, "trips"]
     day: Int[np.ndarray, "trips"]
@@ -36,11 +39,11 @@ class Trips(NamedTuple):
 
     @classmethod
     def joined(cls, parts: list[Trips]) -> Trips:
-        """It empties `parts`, to save memory. Each person's parts must be in order of day."""
+        """Put parts that hold whole days in order. It empties `parts`, to save memory."""
         nothing = cls._make(np.zeros(0, np.int16) for _ in cls._fields)
         columns = [np.concatenate(column) for column in zip(nothing, *parts, strict=True)]
         parts.clear()
-        order = np.argsort(columns[0], kind="stable")
+        order = np.argsort(columns[0].astype(np.int64) << 32 | columns[1], kind="stable")
         return cls._make(columns.pop(0)[order] for _ in cls._fields)
 
 

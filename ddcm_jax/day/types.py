@@ -89,6 +89,21 @@ class Stray(NamedTuple):
     message: str  # for when nothing reads it
 
 
+class ZoneTimes(NamedTuple):
+    """The `zone_times` table, before it is laid on a clock."""
+
+    begins: Float[np.ndarray, "periods"]
+    columns: dict[str, Float[np.ndarray, "activities periods zones"]]
+
+    def on(self, clock: Clock) -> dict[str, Float[np.ndarray, "activities steps zones"]]:
+        """Each column by step. In continuous time, a step has its mean."""
+        if not self.columns:
+            return {}
+        period = clock.for_rules.period_of_steps(self.begins).reshape(clock.steps, -1)
+        share = (period[:, None] == np.arange(len(self.begins))[:, None]).mean(axis=2)
+        return {name: share @ column for name, column in self.columns.items()}
+
+
 @dataclass(frozen=True, eq=False)
 class HostData:
     """What kernels never see. It is compared by identity, because it may be very long."""
@@ -99,6 +114,7 @@ class HostData:
     tables: dict[str, Any]
     diaries: Any  # the region's folder, a file, a data frame or None
     strays: Sequence[Stray]
+    zone_times: ZoneTimes
 
 
 class Region(PyTreeNode):
@@ -112,6 +128,7 @@ class Region(PyTreeNode):
         periods: The times at which the skims' periods begin.
         terms: The rows of the `terms` table.
         utility_fn: The function from parameters to `Utilities`.
+        clock: The steps of the solver and of `Utilities`, and whether time is continuous.
         precision: "float32" or "float64".
         host: Identifiers and tables that kernels never see.
         discount: The discount factor γ.
@@ -130,6 +147,7 @@ class Region(PyTreeNode):
     periods: tuple[str, ...] = field(pytree_node=False)
     terms: tuple[Term, ...] = field(pytree_node=False)
     utility_fn: UtilityFn = field(pytree_node=False)
+    clock: Clock = field(pytree_node=False)
     precision: str = field(pytree_node=False)
     host: HostData | None = field(pytree_node=False)
     discount: float
@@ -139,10 +157,6 @@ class Region(PyTreeNode):
     zone_times: dict[str, Float[AnyArray, "activities steps zones"]]
     persons: Persons
     parameters: Parameters
-
-    @property
-    def clock(self) -> Clock:
-        return self.rules.clock
 
     @property
     def on_host(self) -> HostData:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Float
+from jaxtyping import Array, ArrayLike, Float, Int
 
 from ddcm_jax.core.names import name_key
 from ddcm_jax.day.clock import Clock
@@ -20,6 +20,47 @@ def stay_utility(clock: Clock, rate: ArrayLike, duration: ArrayLike, extra: Arra
     """The utility of one step at an activity, `extra` steps beyond its minimum."""
     growth = jnp.multiply(duration, jnp.clip(extra, 0, clock.duration_cap))
     return clock.step_hours * (rate + growth * clock.step_hours)
+
+
+def duration_term(clock: Clock, extra: ArrayLike) -> Array:
+    """What multiplies `duration` in a stay of `extra` steps past its minimum, in hours².
+
+    On the grid it is the sum of what `stay_utility` adds, and in continuous time its integral.
+    """
+    cap = (
+        clock.duration_cap_minutes / clock.step_minutes if clock.continuous else clock.duration_cap
+    )
+    rising = jnp.clip(extra, 0, cap)
+    steps = rising * (rising - (not clock.continuous)) / 2 + cap * (jnp.maximum(extra, 0) - rising)
+    return steps * clock.step_hours**2
+
+
+def neighbours(
+    clock: Clock, minute: Array
+) -> tuple[Int[Array, "*times 2"], Float[Array, "*times 2"]]:
+    """The two steps whose middles lie around a time of day, and their shares in it."""
+    position = jnp.clip(minute / clock.step_minutes - 0.5, 0, clock.steps - 1)
+    earlier = jnp.minimum(position.astype(jnp.int32), clock.steps - 2)
+    later = position - earlier
+    return jnp.stack([earlier, earlier + 1], axis=-1), jnp.stack([1 - later, later], axis=-1)
+
+
+def curve_at(clock: Clock, curve: Float[Array, "steps"], minute: Array) -> Float[Array, "*times"]:
+    """Read a curve that is linear between the steps' middles, and flat beyond the outer ones."""
+    step, share = neighbours(clock, minute)
+    return (share * jnp.where(share > 0, curve[step], 0)).sum(axis=-1)
+
+
+def integral_to(clock: Clock, rate: Float[Array, "steps"], minute: Array) -> Float[Array, "*times"]:
+    """Integrate such a curve of utility per hour, from the day's start to a time."""
+    step, share = neighbours(clock, minute)
+    to_middle = jnp.cumsum(rate) - rate / 2
+    now = (share * rate[step]).sum(axis=-1)
+    earlier, later = step[..., 0], share[..., 1]
+    beyond = minute / clock.step_minutes - 0.5 - earlier - later
+    return clock.step_hours * (
+        to_middle[earlier] + later * (rate[earlier] + now) / 2 + beyond * now
+    )
 
 
 def sum_ahead(by_step: Array, count: int) -> Array:

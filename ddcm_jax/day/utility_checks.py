@@ -111,9 +111,11 @@ def _check_everything_has_a_parameter(region: Region) -> None:
             whom = persons.segment == index
             if kind == "mode":
                 owned = persons.owns[whom, rules.mode_class[at]]
-                possible = owned.any() and rules.travel_steps[:, at].any()
+                possible = (
+                    owned.any() and rules.travel_steps[:, at].max() >= rules.clock.shortest_trip
+                )
             else:
-                possible = whom.any() and rules.offered[at].any()
+                possible = whom.any() and rules.ever_offered[at].any()
             if segment not in covered and possible and not _sets_itself(region, kind, index, at):
                 for_whom = f" for the segment {segment!r}" if covered else ""
                 raise InputError(

@@ -1,22 +1,26 @@
 """Draw days from each solved chunk, and collect their trips."""
 
-from typing import Any
-
 import jax
 import numpy as np
-from jaxtyping import Int
+from jaxtyping import Bool, Int
 
+from ddcm_jax.core.arrays import take_rows
+from ddcm_jax.core.errors import InputError
 from ddcm_jax.core.sampling import seed_words
 from ddcm_jax.day.exact.arithmetic import Arithmetic
+from ddcm_jax.day.exact.links import Solution
 from ddcm_jax.day.exact.sampler import Days, Jobs, sample_days
-from ddcm_jax.day.exact.solver import Solution
 from ddcm_jax.day.rules import HOME
+from ddcm_jax.day.slack import Gaps
+from ddcm_jax.day.timing import Timetable
 from ddcm_jax.day.trips import Trips
 from ddcm_jax.day.types import Region
-from ddcm_jax.engine.loop import Advance, Compiler, is_abandoned
+from ddcm_jax.engine.loop import Advance, Compiler, is_abandoned, padded_rows
 from ddcm_jax.engine.work import Inputs, Solved, Work
 from ddcm_jax.runtime.devices import device_limits
 
+# In continuous time, the steps blur deadlines. A day that cannot meet them is drawn again.
+MAX_ATTEMPTS = 1_000
 CALLS_PER_CHUNK = 128  # of the sampler, so that many days are shared out and saved as they go
 _sample_days = jax.jit(sample_days, static_argnums=0)
 
@@ -24,7 +28,10 @@ _sample_days = jax.jit(sample_days, static_argnums=0)
 class Sampling(Work):
     def __init__(self, region: Region, days: int, seed: int, advance: Advance) -> None:
         super().__init__(advance)
-        self.days, self.agenda_purpose = days, region.rules.agenda_purpose
+        self.days, self.region = days, region
+        self.timetable = (
+            Timetable(region.rules, region.persons) if region.clock.continuous else None
+        )
         self.seed = seed_words(seed)
         self.jobs, self.given = device_limits().jobs, (days, seed)
         self.max_persons = max(CALLS_PER_CHUNK * self.jobs // days, 1)
@@ -32,49 +39,76 @@ class Sampling(Work):
 
     def compile(self, compile: Compiler, arithmetic: Arithmetic, shapes: Inputs) -> None:
         super().compile(compile, arithmetic, shapes)
-        padding = np.zeros(self.jobs, np.int32)
-        arguments = self._arguments(shapes, self.solve.shapes[0], 0, padding, padding)
-        self.sample = compile(_sample_days, arithmetic, *arguments)
+        jobs = self._jobs(0, *np.zeros((2, 1), np.int32))
+        self.sample = compile(
+            _sample_days, arithmetic, *self._given(shapes, self.solve.shapes[0]), jobs
+        )
 
-    def _arguments(
-        self, inputs: Inputs, solution: Solution, count: int, person: np.ndarray, day: np.ndarray
-    ) -> tuple:
-        jobs = Jobs._make(np.asarray(part, np.int32) for part in (count, person, day))
-        return inputs.chunk, inputs.utilities, inputs.weights.scaling, solution, self.seed, jobs
+    def _given(self, inputs: Inputs, solution: Solution) -> tuple:
+        return inputs.chunk, inputs.utilities, inputs.weights, solution, self.seed
+
+    def _jobs(self, attempt: int, person: np.ndarray, day: np.ndarray) -> Jobs:
+        parts = (len(person), attempt, padded_rows(person, self.jobs), padded_rows(day, self.jobs))
+        return Jobs._make(np.asarray(part, np.int32) for part in parts)
 
     def run(self, rows: Int[np.ndarray, "chunk"], inputs: Inputs) -> Solved:
         solution, logsum, trusted = self.solved(rows, inputs)
         persons, parts = np.flatnonzero(trusted), []
-        wanted = len(persons) * self.days
-        for done in range(0, wanted, self.jobs):
-            if is_abandoned():
-                break
-            nth, day = np.divmod(done + np.arange(self.jobs), self.days)
-            person, count = persons.take(nth, mode="clip"), min(self.jobs, wanted - done)
-            days = self.sample(*self._arguments(inputs, solution, count, person, day))
-            parts.append(self._trips(jax.device_get(days), rows[person], day))
-        return Solved(solution.values, logsum, trusted, parts)
+        if (gaps := inputs.chunk.gaps) is not None:  # a round that meets none of them is faster
+            has_tight = Gaps(*jax.device_get(gaps)).tight.any(axis=1)
+            persons = persons[np.argsort(has_tight[persons], kind="stable")]
+        pending = np.arange(len(persons) * self.days)
+        for attempt in range(MAX_ATTEMPTS):
+            failures = [pending[:0]]
+            for done in range(0, len(pending), self.jobs):
+                if is_abandoned():
+                    break
+                nth, day = np.divmod(own := pending[done : done + self.jobs], self.days)
+                days = self.sample(
+                    *self._given(inputs, solution), self._jobs(attempt, persons[nth], day)
+                )
+                trips, failed = self._trips(jax.device_get(days), rows[persons[nth]], day)
+                parts.append(trips)
+                failures.append(own[failed])
+            if len(pending := np.concatenate(failures)) == 0:
+                return Solved(solution.values, logsum, trusted, parts)
+        person = self.region.person_ids[rows[persons[pending[0] // self.days]]]
+        raise InputError(
+            f"person {person!r}: their agenda leaves so little slack that no day could be drawn. "
+            "Widen one of its windows by a minute, or lower model.resolution_minutes"
+        )
 
-    def add(self, rows: Int[np.ndarray, "trusted"], found: Any) -> None:
+    def add(self, rows: Int[np.ndarray, "trusted"], found: list[Trips]) -> None:
         self.parts += map(Trips._make, found)
 
-    def _trips(self, days: Days, person: np.ndarray, day: np.ndarray) -> Trips:
-        record = days.record[:, : max(days.visits.max(), 1)]
-        mode, zone, purpose, departure = np.moveaxis(record, -1, 0)
-        job, before = np.nonzero(np.arange(1, record.shape[1]) < days.visits[:, None])
+    def _trips(
+        self, days: Days, person: np.ndarray, day: np.ndarray
+    ) -> tuple[Trips, Bool[np.ndarray, "jobs"]]:
+        """The trips of the days that obey the rules, and which days must be drawn again."""
+        visits = days.visits[: len(person)]
+        mode, period, zone, purpose, departure = days.record[
+            : max(visits.max(), 1), : len(person)
+        ].T
+        job, before = np.nonzero(np.arange(1, mode.shape[1]) < visits[:, None])
         left, reached = (job, before), (job, before + 1)
-        return Trips(
+        listed = purpose == self.region.rules.agenda_purpose
+        trips = Trips(
             person=person[job].astype(np.int32),
             day=day[job].astype(np.int32),
             tour=np.cumsum(purpose == HOME, axis=1, dtype=np.int16)[left],
             depart=departure[left],
-            origin=zone[left],
-            destination=zone[reached],
-            mode=mode[reached],
-            purpose=purpose[reached],
-            items_before=np.cumsum(purpose == self.agenda_purpose, axis=1, dtype=np.int16)[left],
+            origin=zone[left].astype(np.int16),
+            destination=zone[reached].astype(np.int16),
+            mode=mode[reached].astype(np.int16),
+            purpose=purpose[reached].astype(np.int16),
+            items_before=np.cumsum(listed, axis=1, dtype=np.int16)[left],
             activity_end=departure[reached],
         )
+        failed = visits == 0
+        if self.timetable is not None:
+            trips, broken = self.timetable.fit(trips, before, period[reached])
+            failed[job[broken]] = True
+        return (take_rows(trips, ~failed[job]) if failed.any() else trips), failed
 
     def trips(self) -> Trips:
         return Trips.joined(self.parts)

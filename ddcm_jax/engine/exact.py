@@ -9,13 +9,18 @@ import jax
 import numpy as np
 from jaxtyping import Array, Float, Int, PyTree
 
+from ddcm_jax.core.arrays import take_rows
 from ddcm_jax.core.errors import InputError
 from ddcm_jax.day.exact.arithmetic import Arithmetic, Linear, Log
+from ddcm_jax.day.exact.links import Chunk
 from ddcm_jax.day.exact.plan import Plan
-from ddcm_jax.day.exact.solver import Chunk, empty_values
+from ddcm_jax.day.exact.solver import empty_values
+from ddcm_jax.day.exact.tables import Tables, make_tables
 from ddcm_jax.day.exact.weights import ItemUtilities, SegmentUtilities, Weights, segment_weights
 from ddcm_jax.day.feasibility import EarliestArrivals, earliest_arrivals, explain
 from ddcm_jax.day.persons import Persons
+from ddcm_jax.day.rules import Spans
+from ddcm_jax.day.slack import Gaps, Slack, find_slack
 from ddcm_jax.day.types import Region
 from ddcm_jax.day.utility import utilities_of
 from ddcm_jax.engine.fingerprint import region_identity
@@ -39,10 +44,10 @@ RULED_OUT = "every day that the rules allow has a utility of minus infinity"
 
 @partial(jax.jit, static_argnums=0)
 def _segment(
-    arithmetic: Arithmetic, region: Region, segment: Int[Array, ""]
+    arithmetic: Arithmetic, region: Region, tables: Tables, segment: Int[Array, ""]
 ) -> tuple[SegmentUtilities, Weights]:
-    utilities = SegmentUtilities.of(utilities_of(region, arithmetic.dtype), segment)
-    return utilities, segment_weights(arithmetic, region.rules, utilities)
+    utilities = SegmentUtilities.of(region, utilities_of(region, arithmetic.dtype), segment)
+    return utilities, segment_weights(arithmetic, tables, utilities)
 
 
 @partial(jax.jit, static_argnums=0)
@@ -72,19 +77,18 @@ def arithmetics(discount: float, precision: str) -> list[Arithmetic]:
 
 def solve_population(region: Region, work: Work, batch_size: int | None) -> Outcome:
     started = work_seconds()
-    pending = np.arange(len(region.persons.home))
-    outcome = Outcome(np.full(len(pending), -np.inf))
-    ladder = arithmetics(region.discount, region.precision)
-    for arithmetic in ladder:
+    outcome = Outcome(np.full(len(region.persons.home), -np.inf))
+    slack = find_slack(region.rules, region.persons, region.clock)
+    explain_infeasible(region, np.flatnonzero(~slack.feasible), outcome)
+    work.advance(len(outcome.reasons))
+    pending = np.delete(np.arange(len(outcome.logsum)), list(outcome.reasons))
+    for arithmetic in arithmetics(region.discount, region.precision):
         if len(pending) == 0:
             break
         with jax.enable_x64(arithmetic.dtype == "float64"):
-            pending = _solve_in(arithmetic, region, pending, work, batch_size, outcome)
-        if arithmetic is ladder[0]:
-            explain_infeasible(region, pending[~np.isfinite(outcome.logsum[pending])], outcome)
-            work.advance(len(outcome.reasons))
-            pending = np.setdiff1d(pending, list(outcome.reasons))
-            outcome.widened = len(pending) if arithmetic.dtype == "float32" else 0
+            pending = _solve_in(arithmetic, region, slack, pending, work, batch_size, outcome)
+        if arithmetic.dtype == "float32":
+            outcome.widened = len(pending)
     for row in pending.tolist():
         if outcome.logsum[row] != -np.inf:
             raise InputError(
@@ -101,6 +105,7 @@ def solve_population(region: Region, work: Work, batch_size: int | None) -> Outc
 def _solve_in(
     arithmetic: Arithmetic,
     region: Region,
+    slack: Slack,
     pending: Int[np.ndarray, "pending"],
     work: Work,
     batch_size: int | None,
@@ -109,37 +114,45 @@ def _solve_in(
     """Take the `pending` persons through the work, and return those whom it cannot vouch for."""
     everyone, untrusted = region.persons, []
     limits = (batch_size, work.derivatives, work.max_persons)
-    layout = lay_out(arithmetic, region.rules, everyone.take(pending), *limits)
+    tables, tight = make_tables(region.rules, region.clock), slack.gaps.tight
+    layout = lay_out(arithmetic, tables, everyone.take(pending), tight[slack.row[pending]], *limits)
     chunks = [(pending[rows], plan) for rows, plan in layout.chunks]
     discount = np.dtype(arithmetic.dtype).type(region.discount)
     shared = region.replace(host=None, persons=everyone.take([0]), discount=discount)
-    shared_here, thread = resident(shared), threading.local()
+    here, thread = resident((shared, tables.replace(rules=None))), threading.local()
 
-    def padded(rows: np.ndarray, plan: Plan) -> tuple[Persons, Plan]:
-        persons = everyone.take(padded_rows(rows, layout.persons))
-        return persons, plan.padded(layout.persons, layout.batches)
+    def padded(rows: np.ndarray, plan: Plan) -> tuple[Persons, Plan, Gaps | None]:
+        rows = padded_rows(rows, layout.persons)
+        gaps = take_rows(slack.gaps, slack.row[rows]) if tight.any() else None
+        return everyone.take(rows), plan.padded(layout.persons, layout.batches), gaps
 
-    def chunk_of(part: Region, items: ItemUtilities, plan: Plan) -> Chunk:
-        return Chunk(part.rules, part.discount, part.persons.replace(columns={}), items, plan)
+    def chunk_of(part: Region, tables: Tables, items: ItemUtilities, *rest: PyTree) -> Chunk:
+        given = (tables, part.discount, part.persons.replace(columns={}), items, *rest)
+        return Chunk(*given, tight_mornings=bool(tight[:, 0].any()))
 
     def build(compile: Compiler) -> Callable[[tuple[np.ndarray, Plan]], PyTree]:
-        (persons, plan), zero = padded(*chunks[0]), np.zeros((), np.int32)
+        (persons, *rest), zero = padded(*chunks[0]), np.zeros((), np.int32)
         part = shared.replace(persons=persons)
-        segment = compile(_segment, arithmetic, shared, zero)
+        segment = compile(_segment, arithmetic, shared, tables, zero)
         items = compile(_items, arithmetic.dtype, part)
-        buffer = compile(_buffer, arithmetic, shared.rules, layout.rows, layout.lanes)
-        chunk = chunk_of(part, items.shapes, plan)
+        buffer = compile(_buffer, arithmetic, tables, layout.rows, layout.lanes)
+        chunk = chunk_of(part, tables, items.shapes, *rest)
         work.compile(compile, arithmetic, Inputs(chunk, buffer.shapes, part, zero, *segment.shapes))
+
+        def on_device() -> tuple[Region, Tables]:
+            region, tables = here()
+            return region, tables.replace(rules=region.rules)
 
         @lru_cache(layout.threads * len(compile.devices))
         def of_segment(device: object, index: int) -> tuple[SegmentUtilities, Weights]:
-            return segment(shared_here(), index)
+            return segment(*on_device(), index)
 
         def run(chunk: tuple[np.ndarray, Plan]) -> PyTree:
-            index, (persons, plan) = everyone.segment[chunk[0][0]], jax.device_put(padded(*chunk))
-            part = shared_here().replace(persons=persons)
-            own_buffer = getattr(thread, "buffer", None) or buffer(part.rules)
-            given = (chunk_of(part, items(part), plan), own_buffer, part, index)
+            index, (persons, *rest) = everyone.segment[chunk[0][0]], jax.device_put(padded(*chunk))
+            part, tables = on_device()
+            part = part.replace(persons=persons)
+            own_buffer = getattr(thread, "buffer", None) or buffer(tables)
+            given = (chunk_of(part, tables, items(part), *rest), own_buffer, part, index)
             inputs = Inputs(*given, *of_segment(own_devices()[0], index))
             thread.buffer, *result = work.run(chunk[0], inputs)
             return result
@@ -165,21 +178,24 @@ def _solve_in(
 
 def explain_infeasible(region: Region, rows: Int[np.ndarray, "doubtful"], outcome: Outcome) -> None:
     """Add a reason to the outcome for each of these persons whom the rules leave no day."""
-    rules, persons = resident(region.rules), region.persons.replace(columns={})
+    if len(rows) == 0:
+        return
+    given = (region.rules, Spans.of_periods(region.rules), Spans.of(region.rules.open))
+    here, persons = resident(given), region.persons.replace(columns={})
 
     def some(chunk: np.ndarray) -> Persons:
         return persons.take(padded_rows(rows[chunk], FEASIBILITY_PERSONS))
 
     def build(compile: Compiler) -> Callable[[np.ndarray], EarliestArrivals]:
-        sweep = compile(earliest_arrivals, region.rules, some(np.arange(1)))
-        return lambda chunk: jax.device_get(sweep(rules(), some(chunk)))
+        search = compile(earliest_arrivals, *given, some(np.arange(1)))
+        return lambda chunk: jax.device_get(search(*here(), some(chunk)))
 
     def use(chunk: np.ndarray, arrivals: EarliestArrivals) -> None:
-        for column, row in enumerate(rows[chunk].tolist()):
-            own = EarliestArrivals._make(part[:, column] for part in arrivals)
-            if reason := explain(region, row, own):
+        for nth, row in enumerate(rows[chunk].tolist()):
+            if reason := explain(
+                region, row, EarliestArrivals._make(part[nth] for part in arrivals)
+            ):
                 outcome.reasons[row] = reason
 
-    if len(rows):
-        with jax.enable_x64(False):
-            run_chunks(split_rows(len(rows), FEASIBILITY_PERSONS), build, use, outcome.timing)
+    with jax.enable_x64(False):
+        run_chunks(split_rows(len(rows), FEASIBILITY_PERSONS), build, use, outcome.timing)

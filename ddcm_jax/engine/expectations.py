@@ -38,6 +38,7 @@ class Expecting(Work):
         self.bytes_per_chunk = self.flows.nbytes
         by_activity = (len(region.activities), region.clock.steps)
         self.starts, self.hours = np.zeros(by_activity), np.zeros(by_activity)
+        self.departures = np.zeros(region.clock.steps)
 
     def compile(self, compile: Compiler, arithmetic: Arithmetic, shapes: Inputs) -> None:
         chunk = shapes.chunk
@@ -69,14 +70,13 @@ class Expecting(Work):
 
         sums = (by_activity(shared.start, items.start), by_activity(shared.rate, items.rate))
         own_trips = trips[0][trusted] if trips else np.nan
-        return Solved(solution.values, logsum, trusted, (own_trips, shared.trip, *sums))
+        return Solved(
+            solution.values, logsum, trusted, (own_trips, shared.trip, shared.depart, *sums)
+        )
 
     def add(self, rows: Int[np.ndarray, "trusted"], found: Any) -> None:
         self.trips[rows] = found[0]
-        for total, part in zip((self.flows, self.starts, self.hours), found[1:], strict=True):
+        for total, part in zip(
+            (self.flows, self.departures, self.starts, self.hours), found[1:], strict=True
+        ):
             total += part
-
-    def departures(self, everyone: float) -> Float[np.ndarray, "steps"]:
-        """Whoever was at an activity, or arrives at one, and is at none in this step has left."""
-        present = self.hours.sum(axis=0) / self.region.clock.step_hours
-        return np.maximum(self.starts.sum(axis=0) - np.diff(present, prepend=everyone), 0)

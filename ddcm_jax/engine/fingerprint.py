@@ -46,6 +46,7 @@ def _own_utility_means(region: Region) -> list[float]:
 def describe_region(region: Region, digest: Callable[..., str] = _float32_digest) -> Fingerprint:
     """All that values depend on, but the persons. Large arrays appear as their `digest`."""
     rules, clock, parameters = region.rules, region.clock, region.parameters
+    offered = (rules.open, rules.present) if clock.continuous else (rules.offered,)
     totals = np.asarray(parameters.base)[:, None] + np.asarray(parameters.by_segment)
     read = {term.variable for term in region.terms} | {"minutes", "wait", "cost"}
     builtin = region.utility_fn is default_utility
@@ -67,7 +68,7 @@ def describe_region(region: Region, digest: Callable[..., str] = _float32_digest
         "model settings": {"model.discount": float(region.discount)},
         "skims": used(region.skims) | {"periods": digest(rules.period, rules.travel_steps)},
         "zone data": used(region.zone_columns) | used(region.zone_times),
-        "opening hours or minimum durations": digest(rules.offered, rules.min_steps),
+        "opening hours or minimum durations": digest(*offered, rules.min_steps),
         "parameters": {
             name: [float(f"{value:.7g}") for value in row]
             for name, row in zip(parameters.names, totals, strict=True)
@@ -140,7 +141,7 @@ def region_identity(region: Region) -> PyTree:
     """All that any result can depend on, for the journal: the fingerprint and the persons."""
     described = json.dumps(describe_region(region, lambda *arrays: digest(arrays)))
     numbers = with_structure((region.parameters, region.persons))
-    identity = [described, numbers, region.activities, region.precision]
+    identity = [described, numbers, region.activities, region.precision, repr(region.clock)]
     if region.utility_fn is not default_utility:  # which has no digest, so its values stand in
         rows = np.linspace(0, len(region.persons.home) - 1, PROBED_PERSONS).astype(int)
         identity.append(day_model(region.take_persons(rows)).utilities)

@@ -4,13 +4,13 @@ from typing import NamedTuple
 
 import jax
 import numpy as np
-from jaxtyping import Int
+from jaxtyping import Bool, Int
 
 from ddcm_jax.day.exact.arithmetic import Arithmetic, Linear
 from ddcm_jax.day.exact.free import no_free_values
 from ddcm_jax.day.exact.plan import Plan, layer_windows, plan_layers, sharing_order
+from ddcm_jax.day.exact.tables import Tables
 from ddcm_jax.day.persons import Persons
-from ddcm_jax.day.rules import Rules
 from ddcm_jax.engine.loop import power_of_two_above, power_of_two_below
 from ddcm_jax.runtime.devices import device_count, device_limits
 
@@ -26,19 +26,20 @@ class Layout(NamedTuple):
 
 def lay_out(
     arithmetic: Arithmetic,
-    rules: Rules,
+    tables: Tables,
     persons: Persons,
+    tight: Bool[np.ndarray, "persons items+1"],
     batch_size: int | None,
     derivatives: int = 0,
     max_persons: int = 2**31,
 ) -> Layout:
     """Chunks of at most `batch_size` persons, or as many as memory allows, each of one segment."""
-    device, steps, length = device_limits(), rules.clock.steps, persons.agenda.length
-    step_bytes = rules.classes * rules.zones * np.dtype(arithmetic.dtype).itemsize
+    device, steps, length = device_limits(), tables.clock.steps, persons.agenda.length
+    step_bytes = tables.rules.classes * tables.rules.zones * np.dtype(arithmetic.dtype).itemsize
     kept_bytes = step_bytes * (2, 3.5, 6)[derivatives]
-    free = jax.eval_shape(lambda: no_free_values(arithmetic, rules, 1))
+    free = jax.eval_shape(lambda: no_free_values(arithmetic, tables, 1))
     future_bytes = sum(part.size * part.dtype.itemsize for part in free)
-    future_bytes += max(rules.longest_trip) * step_bytes
+    future_bytes += max(tables.lags) * step_bytes
     # What an adjoint sweep keeps of each step.
     noted = step_bytes if isinstance(arithmetic, Linear) else future_bytes
     lane_bytes = 3 * future_bytes + derivatives * steps * noted
@@ -55,7 +56,7 @@ def lay_out(
         largest = min(largest, max(-(-len(length) // workers), 4 * lanes))
 
     order, group = sharing_order(persons)
-    first, last = layer_windows(persons, steps)
+    first, last = layer_windows(persons, tables)
     own_steps = np.sum(last - first + 1, axis=1, where=np.arange(first.shape[1]) < length[:, None])
     cost = (own_steps[order] + steps * (np.diff(group, prepend=-1) > 0)) * kept_bytes
     budget = device.memory / threads / 1.5  # spare lanes and unlike windows take the rest
@@ -68,7 +69,7 @@ def lay_out(
         pieces = np.ceil(share.sum() - 1e-6)
         piece = ((np.cumsum(share) - share / 2) * pieces / share.sum()).astype(int)
         for chunk in np.split(rows, np.flatnonzero(np.diff(piece)) + 1):
-            chunks.append((chunk, plan_layers(persons.take(chunk), steps, lanes)))
+            chunks.append((chunk, plan_layers(persons.take(chunk), tables, tight[chunk], lanes)))
 
     rows_needed = max(plan.rows for _, plan in chunks)
     grain = max(power_of_two_below(rows_needed) // 4, steps)

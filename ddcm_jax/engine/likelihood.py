@@ -10,6 +10,7 @@ from ddcm_jax.day.diary import Diaries, Visits
 from ddcm_jax.day.exact.arithmetic import Arithmetic, Log
 from ddcm_jax.day.exact.expectation import logsum_gradient
 from ddcm_jax.day.exact.likelihood import observed_features, observed_utility, parameter_gradient
+from ddcm_jax.day.exact.links import Solution
 from ddcm_jax.day.types import Parameters, Region
 from ddcm_jax.engine.expectations import overflowed, padded_like
 from ddcm_jax.engine.loop import Compiler
@@ -81,7 +82,10 @@ class Scoring(_WithDiaries):
 
     def compile(self, compile: Compiler, arithmetic: Arithmetic, shapes: Inputs) -> None:
         super().compile(compile, arithmetic, shapes)
-        self.spare, self.discounts = self.no_visits(shapes), isinstance(arithmetic, Log)
+        self.spare, self.discounts = (
+            self.no_visits(shapes),
+            isinstance(arithmetic, Log) and not shapes.region.clock.continuous,
+        )
         solution, weight = self.solve.shapes[0], padded_like(shapes, np.zeros(0))
         given, leaving = (shapes.chunk, shapes.utilities), self._leaving(solution)
         self.differentiate = compile(logsum_gradient, arithmetic, *given, solution, weight, leaving)
@@ -91,7 +95,7 @@ class Scoring(_WithDiaries):
             parameter_gradient, arithmetic.dtype, shapes.region, shapes.segment, *counts
         )
 
-    def _leaving(self, solution: Any) -> tuple[Array, Array] | None:
+    def _leaving(self, solution: Solution) -> tuple[Array, Array] | None:
         return (solution.values.leave, solution.values.leave_home) if self.discounts else None
 
     def run(self, rows: Int[np.ndarray, "chunk"], inputs: Inputs) -> Solved:

@@ -33,12 +33,11 @@ def expected_totals(
     region: Region, work: Expecting, batch_size: int | None
 ) -> tuple[TripTotals, Outcome]:
     outcome = solve_population(region, work, batch_size)
-    departures = work.departures(region.persons.weight[np.isfinite(outcome.logsum)].sum())
     by_pair = work.flows.sum(axis=(0, 1))
     totals = TripTotals(
         work.flows.sum(axis=(0, 2, 3)),
         work.starts.sum(axis=1),
-        np.bincount(region.clock.elapsed // 60, departures, 24),
+        np.bincount(region.clock.hour(np.arange(region.clock.steps)), work.departures, 24),
         by_pair.sum(axis=1),
         by_pair.sum(axis=0),
         work.hours.sum(axis=1),
@@ -49,8 +48,8 @@ def expected_totals(
 def observed_totals(region: Region, visits: Visits) -> TripTotals:
     listed = region.persons.agenda.activity[visits.person, visits.items_started - 1]
     activity = np.where(visits.purpose == region.rules.agenda_purpose, listed, visits.purpose)
-    weight, clock = region.persons.weight[visits.person], region.clock
-    hour, trips = clock.elapsed[visits.depart] // 60, weight * (visits.arrive > 0)
+    weight, clock = region.persons.weight[visits.person], region.rules.clock
+    hour, trips = clock.hour(visits.depart), weight * visits.trips
     places = (visits.mode, activity, hour, visits.origin, visits.zone, activity)
     amounts = (*[trips] * 5, weight * (visits.end - visits.arrive) * clock.step_hours)
     return TripTotals._make(

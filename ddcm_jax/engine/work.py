@@ -8,7 +8,8 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from ddcm_jax.day.exact.arithmetic import Arithmetic
-from ddcm_jax.day.exact.solver import Chunk, Solution, logsums, solve_chunk
+from ddcm_jax.day.exact.links import Chunk, Solution
+from ddcm_jax.day.exact.solver import logsums, solve_chunk
 from ddcm_jax.day.exact.sweep import StepValues
 from ddcm_jax.day.exact.weights import SegmentUtilities, Weights
 from ddcm_jax.day.types import Region

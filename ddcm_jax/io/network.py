@@ -28,7 +28,7 @@ def read_sizes(zones: Table, free: Sequence[str]) -> dict[str, Float[np.ndarray,
 
 
 def forbid_total_row(
-    zones: Table, skims: Skims, sizes: Sequence[Float[np.ndarray, "zones"]]
+    zones: Table, clock: Clock, skims: Skims, sizes: Sequence[Float[np.ndarray, "zones"]]
 ) -> None:
     """Refuse a zone without trips that has the name of a total, or the sum of the others' sizes."""
     suspect = np.array([bool(TOTAL.match(name)) for name in zones.cells("zone")])
@@ -37,7 +37,7 @@ def forbid_total_row(
         suspect |= np.isclose(sizes, half_total, rtol=1e-3).all(axis=0)
     steps = skims.travel_steps
     for zone in np.flatnonzero(suspect):
-        suspect[zone] = not (steps[:, :, zone].any() or steps[..., zone].any())
+        suspect[zone] = max(steps[:, :, zone].max(), steps[..., zone].max()) < clock.shortest_trip
     advice = "remove it. If it is a zone, give it a trip in the skims"
     zones.forbid(suspect, "zone", f"'{{}}' looks like a total of the other rows; {advice}")
 
@@ -52,5 +52,6 @@ def read_rules(
     hours = [activities.times(column, clock.day_start) for column in ("opens", "closes")]
     cause = "00:00 to {} is ambiguous; leave both blank for all day, or open at 24:00"
     activities.forbid((hours[0] == 0) & (hours[1] > DAY_MINUTES), "closes", cause)
+    is_open = np.array([*map(clock.open_steps, *hours, strict=True)])
     trips, minimums = (skims.period_of_step, skims.travel_steps), activities.numbers("min_minutes")
-    return make_rules(clock, *trips, mode_class, np.transpose(hours), minimums, sizes)
+    return make_rules(clock, *trips, mode_class, is_open, np.array(sizes) > 0, minimums)

@@ -136,7 +136,8 @@ def _names_read(region: Region) -> set[str]:
         return region.utility_fn(recorder, region.replace(parameters=recorder))
 
     utilities = jax.eval_shape(trace, region.replace(host=None))
-    segments, (purposes, steps, zones) = len(region.segments), region.rules.offered.shape
+    segments, (purposes, zones) = len(region.segments), region.rules.present.shape
+    steps = region.clock.steps
     items = region.persons.agenda.zone.shape
     by_activity, by_item = (segments, purposes, steps, zones), (*items, steps)
     expected = {

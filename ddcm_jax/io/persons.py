@@ -6,9 +6,9 @@ from hashlib import blake2b
 import numpy as np
 
 from ddcm_jax.core.names import identifier_key, name_key
-from ddcm_jax.day.clock import DAY_MINUTES, Clock
+from ddcm_jax.day.clock import DAY_MINUTES, Clock, format_time
 from ddcm_jax.day.persons import Agenda, Persons
-from ddcm_jax.day.rules import HOME
+from ddcm_jax.day.rules import HOME, stay_steps_of
 from ddcm_jax.day.types import EVERYONE
 from ddcm_jax.io.table import Table
 
@@ -62,19 +62,20 @@ def read_agenda(
     person = table.lookup("person", identifiers, "person", identifier_key)
     activity, activities = table.categories("activity", known=purposes)
     table.forbid(activity == HOME, "activity", "home cannot be on an agenda")
+    start, end = (format_time(clock.day_start + minutes) for minutes in (0, DAY_MINUTES))
     earliest, latest = table.times("earliest_start"), table.times("latest_start")
     preferred = table.times("preferred_start", np.nan)
     times = {"earliest_start": earliest, "latest_start": latest, "preferred_start": preferred}
     for column, time in times.items():
         past = clock.since_start(time) > DAY_MINUTES
-        table.forbid(past, column, f"{{}} is past the day's end at {clock.label(clock.steps)}")
-    cause = f"{{}} is before earliest_start, in a day that begins at {clock.label(0)}"
+        table.forbid(past, column, f"{{}} is past the day's end at {end}")
+    cause = f"{{}} is before earliest_start, in a day that begins at {start}"
     table.forbid(clock.since_start(earliest) > clock.deadline(latest), "latest_start", cause)
     table.forbid(
         (earliest == 0) & (latest >= DAY_MINUTES) & (clock.day_start > 0),
         "latest_start",
-        f"00:00 to {{}} is ambiguous; for any time write {clock.label(0)} to "
-        f"{clock.label(clock.steps)}, and for after midnight start at 24:00",
+        f"00:00 to {{}} is ambiguous; for any time write {start} to "
+        f"{end}, and for after midnight start at 24:00",
     )
 
     length = np.bincount(person, minlength=len(identifiers)).astype(np.int32)
@@ -89,14 +90,16 @@ def read_agenda(
         padded[person, item] = values
         return padded
 
-    first_start, last_start = clock.window_steps(earliest, latest)
+    first_start, last_start = clock.window_steps(
+        clock.since_start(earliest), clock.deadline(latest)
+    )
     agenda = Agenda(
         length=length,
         activity=by_person(activity, HOME),
         zone=by_person(table.lookup("zone", zones, "zone", identifier_key), 0),
         first_start=by_person(first_start, 0),
         last_start=by_person(last_start, 0),
-        min_steps=by_person(clock.to_steps(table.numbers("minutes")), 1),
+        min_steps=by_person(stay_steps_of(clock, table.numbers("minutes")), 1),
         preferred_start=by_person(clock.since_start(preferred), np.nan, np.float64),
     )
     return agenda, activities

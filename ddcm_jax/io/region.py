@@ -58,10 +58,10 @@ def load_region(
             whole region's. A synthetic preset grows to this number. None keeps everyone.
         parameters: A table, or its file, to use in place of the region's own.
         utility_fn: A function from `(parameters, region)` to `Utilities`, which JAX can trace.
-        **model: `step_minutes`, `day_start`, `duration_cap_minutes`, `discount` or `precision`.
+        **model: `step_minutes`, `resolution_minutes`, `day_start`, `duration_cap_minutes`, `discount` or `precision`.
 
     Returns:
-        The region, laid on its clock's grid.
+        The region, in continuous time unless `step_minutes` or a discount selects the grid.
     """
     if persons is not None:
         persons = whole_number("persons", persons, 1, 2**31)
@@ -96,7 +96,9 @@ def _assemble(
     settings: DaySettings,
     utility_fn: UtilityFn,
 ) -> Region:
-    clock = settings.clock
+    shortest_stay = tables["activities"].numbers("min_minutes").min(initial=np.inf)
+    solver_clock = settings.clock(shortest_stay)
+    clock = solver_clock.for_rules
     if len(tables["zones"]) > MAX_ZONES:
         tables["zones"].fail(f"{len(tables['zones']):,} zones are past the limit of {MAX_ZONES:,}")
     zones, modes = tables["zones"].identifiers("zone"), tables["modes"].names("mode")
@@ -111,9 +113,10 @@ def _assemble(
     people = tables["persons"]
     persons, segments = read_persons(people, identifiers, zones, vehicles, unowned, agenda)
     skims = read_skims(tables["skims"], clock, zones, modes, mode_class)
-    forbid_total_row(tables["zones"], skims, list(sizes.values()))
+    forbid_total_row(tables["zones"], clock, skims, list(sizes.values()))
     kept = {"activities": tables["activities"]}
     kept["persons"] = people.only(lambda n: n in ("person", "household_id") or n[:5] == "diary")
+    zone_times = read_zone_times(tables["zone_times"], zones, activities)
     region = Region(
         zones=tuple(zones),
         modes=tuple(modes),
@@ -122,13 +125,16 @@ def _assemble(
         periods=skims.periods,
         terms=(),
         utility_fn=utility_fn,
+        clock=solver_clock,
         precision=settings.precision,
-        host=HostData(np.array(identifiers, object), (), kept, diaries, stray_columns(tables)),
+        host=HostData(
+            np.array(identifiers, object), (), kept, diaries, stray_columns(tables), zone_times
+        ),
         discount=settings.discount,
         rules=read_rules(clock, skims, mode_class, tables["activities"], list(sizes.values())),
         skims=skims.columns,
         zone_columns=sizes | tables["zones"].numeric_columns(skip=["zone", *sizes]),
-        zone_times=read_zone_times(tables["zone_times"], clock, zones, activities),
+        zone_times=zone_times.on(solver_clock),
         persons=persons,
         parameters=Parameters((), np.zeros(0), np.zeros((0, len(segments)))),
     )

@@ -1,11 +1,15 @@
 """Result arrays as tables with the region's own identifiers."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 from jaxtyping import Float
 
+from ddcm_jax.day.clock import DAY_MINUTES, Clock, format_time
 from ddcm_jax.day.trips import Trips
 from ddcm_jax.day.types import Region
 from ddcm_jax.engine.exact import Outcome
@@ -17,9 +21,20 @@ def _labelled(codes: np.ndarray, labels: Sequence[str] | np.ndarray) -> pd.Categ
     return pd.Categorical.from_codes(codes, pd.Index(labels, dtype=str))
 
 
-def _times(region: Region, steps: np.ndarray) -> pd.Categorical:
-    labels = [region.clock.label(step) for step in range(region.clock.steps + 1)]
-    return _labelled(steps, labels).as_ordered()
+@lru_cache(4)
+def _time_labels(clock: Clock) -> pd.CategoricalDtype:
+    if clock.step_minutes >= 1 / 4:
+        labels = pa.array([*map(clock.label, range(clock.steps + 1))])
+    else:  # a label for each second, which a loop would be slow to make
+        minutes = pa.array([format_time(clock.day_start + own) for own in range(DAY_MINUTES + 1)])
+        seconds = pa.array([f"{own:02d}" for own in range(60)])
+        minute, second = np.divmod(np.arange(clock.steps + 1), 60)
+        labels = pc.binary_join_element_wise(minutes.take(minute), seconds.take(second), ":")
+    return pd.CategoricalDtype(pd.Index(labels, dtype=str), ordered=True)
+
+
+def _times(clock: Clock, steps: np.ndarray) -> pd.Categorical:
+    return pd.Categorical.from_codes(steps, dtype=_time_labels(clock))
 
 
 def person_table(
@@ -46,7 +61,7 @@ def trip_table(region: Region, trips: Trips) -> pd.DataFrame:
         "person": _labelled(trips.person, region.person_ids),
         "day": trips.day,
         "tour": trips.tour,
-        "depart": _times(region, trips.depart),
+        "depart": _times(region.rules.clock, trips.depart),
         "origin": _labelled(trips.origin, region.zones),
         "destination": _labelled(trips.destination, region.zones),
         "mode": _labelled(trips.mode, region.modes),
@@ -54,8 +69,8 @@ def trip_table(region: Region, trips: Trips) -> pd.DataFrame:
         "on_agenda": (trips.purpose == region.rules.agenda_purpose).astype(np.int8),
         "minutes": minutes,
         "cost": region.skims["cost"][entry] if "cost" in region.skims else 0 * minutes,
-        "activity_start": _times(region, arrival),
-        "activity_end": _times(region, trips.activity_end),
+        "activity_start": _times(region.rules.clock, arrival),
+        "activity_end": _times(region.rules.clock, trips.activity_end),
     }
     return pd.DataFrame(table, copy=False)
 
@@ -89,7 +104,7 @@ def time_use_table(
     present = np.vstack([present, np.maximum(everyone - present.sum(axis=0), 0)])
     step, activity = np.indices(present.T.shape).reshape(2, -1)
     table = {
-        "time": _times(region, step),
+        "time": _times(region.clock, step),
         "activity": _labelled(activity, [*region.activities, TRAVEL]),
         "persons": present.T.ravel(),
         "starts": np.pad(starts, ((0, 1), (0, 0))).T.ravel(),

@@ -71,8 +71,8 @@ def read_skims(
     if "wait" in values:
         too_long = (values["wait"] > values["minutes"] + ROUNDING_MINUTES) & ~closed
         table.forbid(too_long, "wait", "{} is above minutes, which is door to door, wait included")
-    travel_steps = dense(travel_steps_of(clock, values["minutes"]) * ~closed)
     columns = {name: dense(column) for name, column in values.items()}
+    travel_steps = travel_steps_of(clock, columns["minutes"], dense(~closed))
 
     _forbid_stray_periods(table, cell, listed[: len(begins)], closed)
     by_period = listed.any(axis=(2, 3))

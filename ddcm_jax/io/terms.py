@@ -3,25 +3,22 @@
 from collections.abc import Mapping, Sequence
 
 import numpy as np
-from jaxtyping import Float
 
 from ddcm_jax.core.errors import suggestion
 from ddcm_jax.core.names import identifier_key, name_key
-from ddcm_jax.day.clock import DAY_MINUTES, Clock
+from ddcm_jax.day.clock import DAY_MINUTES
 from ddcm_jax.day.rules import HOME
-from ddcm_jax.day.types import Region, Term
+from ddcm_jax.day.types import Region, Term, ZoneTimes
 from ddcm_jax.day.utility import SCHEDULE_VARIABLES
 from ddcm_jax.io.table import Table
 
 PARTS = ("trip", "start", "rate")
 
 
-def read_zone_times(
-    table: Table, clock: Clock, zones: Sequence[str], activities: Sequence[str]
-) -> dict[str, Float[np.ndarray, "activities steps zones"]]:
-    """Lay `zone_times` on the grid. A row holds until its zone's next, and no row means 0."""
+def read_zone_times(table: Table, zones: Sequence[str], activities: Sequence[str]) -> ZoneTimes:
+    """Read `zone_times`. A row holds until its zone's next, and no row means 0."""
     if len(table) == 0:
-        return {}
+        return ZoneTimes(np.zeros(0), {})
     zone = table.lookup("zone", zones, "zone", identifier_key)
     activity = table.lookup("activity", activities, "activity")
     begins, period = np.unique(table.times("period") % DAY_MINUTES, return_inverse=True)
@@ -31,9 +28,8 @@ def read_zone_times(
     row.ravel()[cell] = np.arange(len(table))
     for now in 2 * list(range(len(begins))):
         row[:, now] = np.where(row[:, now] < 0, row[:, now - 1], row[:, now])
-    row = row[:, clock.period_of_steps(begins)]
     variables = table.numeric_columns(skip=["zone", "activity", "period"])
-    return {name: np.append(values, 0)[row] for name, values in variables.items()}
+    return ZoneTimes(begins, {name: np.append(own, 0)[row] for name, own in variables.items()})
 
 
 def read_terms(tables: Mapping[str, Table], region: Region) -> tuple[Term, ...]:

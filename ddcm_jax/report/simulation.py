@@ -1,5 +1,6 @@
 """A simulation's report shows how its persons spend the day and how they travel."""
 
+import math
 from itertools import cycle
 
 import numpy as np
@@ -42,7 +43,7 @@ def simulation_page(name: str, result: Simulation) -> str:
     values = metrics["values"]
     note = (
         f"Drawn from {'the exact model' if values == 'exact' else f'values learned by {values}'} "
-        f"with seed {metrics['seed']}, in steps of {metrics['step_minutes']} minutes. "
+        f"with seed {metrics['seed']}, in {result.region.clock.description}. "
         "Means and charts use the persons' weights."
     )
     return page(f"Simulated days: {name}", figures, note, [charts], tables if rows else [])
@@ -85,7 +86,7 @@ class SimulationCharts:
         return np.bincount(cell, self.weight, activities * bins).reshape(activities, bins)
 
     def percent_of_each_hour(self) -> dict[str, Float[np.ndarray, "24"]]:
-        clock, trips = self.region.clock, self.trips
+        clock, trips = self.region.rules.clock, self.trips
         left, arrived, ended = (
             self._total_weight(step, clock.steps + 1).cumsum(axis=1)[:, :-1]
             for step in (trips.depart, self.arrive, trips.activity_end)
@@ -93,8 +94,9 @@ class SimulationCharts:
         shares = dict(zip(self.region.activities[1:], (arrived - ended)[1:], strict=True))
         shares[TRAVEL] = (left - arrived).sum(axis=0)
         shares[self.region.activities[HOME]] = 1 - sum(shares.values())
+        repeats = 24 // math.gcd(clock.steps, 24)
         return {
-            name: np.round(100 * share.repeat(clock.step_minutes).reshape(24, 60).mean(axis=1), 6)
+            name: np.round(100 * share.repeat(repeats).reshape(24, -1).mean(axis=1), 6)
             for name, share in shares.items()
         }
 
@@ -103,7 +105,7 @@ class SimulationCharts:
         return stacked_bars(self.prefix + "Time use by hour", self.hours, table, self.colours, "%")
 
     def departures(self) -> Markup:
-        hour = self.trips.depart * self.region.clock.step_minutes // 60
+        hour = self.region.rules.clock.hour(self.trips.depart)
         table = pd.DataFrame(100 * self._total_weight(hour, 24).T, columns=self.region.activities)
         title = self.prefix + "Departures by hour and purpose, per 100 persons"
         return stacked_bars(title, self.hours, table, self.colours)
@@ -118,7 +120,7 @@ class SimulationCharts:
         return share_bars("Mode shares, of trips", percent)
 
     def first_days(self) -> Markup:
-        region, trips, clock = self.region, self.trips, self.region.clock
+        region, trips, clock = self.region, self.trips, self.region.rules.clock
         home, feasible = region.activities[HOME], np.flatnonzero(self.feasible)
         spells, step_hours = [], clock.step_minutes / 60
         for person in feasible[np.argsort(region.persons.identifier_hash[feasible, 0])[:TIMELINES]]:

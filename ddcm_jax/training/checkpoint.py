@@ -11,6 +11,7 @@ from ddcm_jax.core.errors import InputError
 from ddcm_jax.core.names import identifier_key
 from ddcm_jax.day.approx.features import LinearValue
 from ddcm_jax.day.approx.network import NeuralValue
+from ddcm_jax.day.regrid import on_grid
 from ddcm_jax.day.types import Region
 from ddcm_jax.engine.approx import Values
 from ddcm_jax.engine.fingerprint import (
@@ -74,6 +75,7 @@ class Checkpoint:
         """
         if self.value_fn is None:
             raise InputError(f"{self.source}: it holds a fleet's dispatcher; add task=dispatch")
+        region = on_grid(region)
         check_fingerprint(self.source, self.made_for, describe_region(region))
         env = environment_for(self.value_fn)
         if self.persons is None or self.person_digests is None:

@@ -7,10 +7,11 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Float
 
-from ddcm_jax.api.simulation import check_run
+from ddcm_jax.api.simulation import check_run, time_metrics
 from ddcm_jax.core.errors import InputError
 from ddcm_jax.core.names import identifier_key, name_key
 from ddcm_jax.day.marginal import utility_of_money
+from ddcm_jax.day.regrid import at_resolution
 from ddcm_jax.day.types import Region
 from ddcm_jax.engine.exact import Outcome
 from ddcm_jax.engine.expectations import Expecting
@@ -142,6 +143,9 @@ def compare(
     check_run(base, batch_size)
     check_run(scenario, batch_size)
     started, weight = work_seconds(), base.persons.weight.astype(float)
+    if base.clock.continuous and scenario.clock.continuous:
+        finest = min(base.clock.step_minutes, scenario.clock.step_minutes)
+        base, scenario = at_resolution(base, finest), at_resolution(scenario, finest)
     scenario = _same_persons(base, scenario)
     regions = [region.replace(precision="float64") for region in (base, scenario)]
     rows, factor = ([], np.eye(0)) if covariance is None else read_covariance(base, covariance)
@@ -195,6 +199,7 @@ def compare(
         **{status: int(statuses[status]) for status in STATUSES[:3]},
         "seconds": work_seconds() - started - compile_seconds,
         "compile_seconds": compile_seconds,
+        **time_metrics(base.clock),
         "device": device_name(),
     }
     return Comparison(persons, trips, welfare, metrics)

@@ -127,16 +127,18 @@ def apply_edit(region: Region, place: str, settings: Mapping[str, object]) -> Re
     elif isinstance(edit, HoursEdit):
         region = _with_hours(region, place, edit, activities)
     elif isinstance(edit, SkimEdit):
-        cells = ((steps > 0) | (region.skims["minutes"] > 0)) & _chosen_trips(region, place, edit)
+        cells = (region.rules.exists | (region.skims["minutes"] > 0)) & _chosen_trips(
+            region, place, edit
+        )
         old = region.skims.get(change, np.zeros(steps.shape))
         new = edit.applied(place, old, cells, signed=change not in ("minutes", "wait"))
         region = region.replace(skims=region.skims | {change: new})
         if change == "minutes":
-            steps = np.where(cells, travel_steps_of(region.clock, new), steps)
+            steps = np.where(cells, travel_steps_of(region.rules.clock, new, cells), steps)
 
     skims = Skims(region.periods, region.rules.period, steps, region.skims)
     hours, offers = region.on_host.tables["activities"], [region.zone_columns[s] for s in sizes]
-    rules = read_rules(region.clock, skims, region.rules.mode_class, hours, offers)
+    rules = read_rules(region.rules.clock, skims, region.rules.mode_class, hours, offers)
     return region.replace(rules=rules)
 
 

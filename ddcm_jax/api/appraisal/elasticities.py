@@ -16,7 +16,8 @@ def elasticities(
 ) -> pd.DataFrame:
     """Compute the exact elasticities of each mode's trips to each mode's time and cost.
 
-    Trips keep their number of steps, so a change of minutes acts through the utility alone.
+    In continuous time, a slower trip also takes time from activities. On the grid, trips keep
+    their number of steps, so a change of minutes acts through the utility alone.
 
     Args:
         region: The region whose trips respond.

@@ -15,6 +15,7 @@ from ddcm_jax.api.estimation.diagnosis import (
 from ddcm_jax.api.estimation.inference import infer
 from ddcm_jax.api.estimation.likelihood import MAX_MOVE_MINUTES, Likelihood
 from ddcm_jax.api.estimation.search import approximate_information, maximise
+from ddcm_jax.api.simulation import time_metrics
 from ddcm_jax.core.settings import whole_number
 from ddcm_jax.day.types import EVERYONE, Region
 from ddcm_jax.day.utility_checks import check_utility
@@ -128,7 +129,7 @@ def estimate(
         "converged": bool(converged),
         "diaries_used": used,
         "diaries_skipped": len(screening.used) - used,
-        "diaries_at_home": int((visits.end - visits.arrive == region.clock.steps).sum()),
+        "diaries_at_home": int((visits.end - visits.arrive == region.rules.clock.steps).sum()),
         **moves,
         "free_parameters": len(values),
         "unidentified_parameters": int((~inference.identified).sum()),
@@ -138,6 +139,7 @@ def estimate(
         "gradients": likelihood.evaluations,
         "seconds": work_seconds() - started - likelihood.compile_seconds,
         "compile_seconds": likelihood.compile_seconds,
+        **time_metrics(region.clock),
         "device": device_name(),
     }
     table, skipped = table.astype({"fixed": int}), screening.skipped()

@@ -8,10 +8,10 @@ from jaxtyping import Bool, Int
 
 from ddcm_jax.core.arrays import take_rows
 from ddcm_jax.day.clock import DAY_MINUTES
-from ddcm_jax.day.diary import GridTimes, Reported, Visits, visits_of_days
+from ddcm_jax.day.diary import Reported, TripTimes, Visits, visits_of_days
 from ddcm_jax.day.rules import HOME
 from ddcm_jax.day.types import Region
-from ddcm_jax.engine.diaries import lay_on_grid
+from ddcm_jax.engine.diaries import MAX_DIARY_TRIPS, time_diaries
 from ddcm_jax.io.diaries import Survey
 
 # The trips that break a rule, the reason, and the column whose cell says more.
@@ -34,7 +34,7 @@ class Screening:
 
         self.timed = np.flatnonzero(self.used[trips.diary])
         self.trips = take_rows(trips, self.timed)
-        self.timing = lay_on_grid(region.rules, region.persons, self.trips, max_minutes)
+        self.timing = time_diaries(region.rules, region.persons, self.trips, max_minutes)
         for fault in _timed_faults(region, self.trips, self.timing):
             self._note(self.timed, fault)
 
@@ -66,16 +66,16 @@ class Screening:
 
     def moves(self) -> tuple[pd.DataFrame, dict[str, float]]:
         """List the used trips whose departures were moved, and summarise the moves."""
-        clock, trips, used = self.region.clock, self.trips, self.used[self.trips.diary]
+        clock, trips, used = self.region.rules.clock, self.trips, self.used[self.trips.diary]
         minutes = self.timing.depart * clock.step_minutes - trips.minute
-        moved = np.flatnonzero(used & (minutes != 0))
+        moved = np.flatnonzero(used & (np.abs(minutes) > 1 / 120))  # past rounding to a second
         reported = np.array(self.survey.table.cells("depart"), object)
         table = {
             "person": self.region.person_ids[trips.person[moved]],
             "day": self.survey.diaries.day.to_numpy()[trips.diary[moved]],
             "reported": reported[self.survey.row[self.timed[moved]]],
-            "depart": np.array([*map(clock.label, range(clock.steps))])[self.timing.depart[moved]],
-            "minutes": minutes[moved],
+            "depart": np.array([*map(clock.label, self.timing.depart[moved])], str),
+            "minutes": minutes[moved].round(6),
         }
         return pd.DataFrame(table), {
             "diaries_moved": len(np.unique(trips.diary[moved])),
@@ -120,20 +120,22 @@ def _untimed_faults(region: Region, survey: Survey) -> Iterator[Fault]:
     yield listed & other, "a trip on the agenda is not to its next item", "activity"
     not_free = activity >= rules.agenda_purpose
     yield ~listed & not_free, "an agenda activity is off the agenda", "activity"
-    offered = rules.offered.any(axis=1)[activity.clip(0, len(rules.offered) - 1), trips.destination]
+    offered = rules.ever_offered[activity.clip(0, len(rules.present) - 1), trips.destination]
     yield ~listed & ~offered, "the zone does not offer the activity", "activity"
-    too_many = np.bincount(trips.diary)[trips.diary] > rules.clock.steps // 2
+    too_many = np.bincount(trips.diary)[trips.diary] > min(rules.clock.steps // 2, MAX_DIARY_TRIPS)
     yield too_many, "it has more trips than the day has room for", "depart"
 
 
-def _timed_faults(region: Region, trips: Reported, timing: GridTimes) -> Iterator[Fault]:
+def _timed_faults(region: Region, trips: Reported, timing: TripTimes) -> Iterator[Fault]:
     rules, alone = region.rules, ~timing.possible
-    unskimmed = timing.arrive == timing.depart
+    unskimmed = timing.arrive < 0
     yield alone & unskimmed, "the skims have no such trip at that time", "mode"
     listed = trips.purpose == rules.agenda_purpose
     yield alone & listed, "an agenda item starts outside its window", "depart"
     late = (trips.purpose == HOME) | (timing.arrive >= rules.clock.steps)
     yield alone & ~late, "an activity starts outside its opening hours", "depart"
     yield alone, "a trip ends too near the day's end", "depart"
-    tight = ~timing.fits & (trips.is_last | (timing.ready > np.roll(timing.depart, -1)))
+    tight = np.isinf(timing.squared_moves) & (
+        trips.is_last | (timing.ready > np.roll(timing.depart, -1))
+    )
     yield tight, "its trips and minimum durations do not fit between its times", "depart"

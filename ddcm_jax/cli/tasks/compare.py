@@ -51,7 +51,9 @@ def run(config: Config) -> TaskOutput:
         "report.html": compare_page(f"{name} on {region_name(config)}", changes, result, responses),
         "metrics.json": metrics_json(result.metrics, **inputs),
     }
-    return files, _summary(f"Compared {name} with {config.region}", changes, result)
+    return files, _summary(
+        f"Compared {name} with {config.region}", [f"in {base.clock.description}", *changes], result
+    )
 
 
 def _scenario(config: Config, base: Region) -> tuple[Region, list[str]]:

@@ -36,6 +36,7 @@ def _summary(config: Config, result: Estimate) -> str:
     lines = [
         f"Estimated {metrics['free_parameters']} parameters of {config.region}: log-likelihood "
         f"{metrics['log_likelihood']:,.2f} after {metrics['iterations']} iterations",
+        f"  in {result.region.clock.description}",
         f"  {metrics['diaries_used']:,} diaries used: {metrics['diaries_at_home']:,} without "
         f"trips, and {metrics['diaries_moved']:,} with departures moved by up to "
         f"{metrics['largest_move_minutes']:g} minutes",

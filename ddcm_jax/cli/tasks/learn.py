@@ -59,6 +59,7 @@ def _summary(config: Config, result: Training) -> str:
     lines = [
         f"Trained {metrics['learner']} on {config.region}: {metrics['trained_persons']:,} persons, "
         f"{metrics['episodes']:,} episodes {'each' if personal else 'in all'}",
+        f"  in a grid of {metrics['step_minutes']}-minute steps",
         f"  {metrics['train_seconds']:.1f} s on {metrics['device']}, after "
         f"{metrics['compile_seconds']:.1f} s of compilation",
     ]

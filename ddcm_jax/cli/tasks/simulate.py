@@ -53,6 +53,7 @@ def _trip_pieces(result: Simulation) -> Iterator[pd.DataFrame]:
 def _summary(config: Config, result: Simulation) -> str:
     metrics = result.metrics
     lines = [f"Simulated {config.region}: {metrics['persons']:,} persons × {result.days:,} day(s)"]
+    lines.append(f"  in {result.region.clock.description}")
     if config.checkpoint is not None:
         lines.append(f"  with values learned by {metrics['values']}, so logsums are estimates")
     if config.persons and config.persons > len(result.persons):

@@ -6,11 +6,18 @@ from functools import partial
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, ArrayLike, Float, Int
+from jaxtyping import Array, ArrayLike, Int
 
 from ddcm_jax.core.arrays import take_rows, with_rows
 from ddcm_jax.day.exact.arithmetic import Log
-from ddcm_jax.day.exact.leave import PeriodTrips, for_each_period, period_trips
+from ddcm_jax.day.exact.leave import (
+    PeriodTrips,
+    TripWeights,
+    add_to_periods,
+    for_each_run,
+    of_periods,
+    period_trips,
+)
 from ddcm_jax.day.exact.sweep import (
     Batch,
     Future,
@@ -21,39 +28,40 @@ from ddcm_jax.day.exact.sweep import (
     end_of_day,
     sweep,
 )
-from ddcm_jax.day.rules import Rules
+from ddcm_jax.day.exact.tables import Tables
 
 
 def adjoint_sweep(
     arithmetic: Log,
-    rules: Rules,
+    tables: Tables,
     batch: Batch,
-    trip: Float[Array, "periods modes zones zones"],
+    trip: TripWeights,
     weights: StepWeights,
-    trip_adjoint: Float[Array, "periods modes zones zones"],
+    trip_adjoint: TripWeights,
     seeds: Seeds,
     discount: ArrayLike,
     row_of_step_zero: Int[Array, ""],
-) -> tuple[Float[Array, "periods modes zones zones"], StepWeights]:
+) -> tuple[TripWeights, StepWeights]:
     """`trip_adjoint` with this batch's added to it, and the adjoint of `weights`.
 
     JAX cannot derive this itself, because the sweep's loops have varying lengths.
     """
-    model = (rules, discount, batch)
-    blank = jax.tree.map(jnp.zeros_like, end_of_day(arithmetic, rules, batch.final))
+    model = (tables, discount, batch)
+    blank = jax.tree.map(jnp.zeros_like, end_of_day(arithmetic, tables, batch.final))
 
     def keep(futures: Future, step: Array, future: Future, _: StepValues) -> Future:
         return with_rows(futures, step, future)
 
     buffer = jax.tree.map(
-        lambda part: lax.empty((rules.clock.steps, *part.shape), part.dtype), blank
+        lambda part: lax.empty((tables.clock.steps, *part.shape), part.dtype), blank
     )
     _, futures = sweep(replace(arithmetic, counting=False), *model, trip, weights, keep, buffer)
 
-    def through_period(
-        period: Array, first: Array, last: Array, carry: tuple[Array, StepWeights, Future]
-    ) -> tuple[Array, StepWeights, Future]:
-        trips, to_trip = jax.vjp(partial(period_trips, arithmetic, rules, period), trip[period])
+    def through_run(
+        first: Array, last: Array, carry: tuple[TripWeights, StepWeights, Future]
+    ) -> tuple[TripWeights, StepWeights, Future]:
+        own = of_periods(tables, first, trip)
+        trips, to_trip = jax.vjp(partial(period_trips, arithmetic, tables, first), own)
 
         def one_step(
             step: Array, carry: tuple[PeriodTrips, StepWeights, Future]
@@ -81,13 +89,17 @@ def adjoint_sweep(
         trips_adjoint, weights_adjoint, future_adjoint = lax.fori_loop(
             first, last + 1, one_step, start
         )
-        return carry[0].at[period].add(to_trip(trips_adjoint)[0]), weights_adjoint, future_adjoint
+        return (
+            add_to_periods(tables, first, carry[0], *to_trip(trips_adjoint)),
+            weights_adjoint,
+            future_adjoint,
+        )
 
     start = (
         trip_adjoint,
         jax.tree.map(jnp.zeros_like, weights),
         blank._replace(home=blank.home.at[0].set(seeds.start)),
     )
-    return for_each_period(
-        rules.period, batch.first_step, batch.last_step, through_period, start, backward=False
+    return for_each_run(
+        tables.run, batch.first_step, batch.last_step, through_run, start, backward=False
     )[:2]

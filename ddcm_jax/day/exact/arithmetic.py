@@ -11,7 +11,10 @@ from typing import ClassVar
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 from jaxtyping import Array, ArrayLike, Float
+
+MAX_SPELLED_OUT = 36
 
 
 @dataclass(frozen=True)
@@ -41,14 +44,29 @@ class Linear:
         matters = jnp.less(utility, smallest) & jnp.greater(utility, smallest - math.log(self.end))
         return jnp.where(matters, jnp.nan, jnp.exp(utility))
 
+    @property
+    def log_end(self) -> float:
+        return math.log(self.end)
+
     def lower(self, value: Array) -> Array:
-        return jnp.log(value) - math.log(self.end)
+        return jnp.log(value) - self.log_end
+
+    def finite_log(self, weight: Array) -> Array:
+        """The inverse of `lift`, with finite derivatives of every order, and `Log.zero` for 0."""
+        frozen = lax.stop_gradient(safe := jnp.where(weight != 0, weight, 1))
+        return jnp.where(weight != 0, jnp.log(frozen) + jnp.log(safe / frozen), Log.zero)
+
+    def from_log(self, log: Array) -> Array:
+        return jnp.exp(log)
 
     def plus(self, a: Array, b: Array) -> Array:
         return a + b
 
     def times(self, a: Array, b: Array) -> Array:
         return a * b
+
+    def scaled(self, value: Array, share: Array | None) -> Array:
+        return value if share is None else value * share
 
     def discounted(self, value: Array, discount: ArrayLike) -> Array:
         return value
@@ -61,6 +79,7 @@ class Log:
     # Finite, because −∞ gives NaN derivatives. Anything below half of it is impossible.
     zero: ClassVar[float] = -1e30
     end: ClassVar[float] = 0.0
+    log_end: ClassVar[float] = 0.0
     lowest_trusted: ClassVar[float] = -math.inf
 
     def rounding(self, steps: int) -> float:
@@ -75,6 +94,15 @@ class Log:
 
     def lower(self, value: Array) -> Array:
         return jnp.where(self.possible(value), value, -jnp.inf)
+
+    def finite_log(self, weight: Array) -> Array:
+        return jnp.maximum(weight, self.zero)
+
+    from_log = finite_log
+
+    def scaled(self, value: Array, share: Array | None) -> Array:
+        """Multiply by a plain number. A share of 0 keeps a trace, so that it has a derivative."""
+        return value if share is None else value + jnp.log(share + 1e-30)
 
     def plus(self, a: Array, b: Array) -> Array:
         return jnp.logaddexp(a, b)
@@ -115,11 +143,24 @@ def total(arithmetic: Arithmetic, terms: list[Array]) -> Array:
     return arithmetic.plus(total(arithmetic, terms[:half]), total(arithmetic, terms[half:]))
 
 
+def weighted_sum(
+    weights: Float[Array, "rows zones"], rows: Float[Array, "rows *rest"]
+) -> list[Array]:
+    """The terms of a sum over rows of `[classes, zones, lanes]`. Many would be slow to compile."""
+    if len(rows) > MAX_SPELLED_OUT:
+        return [(weights[:, None, :, None] * rows).sum(axis=0)]
+    return [weights[row, :, None] * rows[row] for row in range(len(rows))]
+
+
 def quotient(top: Array, bottom: Array) -> Array:
     """0 where `bottom` is. Division's own derivative squares `bottom`, which may overflow."""
     bottom = jnp.where(usable := bottom > 0, bottom, 1)
     frozen = jax.lax.stop_gradient(bottom)
     return jnp.where(usable, top / frozen * (2 - bottom / frozen), 0)
+
+
+def lifted(arithmetic: Arithmetic, utility: Array | None) -> Array | None:
+    return None if utility is None else arithmetic.lift(utility)
 
 
 def stay_or_leave(
@@ -128,14 +169,14 @@ def stay_or_leave(
     stay: Array,
     leave: Array,
     discount: ArrayLike,
-    end_weight: ArrayLike = 0.0,
+    ends: Array | None = None,
 ) -> Array:
     """One step of the Bellman equation at an activity, with τ on the first axis.
 
     V(t, τ) = end(τ) ⊗ leave(t) ⊕ stay(t, τ) ⊗ V(t + 1, τ + 1)^γ, where the last τ is kept.
     """
     onward = arithmetic.discounted(jnp.concatenate([later[1:], later[-1:]]), discount)
-    leave = arithmetic.times(arithmetic.lift(end_weight), leave)
+    leave = leave if ends is None else arithmetic.times(ends, leave)
     return arithmetic.plus(leave, arithmetic.times(stay, onward))
 
 

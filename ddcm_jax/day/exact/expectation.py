@@ -6,7 +6,7 @@ totals of everything.
 """
 
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -15,15 +15,19 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from ddcm_jax.core.arrays import take_rows
 from ddcm_jax.day.exact.adjoint import adjoint_sweep
-from ddcm_jax.day.exact.arithmetic import Arithmetic, Linear, counting, quotient
+from ddcm_jax.day.exact.arithmetic import Arithmetic, Linear, counting
 from ddcm_jax.day.exact.forward import forward_sweep
+from ddcm_jax.day.exact.gaps import Target
+from ddcm_jax.day.exact.leave import TripWeights
+from ddcm_jax.day.exact.links import Chunk, Solution
 from ddcm_jax.day.exact.solver import (
-    Chunk,
-    Solution,
+    Morning,
+    Onward,
     batch_weights,
     link_batch,
     logsums,
     solve_chunk,
+    start_of_day,
 )
 from ddcm_jax.day.exact.sweep import Seeds, StepValues
 from ddcm_jax.day.exact.weights import ItemUtilities, SegmentUtilities, Weights, segment_weights
@@ -41,10 +45,26 @@ class Counts(NamedTuple):
     items: ItemUtilities
 
 
+class _Adjoints(NamedTuple):
+    """The derivatives of the logsums, summed over the batches so far."""
+
+    weights: Weights
+    trip: TripWeights
+    items: ItemUtilities
+    leave: Float[Array, "rows classes zones lanes"]
+    leave_home: Float[Array, "rows lanes"]
+    targets: Target | None
+    buffer: Float[Array, "steps classes zones lanes"] | None  # only working space
+
+
+def _added[Tree](sums: Tree, index: object, parts: Tree | None) -> Tree:
+    return jax.tree.map(lambda own, part: own.at[index].add(part), sums, parts)
+
+
 def chunk_utilities(dtype: str, region: Region, segment: Int[ArrayLike, ""]) -> Counts:
     """The utilities that `Counts` are of, for a region whose persons are a chunk's."""
     utilities = utilities_of(region, dtype)
-    return Counts(SegmentUtilities.of(utilities, segment), ItemUtilities.of(utilities))
+    return Counts(SegmentUtilities.of(region, utilities, segment), ItemUtilities.of(utilities))
 
 
 @partial(jax.jit, static_argnums=0, donate_argnums=3)
@@ -54,8 +74,8 @@ def solve_with_trips(
     """The solution, the logsums, whether they are trusted, and each person's expected trips."""
 
     def with_bonus_per_trip(bonus: Array) -> tuple[Array, tuple[Solution, Array]]:
-        travel = arithmetic.times(weights.travel, arithmetic.lift(bonus))
-        solution = solve_chunk(counting(arithmetic), chunk, weights._replace(travel=travel), buffer)
+        depart = arithmetic.times(weights.depart, arithmetic.lift(bonus))
+        solution = solve_chunk(counting(arithmetic), chunk, weights._replace(depart=depart), buffer)
         logsum, trusted = logsums(arithmetic, chunk, weights, solution)
         return logsum, (solution, trusted)
 
@@ -79,47 +99,69 @@ def logsum_gradient(
 
     `by_leave` adds derivatives by the solution's `leave` and `leave_home`, in `Log` arithmetic.
     """
-    plan, values = chunk.plan, solution.values
-    weights, to_utilities = jax.vjp(partial(segment_weights, arithmetic, chunk.rules), utilities)
+    plan, values, tables = chunk.plan, solution.values, chunk.tables
+    weights, to_utilities = jax.vjp(partial(segment_weights, arithmetic, tables), utilities)
+    # Each batch adds to only a few trips' adjoints, so the others stay out of its derivative.
+    small = weights._replace(trip=None)
     scale, buffer = jnp.ones((), arithmetic.dtype), None
-    start_adjoint = jnp.zeros(solution.start.size, arithmetic.dtype)
-    start_adjoint = start_adjoint.at[plan.slot[:, 0]].add(person_weight).reshape(plan.person.shape)
     if isinstance(arithmetic, Linear):
-        buffer = lax.empty((chunk.rules.clock.steps, *values.leave.shape[1:]), arithmetic.dtype)
+        buffer = lax.empty((tables.clock.steps, *values.leave.shape[1:]), arithmetic.dtype)
         scale = FORWARD_SCALE / jnp.where(person_weight.any(), jnp.abs(person_weight).max(), 1)
-        start_adjoint = quotient(scale * start_adjoint, solution.start)
-    by_leave = by_leave or (jnp.zeros_like(values.leave), jnp.zeros_like(values.leave_home))
+    by_start = jnp.zeros(solution.start.size, arithmetic.dtype)
+    by_start = by_start.at[plan.slot[:, 0]].add(scale * person_weight).reshape(plan.person.shape)
 
-    def through_batch(done: Array, carry: tuple[Any, ...]) -> tuple[Any, ...]:
-        weights_adjoint, items_adjoint, leave_adjoint, buffer = carry
+    def through_batch(done: Array, sums: _Adjoints) -> _Adjoints:
         index = plan.batches - 1 - done
         links, row_of_step_zero = link_batch(chunk, index), plan.row_of_step_zero[index]
-        by_step, to_inputs, _ = jax.vjp(
-            partial(batch_weights, arithmetic, chunk, links),
-            weights._replace(trip=jnp.zeros(())),
-            take_rows(chunk.items, links.item),
-            values.leave[links.leave_item],
-            has_aux=True,
+        morning = Morning.of(chunk, links, weights, solution, index)
+        _, to_morning = jax.vjp(partial(start_of_day, arithmetic, chunk, links), small, morning)
+        at_start, morning = to_morning(by_start[index])
+        trip, targets = sums.trip, sums.targets
+        if chunk.tight_mornings:
+            trip = _added(trip, links.gap_before.direct, morning.direct)
+            targets = _added(targets, index, morning.target)
+        leave_home = sums.leave_home.at[links.own_rows].add(morning.leave_home)
+
+        onward = Onward.of(chunk, links, weights, solution)
+        gather = partial(batch_weights, arithmetic, chunk, links)
+        (by_step, _), to_onward, _ = jax.vjp(gather, small, onward, has_aux=True)
+        given = (
+            tables,
+            links.batch,
+            weights.trip,
+            by_step,
+            trip,
+            Seeds(morning.home, sums.leave, leave_home),
         )
-        seeds = Seeds(start_adjoint[index], leave_adjoint, by_leave[1])
-        given = (chunk.rules, links.batch, weights.trip, by_step, weights_adjoint.trip, seeds)
         if isinstance(arithmetic, Linear):
-            trip_adjoint, by_step_adjoint, buffer = forward_sweep(
-                arithmetic, *given, values, row_of_step_zero, buffer
+            trip, by_step, buffer = forward_sweep(
+                arithmetic, *given, values, row_of_step_zero, sums.buffer
             )
         else:
-            trip_adjoint, by_step_adjoint = adjoint_sweep(
-                arithmetic, *given, chunk.discount, row_of_step_zero
+            (trip, by_step), buffer = (
+                adjoint_sweep(arithmetic, *given, chunk.discount, row_of_step_zero),
+                None,
             )
-        shared, items, leave_item = to_inputs(by_step_adjoint)
-        return (
-            jax.tree.map(jnp.add, weights_adjoint, shared)._replace(trip=trip_adjoint),
-            jax.tree.map(lambda sums, part: sums.at[links.item].add(part), items_adjoint, items),
-            leave_adjoint.at[links.leave_item].add(leave_item),
+        shared, onward = to_onward((by_step, take_rows(targets, index)))
+        if chunk.gaps is not None:
+            trip = _added(trip, links.gap_after.direct, onward.direct)
+            targets = _added(targets, links.gap_after.slot, onward.target)
+        return _Adjoints(
+            jax.tree.map(lambda *parts: sum(parts), sums.weights, at_start, shared),
+            trip,
+            _added(sums.items, links.item, onward.items),
+            sums.leave.at[links.leave_item].add(onward.leave_item),
+            leave_home,
+            targets,
             buffer,
         )
 
-    start = (*jax.tree.map(jnp.zeros_like, (weights, chunk.items)), by_leave[0], buffer)
-    weights_adjoint, items_adjoint, *_ = lax.fori_loop(0, plan.batches, through_batch, start)
-    counts = Counts(to_utilities(weights_adjoint)[0], items_adjoint)
+    by_leave = by_leave or (jnp.zeros_like(values.leave), jnp.zeros_like(values.leave_home))
+    *zeros, targets = jax.tree.map(
+        jnp.zeros_like, (small, weights.trip, chunk.items, solution.targets)
+    )
+    sums = lax.fori_loop(
+        0, plan.batches, through_batch, _Adjoints(*zeros, *by_leave, targets, buffer)
+    )
+    counts = Counts(to_utilities(sums.weights._replace(trip=sums.trip))[0], sums.items)
     return jax.tree.map(lambda part: part / scale, counts)

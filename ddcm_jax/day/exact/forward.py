@@ -8,7 +8,7 @@ solution. Differentiating `backward_step` gives the same, several times more slo
 
 from collections.abc import Callable
 from functools import partial, reduce
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -17,27 +17,41 @@ from jax import lax
 from jaxtyping import Array, Float, Int
 
 from ddcm_jax.core.arrays import row_of, with_row, with_rows
-from ddcm_jax.day.exact.arithmetic import Linear, quotient
+from ddcm_jax.day.exact.arithmetic import (
+    MAX_SPELLED_OUT,
+    Linear,
+    quotient,
+    stay_or_leave,
+    weighted_sum,
+)
 from ddcm_jax.day.exact.free import FreeWeights
-from ddcm_jax.day.exact.leave import PeriodTrips, for_each_period, period_trips
-from ddcm_jax.day.exact.sweep import Batch, Seeds, StepValues, StepWeights, end_of_day, step_at_home
-from ddcm_jax.day.rules import Rules
+from ddcm_jax.day.exact.leave import (
+    PeriodTrips,
+    TripWeights,
+    add_to_periods,
+    for_each_run,
+    of_periods,
+    period_trips,
+)
+from ddcm_jax.day.exact.sweep import Batch, Seeds, StepValues, StepWeights, end_of_day, home_ends
+from ddcm_jax.day.exact.tables import Tables
 
 
 class _Present(NamedTuple):
     """A step's values. They are fetched a step early, as sums that read the carry vectorise."""
 
     leave: Float[Array, "classes zones lanes"]
-    arrive: list[Float[Array, "lags zones lanes"]]  # by class, in the steps that follow
+    arrive: list[Float[Array, "lags zones lanes"]]  # by class, in the steps that trips can reach
 
 
 class _Past(NamedTuple):
     """The forward weights that a step gets from earlier ones."""
 
-    under_way: list[list[Float[Array, "zones lanes"]]]  # by class and steps to go
+    under_way: list[list[Array]]  # by class: arrivals from this step on, in blocks of steps
     to_home_zone: Float[Array, "lags classes lanes"]  # the same from home, for any other purpose
-    started: Float[Array, "lags classes zones lanes"]  # free activities, in a ring indexed by step
-    oldest: Float[Array, "classes zones lanes"]  # of those
+    last_started: Float[Array, "classes zones lanes"]  # free activities, in the step before
+    started: Float[Array, "lags classes zones lanes"]  # before that, in a ring indexed by step
+    oldest: Float[Array, "classes zones lanes"]  # which has just left the ring
     past_cap: Float[Array, "free classes zones lanes"]
     home: Float[Array, "extra lanes"]
 
@@ -67,10 +81,10 @@ def _by_last_step(free: FreeWeights) -> FreeWeights:
         return free
     steps, lags = free.by_lag.shape[:2]
     step, slot = np.arange(steps)[:, None], np.arange(lags)
-    began = step - (step - slot) % lags
+    began = step - 1 - (step - 1 - slot) % lags
 
     def delayed(weight: Array) -> Array:
-        return jnp.pad(weight, [(lags - 1, 0)] + [(0, 0)] * (weight.ndim - 1))[:steps]
+        return jnp.pad(weight, [(lags + 1, 0)] + [(0, 0)] * (weight.ndim - 1))[:steps]
 
     by_lag = jnp.where(began[..., None] >= 0, free.by_lag[began.clip(0), step % lags], 0)
     return FreeWeights(delayed(free.entry), delayed(free.stay), by_lag)
@@ -105,7 +119,7 @@ def _end_free_activities(
         return [], past.past_cap, weights
     past_cap = weights.stay[0, :, None, :, None] * past.past_cap
     past_cap = lax.optimization_barrier(past_cap + weights.entry[:, None, :, None] * past.oldest)
-    terms = [weights.by_lag[slot, :, None] * started[slot] for slot in range(len(started))]
+    terms = weighted_sum(weights.by_lag, started)
     adjoint = FreeWeights(
         0 * weights.entry, _inner_product(past_cap, leave)[None], _inner_product(started, leave)
     )
@@ -122,7 +136,7 @@ def _long_stays(
     """Complete the adjoint. Whoever has reached the longest lag, and has not left, stays on."""
     if weights.by_lag is None:
         return adjoint
-    longest, last = weights.by_lag.shape[1] - 1, batch.last_step
+    longest, last = weights.by_lag.shape[1] + 1, batch.last_step
 
     def earlier(done: Array, carry: tuple[Array, ...]) -> tuple[Array, ...]:
         (value, leaving, began, record), step = carry, last - done
@@ -148,42 +162,71 @@ def _travel(
     leave: Float[Array, "zones lanes"],
     leave_home: Float[Array, "zones lanes"],
     arrive: Float[Array, "lags zones lanes"],
-) -> tuple[list[Float[Array, "zones lanes"]], Array, Array]:
+) -> tuple[list[Array], Array, Array]:
     """One class's forward weights of arriving, and the adjoints of `matrix` and `within`."""
     (lags, zones, lanes), leaving = arrive.shape, leave + leave_home
     near = min(len(within), lags)
     sent = jnp.matmul(matrix, leaving, precision="highest").reshape(arrive.shape)
-    rows = [
-        row + within[lag, :, None] * leave if lag < near else row for lag, row in enumerate(sent)
-    ]
+    blocks = _blocks(sent, near)
+    blocks[:near] = [row + within[lag, :, None] * leave for lag, row in enumerate(blocks[:near])]
     met = jnp.matmul(arrive.reshape(-1, lanes), leaving.T, precision="highest")
     return (
-        [travel[lag] * row for lag, row in enumerate(rows)],
+        [*map(jnp.multiply, _blocks(travel[:lags, None, None], near), blocks, strict=True)],
         travel[:lags].repeat(zones)[:, None] * met,
         _padded(travel[:near, None] * _over_lanes(leave * arrive[:near]), len(within)),
     )
 
 
+def _blocks(rows: Array, single: int) -> list[Array]:
+    """Split rows one by one, which runs fastest, unless there are too many to compile."""
+    count = len(rows) if len(rows) <= MAX_SPELLED_OUT else min(single + 1, len(rows))
+    return jnp.split(rows, list(range(1, count)))
+
+
+def _send(
+    under_way: list[Array], sent: list[Array], shortest_trip: int
+) -> tuple[Array, list[Array]]:
+    """Add a step's trips to those under way, and take out the ones that arrive in this step."""
+
+    def moved_up(blocks: list[Array]) -> list[Array]:
+        rest = blocks[-1]
+        if len(rest) == 1:
+            return [*blocks[1:], jnp.zeros_like(rest)]
+        return [*blocks[1:-1], rest[:1], _padded(rest[1:], len(rest))]
+
+    if shortest_trip:
+        return under_way[0][0], [*map(jnp.add, moved_up(under_way), sent, strict=True)]
+    both = [*map(jnp.add, under_way, sent, strict=True)]
+    return both[0][0], moved_up(both)
+
+
+class _Carry(NamedTuple):
+    adjoint: StepWeights
+    past: _Past
+    present: _Present
+    started: Float[Array, "steps classes zones lanes"]
+
+
 def forward_sweep(
     arithmetic: Linear,
-    rules: Rules,
+    tables: Tables,
     batch: Batch,
-    trip: Float[Array, "periods modes zones zones"],
+    trip: TripWeights,
     weights: StepWeights,
-    trip_adjoint: Float[Array, "periods modes zones zones"],
+    trip_adjoint: TripWeights,
     seeds: Seeds,
     values: StepValues,
     row_of_step_zero: Int[Array, ""],
     buffer: Float[Array, "steps classes zones lanes"],
-) -> tuple[Float[Array, "periods modes zones zones"], StepWeights, Array]:
+) -> tuple[TripWeights, StepWeights, Array]:
     """`trip_adjoint` with this batch's added to it, the adjoint of `weights`, and the `buffer`."""
+    rules, shortest = tables.rules, tables.clock.shortest_trip
     first, last, lane = batch.first_step, batch.last_step, jnp.arange(len(batch.home))
     at_home = (jnp.arange(rules.zones)[:, None] == batch.home).astype(arithmetic.dtype)
     free, to_free = jax.vjp(_by_last_step, weights.free)
     weights = weights._replace(free=free)
-    end = end_of_day(arithmetic, rules, batch.final)
-
-    home_step = partial(step_at_home, arithmetic, rules, 1)
+    end = end_of_day(arithmetic, tables, batch.final)
+    home_step = partial(stay_or_leave, arithmetic, discount=1, ends=home_ends(arithmetic, tables))
 
     def kept(step: Array) -> StepValues:
         return row_of(values, row_of_step_zero + step)
@@ -198,94 +241,99 @@ def forward_sweep(
 
     def fetch(step: Array, before: list[Array]) -> _Present:
         arrivals = [
-            jnp.concatenate([rows[1:], arrive(step + len(rows), vehicle_class)[None]])
-            for vehicle_class, rows in enumerate(before)
+            jnp.concatenate([rows[1:], arrive(step + shortest + len(rows) - 1, own)[None]])
+            for own, rows in enumerate(before)
         ]
         return _Present(kept(step).leave, arrivals)
 
-    def one_step(trips: Any, step: Array, carry: tuple[Any, ...]) -> tuple[Any, ...]:
-        trips_adjoint, adjoint, past, present, buffer = carry
+    def one_step(
+        trips: PeriodTrips, step: Array, both: tuple[PeriodTrips, _Carry]
+    ) -> tuple[PeriodTrips, _Carry]:
+        trips_adjoint, (adjoint, past, present, buffer) = both
         own, row = row_of(weights, step), row_of_step_zero + step
+        travel = own.travel * own.depart
 
-        arrived = jnp.stack([rows[0] for rows in past.under_way])
-        away = arrived + at_home * past.to_home_zone[0][:, None]
-        started = with_row(past.started, step % len(past.started), away)
+        started = with_row(past.started, (step - 1) % len(past.started), past.last_started)
         terms, past_cap, by_free = _end_free_activities(own.free, past, started, present.leave)
         leave = lax.optimization_barrier(sum(terms, row_of(seeds.leave, row)))
-        leave = rules.after_transfers(jnp.add, leave, forward=True)
-
-        arrive_home = sum(arrived[:, batch.home, lane])
         at_rest = (row_of(home_later, step), own.home_stay, kept(step).leave_home)
-        _, back = jax.vjp(home_step, *at_rest)
-        home, by_home_stay, leave_home = back(past.home)
-        home += _padded((own.home_entry * arrive_home)[None], len(home))
+        home, by_home_stay, leave_home = jax.vjp(home_step, *at_rest)[1](past.home)
+        leave_home += row_of(seeds.leave_home, row)
+        departures = _inner_product(leave, present.leave).sum() + (leave_home * at_rest[2]).sum()
+        leave = rules.after_transfers(jnp.add, leave, forward=True)
         leave_home = batch.owns * leave_home
 
         by_class = [
-            _travel(matrix, trips.within[:, c], own.travel, leave[c], at_home * leave_home[c], rows)
+            _travel(matrix, trips.within[:, c], travel, leave[c], at_home * leave_home[c], rows)
             for c, (matrix, rows) in enumerate(zip(trips.between, present.arrive, strict=True))
         ]
         sent, by_between, by_within = zip(*by_class, strict=True)
         # A trip from home within its zone may not end at home, so it is carried apart.
-        soon = (1 + np.arange(len(trips.within)))[:, None, None]
-        setting_off = own.travel[: len(soon), None, None] * leave_home
+        soon = (shortest + np.arange(len(trips.within)))[:, None, None]
+        setting_off = travel[: len(soon), None, None] * leave_home
         next_door = (row + soon, np.arange(rules.classes)[:, None], batch.home, lane)
         met = setting_off * jnp.where(step + soon <= last, values.arrive_away[next_door], 0)
         within = jnp.stack(by_within, axis=1) + jnp.matmul(met, at_home.T, precision="highest")
+        nearby = trips.within[:, :, batch.home] * setting_off
+        to_home_zone = _padded(past.to_home_zone, len(soon) + shortest).at[shortest:].add(nearby)
 
-        def one_nearer(under_way: Any, sent: Any) -> list[Array]:
-            return [*map(jnp.add, under_way[1:], sent, strict=False), sent[-1]]
-
+        send = partial(_send, shortest_trip=shortest)
+        arrivals, under_way = zip(*map(send, past.under_way, sent, strict=True), strict=True)
+        arrived = jnp.stack(arrivals)
+        away = arrived + at_home * to_home_zone[0][:, None]
+        arrive_home = sum(arrived[:, batch.home, lane])
         by_weights = StepWeights(
+            departures / own.depart,
             jnp.zeros_like(own.travel),
             by_free,
             arrive_home * at_rest[0][0],
             by_home_stay,
             away[:, batch.item_zone, lane],
         )
-        return (
-            jax.tree.map(jnp.add, trips_adjoint, PeriodTrips(list(by_between), within)),
+        later = _Past(
+            list(under_way),
+            _padded(to_home_zone[1:], len(soon)),
+            away,
+            started,
+            row_of(started, step % len(started)),
+            past_cap,
+            home + _padded((own.home_entry * arrive_home)[None], len(home)),
+        )
+        return jax.tree.map(jnp.add, trips_adjoint, PeriodTrips(list(by_between), within)), _Carry(
             with_rows(adjoint, step, by_weights),
-            _Past(
-                list(map(one_nearer, past.under_way, sent, strict=True)),
-                jnp.stack(
-                    one_nearer(past.to_home_zone, trips.within[:, :, batch.home] * setting_off)
-                ),
-                started,
-                row_of(started, (step + 2) % len(started)),
-                past_cap,
-                home,
-            ),
+            later,
             fetch(step + 1, present.arrive),
             with_row(buffer, step, away),
         )
 
-    def through_period(period: Array, begin: Array, until: Array, carry: Any) -> tuple[Any, ...]:
-        def transposed(trip: Array) -> PeriodTrips:
-            trips: Any = period_trips(Linear(arithmetic.dtype), rules, period, trip)
-            return PeriodTrips([matrix.T for matrix in trips.between], trips.within)
+    def through_run(
+        begin: Array, until: Array, both: tuple[TripWeights, _Carry]
+    ) -> tuple[TripWeights, _Carry]:
+        def transposed(trip: TripWeights) -> PeriodTrips:
+            trips = period_trips(Linear(arithmetic.dtype), tables, begin, trip)
+            return trips._replace(between=jax.tree.map(jnp.transpose, trips.between))
 
-        trips, to_trip = jax.vjp(transposed, trip[period])
-        start = (jax.tree.map(jnp.zeros_like, trips), *carry[1:])
-        by_trips, *rest = lax.fori_loop(begin, until + 1, partial(one_step, trips), start)
-        return carry[0].at[period].add(to_trip(by_trips)[0]), *rest
+        trips, to_trip = jax.vjp(transposed, of_periods(tables, begin, trip))
+        start = (jax.tree.map(jnp.zeros_like, trips), both[1])
+        by_trips, carry = lax.fori_loop(begin, until + 1, partial(one_step, trips), start)
+        return add_to_periods(tables, begin, both[0], *to_trip(by_trips)), carry
 
     before = [
-        jax.vmap(partial(arrive, vehicle_class=own))(first + jnp.arange(lags))
-        for own, lags in enumerate(rules.longest_trip)
+        jax.vmap(partial(arrive, vehicle_class=own))(first + shortest - 1 + jnp.arange(lags))
+        for own, lags in enumerate(tables.lags)
     ]
-    present = fetch(first, before)
     past = _Past(
-        [list(jnp.zeros_like(rows)) for rows in before],
-        jnp.zeros((rules.longest_same_zone_trip, rules.classes, len(lane)), arithmetic.dtype),
+        [_blocks(jnp.zeros_like(rows), min(tables.same_zone_lags, len(rows))) for rows in before],
+        jnp.zeros((tables.same_zone_lags, rules.classes, len(lane)), arithmetic.dtype),
+        end.next_leave,
         end.free.recent,
-        end.free.recent[0],
+        end.next_leave,
         end.free.stays[0],
         _padded(seeds.start[None], len(end.home)),
     )
-    start = (trip_adjoint, jax.tree.map(jnp.zeros_like, weights), past, present, buffer)
-    trip_adjoint, adjoint, *_, buffer = for_each_period(
-        rules.period, first, last, through_period, start, backward=False
+    carry = _Carry(jax.tree.map(jnp.zeros_like, weights), past, fetch(first, before), buffer)
+    trip_adjoint, (adjoint, *_, buffer) = for_each_run(
+        tables.run, first, last, through_run, (trip_adjoint, carry), backward=False
     )
     by_free = _long_stays(batch, free, adjoint.free, buffer, lambda step: kept(step).leave)
     return trip_adjoint, adjoint._replace(free=to_free(by_free)[0]), buffer

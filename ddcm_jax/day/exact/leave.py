@@ -15,9 +15,9 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from ddcm_jax.core.arrays import row_of
+from ddcm_jax.core.arrays import row_of, take_rows, with_rows
 from ddcm_jax.day.exact.arithmetic import Arithmetic, Linear, Log, total
-from ddcm_jax.day.rules import Rules
+from ddcm_jax.day.exact.tables import Tables
 
 BLOCK = 8  # destinations whose arrivals stay in the fastest cache while every origin reads them
 LISTING_COST = 3  # of a listed trip, in entries of the matrix
@@ -44,29 +44,34 @@ class PeriodTrips(NamedTuple):
     within: Float[Array, "lags classes zones"]
 
 
-def for_each_period[Carry](
-    period: Int[Array, "steps"],
+class TripWeights(NamedTuple):
+    weight: Float[Array, "periods modes *pairs"]
+    minutes: Float[Array, "periods modes *pairs"] | None  # in continuous time
+
+
+def for_each_run[Carry](
+    run: Int[Array, "steps"],
     first: Int[Array, ""],
     last: Int[Array, ""],
-    body: Callable[[Array, Array, Array, Carry], Carry],
+    body: Callable[[Array, Array, Carry], Carry],
     carry: Carry,
     *,
     backward: bool,
 ) -> Carry:
-    """Call `body(period, from, to, carry)` on each run of steps in first…last that share skims."""
-    step = jnp.arange(len(period), dtype=jnp.int32)
+    """Call `body(from, to, carry)` on each run of steps in first…last that share skims."""
+    step = jnp.arange(len(run), dtype=jnp.int32)
 
-    def run(state: tuple[Array, Carry]) -> tuple[Array, Carry]:
+    def through_run(state: tuple[Array, Carry]) -> tuple[Array, Carry]:
         now, carry = state
-        other = period != period[now]
+        other = run != run[now]
         if backward:
             begin = jnp.max(step + 1, where=other & (step < now), initial=0).clip(min=first)
-            return begin - 1, body(period[now], begin, now, carry)
-        end = jnp.min(step - 1, where=other & (step > now), initial=len(period)).clip(max=last)
-        return end + 1, body(period[now], now, end, carry)
+            return begin - 1, body(begin, now, carry)
+        end = jnp.min(step - 1, where=other & (step > now), initial=len(run)).clip(max=last)
+        return end + 1, body(now, end, carry)
 
-    start = jnp.asarray(last if backward else first, jnp.int32)
-    return lax.while_loop(lambda s: (first <= s[0]) & (s[0] <= last), run, (start, carry))[1]
+    start = (jnp.asarray(last if backward else first, jnp.int32), carry)
+    return lax.while_loop(lambda s: (first <= s[0]) & (s[0] <= last), through_run, start)[1]
 
 
 def trip_matrix(
@@ -84,34 +89,56 @@ def trip_matrix(
     return matrix.reshape(zones, lags * zones)
 
 
+def of_periods(tables: Tables, step: Int[Array, ""], trip: TripWeights) -> TripWeights:
+    """Take the periods of one step."""
+    parts = [row_of(trip, period) for period in tables.period[step]]
+    return jax.tree.map(lambda *own: jnp.stack(own), *parts)
+
+
+def add_to_periods(
+    tables: Tables, step: Int[Array, ""], sums: TripWeights, added: TripWeights
+) -> TripWeights:
+    """The transpose of `of_periods`."""
+    for part, period in enumerate(tables.period[step]):
+        own = jax.tree.map(jnp.add, row_of(sums, period), take_rows(added, part))
+        sums = with_rows(sums, period, own)
+    return sums
+
+
 def period_trips(
-    arithmetic: Arithmetic,
-    rules: Rules,
-    period: Int[Array, ""],
-    trip: Float[Array, "modes zones zones"],
+    arithmetic: Arithmetic, tables: Tables, step: Int[Array, ""], trip: TripWeights
 ) -> PeriodTrips:
-    """Rebuilding a period's matrices costs no more than copying them would, and saves memory."""
-    zone, steps = jnp.arange(rules.zones), rules.travel_steps[period]
-    lag = jnp.arange(1, rules.longest_same_zone_trip + 1)[:, None, None]
-    same_zone = jnp.where(steps[:, zone, zone] == lag, trip[:, zone, zone], arithmetic.zero)
-    steps = jnp.where(zone[:, None] == zone, 0, steps)
+    """Build a step's matrices from the `trip` weights of its periods.
+
+    Rebuilding them for each batch costs no more than copying them would, and saves memory.
+    """
+    rules, zone = tables.rules, jnp.arange(tables.rules.zones)
+    legs = tables.legs(step, trip.minutes, slice(None))
+    by_leg = [arithmetic.scaled(trip.weight[leg.part], leg.share) for leg in legs]
+    lag = jnp.arange(1, tables.same_zone_lags + 1)[:, None]
     between: list[Array | LogMatrix | TripList] = []
     within = []
-    for vehicle_class, lags in enumerate(rules.longest_trip):
+    for vehicle_class, lags in enumerate(tables.lags):
         modes = rules.modes_of(vehicle_class)
-        terms = [same_zone[:, mode] for mode in modes]
-        within.append(total(arithmetic, terms or [jnp.full_like(same_zone[:, 0], arithmetic.zero)]))
+        weights = [weight[mode] for weight in by_leg for mode in modes]
+        steps = [leg.lag[mode] for leg in legs for mode in modes]
+        terms = [
+            jnp.where(jnp.diagonal(own) == lag, jnp.diagonal(weight), arithmetic.zero)
+            for weight, own in zip(weights, steps, strict=True)
+        ]
+        nothing = jnp.full((len(lag), rules.zones), arithmetic.zero, arithmetic.dtype)
+        within.append(total(arithmetic, terms or [nothing]))
+        steps = [jnp.where(zone[:, None] == zone, 0, own) for own in steps]
         if isinstance(arithmetic, Log) and modes:
-            between.append(_log_matrix(arithmetic, trip[modes, :], steps[modes, :], lags))
+            between.append(_log_matrix(arithmetic, jnp.stack(weights), jnp.stack(steps), lags))
         elif (
             isinstance(arithmetic, Linear)
             and arithmetic.lists
-            and 0 < LISTING_COST * len(modes) <= lags
+            and 0 < LISTING_COST * len(steps) <= lags
         ):
-            between.append(_trip_list([trip[m] for m in modes], [steps[m] for m in modes]))
+            between.append(_trip_list(weights, steps))
         else:
-            weights = [trip[mode] for mode in modes]
-            between.append(trip_matrix(weights, [steps[m] for m in modes], lags, rules.zones))
+            between.append(trip_matrix(weights, steps, lags, rules.zones))
     return PeriodTrips(between, jnp.stack(within, axis=1))
 
 

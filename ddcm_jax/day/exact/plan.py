@@ -8,9 +8,10 @@ side in *lanes*, and covers only the steps at which one of them can be reached a
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Int
+from jaxtyping import Bool, Int
 
 from ddcm_jax.core.arrays import AnyArray
+from ddcm_jax.day.exact.tables import Tables
 from ddcm_jax.day.persons import Persons
 
 
@@ -44,20 +45,24 @@ class Plan(NamedTuple):
 
 
 def layer_windows(
-    persons: Persons, steps: int
+    persons: Persons, tables: Tables
 ) -> tuple[Int[np.ndarray, "persons items+1"], Int[np.ndarray, "persons items+1"]]:
-    """The first and last step that matter to each layer, given that a trip takes a step or more."""
-    agenda = persons.agenda
+    """The first and last step that matter to each layer."""
+    agenda, clock = persons.agenda, tables.clock
     count, items = agenda.zone.shape
+    listed = agenda.item(np.arange(count)[:, None], np.arange(items))
+    opens, closes = tables.window_steps(listed)
+    # Tight gaps read the steps around their true times, which rounded stays may fall short of.
+    stay, travel = tables.item_steps(listed.min_steps) - clock.continuous, clock.shortest_trip
     first = np.zeros((count, items + 1), np.int32)
-    last = np.full((count, items + 1), steps - 1, np.int32)
+    last = np.full((count, items + 1), clock.steps - 1, np.int32)
     for item in range(items):
-        start = np.maximum(first[:, item] + 1, agenda.first_start[:, item])
-        first[:, item + 1] = np.minimum(start + agenda.min_steps[:, item], steps - 1)
+        start = np.maximum(first[:, item] + travel, opens[:, item])
+        first[:, item + 1] = np.clip(start + stay[:, item], 0, clock.steps - 1)
     for item in reversed(range(items)):
-        latest = last[:, item + 1] - 1 - agenda.min_steps[:, item]
-        latest = np.minimum(latest, agenda.last_start[:, item])
-        last[:, item] = np.where(item < agenda.length, latest, steps - 1)
+        latest = last[:, item + 1] - travel - stay[:, item] + clock.continuous
+        latest = np.minimum(latest, closes[:, item]).clip(max=clock.steps - 1)
+        last[:, item] = np.where(item < agenda.length, latest, clock.steps - 1)
     return first, np.maximum(first, last)
 
 
@@ -71,10 +76,12 @@ def sharing_order(
     return order, np.concatenate([[0], np.cumsum(changes)])
 
 
-def plan_layers(persons: Persons, steps: int, lanes: int) -> Plan:
-    """Plan persons of one segment."""
+def plan_layers(
+    persons: Persons, tables: Tables, tight: Bool[np.ndarray, "persons items+1"], lanes: int
+) -> Plan:
+    """Plan persons of one segment. Layers next to `tight` gaps cost more, so they go together."""
     length = persons.agenda.length
-    first, last = layer_windows(persons, steps)
+    first, last = layer_windows(persons, tables)
     slot = np.zeros_like(first)
     order, group = sharing_order(persons)
     group_starts = np.flatnonzero(np.diff(group, prepend=-1))
@@ -85,9 +92,12 @@ def plan_layers(persons: Persons, steps: int, lanes: int) -> Plan:
         person = order[group_starts] if remaining == 0 else np.flatnonzero(length >= remaining)
         item = length[person] - remaining
         begin, end = first[person, item], last[person, item]
-        if remaining == 0:
+        refined = np.zeros(len(person), bool)
+        if remaining > 0:
+            refined = tight[person, item] | tight[person, item + 1]
+        else:
             begin = np.minimum.reduceat(first[order, length[order]], group_starts)
-        by_time = np.lexsort((begin + end, begin > 0))
+        by_time = np.lexsort((begin + end, refined, item > 0))
         position = used + np.argsort(by_time)
         if remaining == 0:
             slot[order, length[order]] = position[group]

@@ -8,7 +8,8 @@ from jaxtyping import Array, ArrayLike, Float, Int
 
 from ddcm_jax.day.exact.arithmetic import Arithmetic, counting
 from ddcm_jax.day.exact.expectation import Counts, chunk_utilities, logsum_gradient
-from ddcm_jax.day.exact.solver import Chunk, solve_chunk
+from ddcm_jax.day.exact.links import Chunk
+from ddcm_jax.day.exact.solver import solve_chunk
 from ddcm_jax.day.exact.sweep import StepValues
 from ddcm_jax.day.exact.weights import segment_weights
 from ddcm_jax.day.marginal import with_skims
@@ -44,8 +45,8 @@ def trip_response(
         return own._replace(shared=own.shared._replace(trip=own.shared.trip + bonus))
 
     def counts(own: Counts) -> Counts:
-        persons = chunk._replace(items=own.items)
-        weights = segment_weights(arithmetic, chunk.rules, own.shared)
+        persons = chunk.replace(items=own.items)
+        weights = segment_weights(arithmetic, chunk.tables, own.shared)
         solution = solve_chunk(arithmetic, persons, weights, buffer)
         return logsum_gradient(counting(arithmetic), persons, own.shared, solution, weight)
 

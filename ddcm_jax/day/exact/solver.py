@@ -1,57 +1,50 @@
 """Solve a chunk of persons from one segment: every batch of its plan, last layers first."""
 
+import math
+from functools import partial
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
-from jaxtyping import Array, ArrayLike, Bool, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
 from ddcm_jax.core.arrays import take_rows, with_rows
-from ddcm_jax.day.exact.arithmetic import Arithmetic
-from ddcm_jax.day.exact.plan import Plan
+from ddcm_jax.day.clock import Clock
+from ddcm_jax.day.exact.arithmetic import Arithmetic, Linear, Log
+from ddcm_jax.day.exact.gaps import (
+    Gap,
+    Target,
+    interpolated,
+    item_before,
+    leave_through,
+    stay_to_nodes,
+)
+from ddcm_jax.day.exact.items import ItemArrival, arrive_for_item
+from ddcm_jax.day.exact.leave import TripWeights
+from ddcm_jax.day.exact.links import Chunk, GapLinks, Solution, gaps_of, locate, true_logs
 from ddcm_jax.day.exact.sweep import Batch, Future, StepValues, StepWeights, sweep
-from ddcm_jax.day.exact.weights import ItemArrival, ItemUtilities, Weights, arrive_for_item
-from ddcm_jax.day.persons import Persons
-from ddcm_jax.day.rules import Rules
+from ddcm_jax.day.exact.tables import Tables
+from ddcm_jax.day.exact.weights import ItemUtilities, Weights
+from ddcm_jax.day.slack import NODES
+from ddcm_jax.day.utility import duration_term
 
 # A float32 logsum is trusted when its estimated rounding error is within these.
 ABSOLUTE_TOLERANCE = 2e-4
 RELATIVE_TOLERANCE = 1e-5
 
 
-class Chunk(NamedTuple):
-    """All that the kernels need to know of some persons, apart from their segment's utilities."""
-
-    rules: Rules
-    discount: Float[ArrayLike, ""]
-    persons: Persons
-    items: ItemUtilities
-    plan: Plan
-
-
-class Solution(NamedTuple):
-    values: StepValues
-    start: Float[Array, "batches lanes"]  # V at home at the batch's first step
-    offset: Float[Array, "batches lanes"]  # the sum of the layer's items' offsets
-    magnitude: Float[Array, "batches lanes"]
-
-
-def empty_values(arithmetic: Arithmetic, rules: Rules, rows: int, lanes: int) -> StepValues:
+def empty_values(arithmetic: Arithmetic, tables: Tables, rows: int, lanes: int) -> StepValues:
     """Allocate a solution's steps. One chunk after another can be solved into it."""
-    by_zone, by_lane = (rows, rules.classes, rules.zones, lanes), (rows, lanes)
+    by_zone, by_lane = (rows, tables.rules.classes, tables.rules.zones, lanes), (rows, lanes)
     shapes = (by_zone, by_zone, by_lane, by_lane)
     return StepValues(*(lax.empty(shape, arithmetic.dtype) for shape in shapes))
 
 
-def locate(
-    plan: Plan, slot: Int[Array, "*slots"], step: Int[Array, "*slots"]
-) -> tuple[Int[Array, "*slots"], Int[Array, "*slots"], Bool[Array, "*slots"]]:
-    """The row and lane that hold a layer's step, and whether its batch covers that step."""
-    batch, lane = jnp.divmod(slot, plan.lanes)
-    first, last = plan.first_step[batch], plan.last_step[batch]
-    row = plan.row_of_step_zero[batch] + jnp.clip(step, first, last)
-    return row, lane, (step >= first) & (step <= last)
+def no_targets(dtype: str, tables: Tables, *lanes: int) -> Target:
+    shapes = ((*lanes, count, tables.rules.classes) for count in (tables.clock.steps, NODES))
+    return Target(*(jnp.zeros(shape, dtype) for shape in shapes))
 
 
 class BatchLinks(NamedTuple):
@@ -62,50 +55,164 @@ class BatchLinks(NamedTuple):
     next_slot: Int[Array, "lanes"]
     leave_item: tuple[Array, ...]  # an index into `StepValues.leave`, giving [steps classes lanes]
     covered: Bool[Array, "steps 1 lanes"]
+    own_rows: Int[Array, "steps"]
+    gap_before: GapLinks
+    gap_after: GapLinks
 
 
 def link_batch(chunk: Chunk, index: Int[Array, ""]) -> BatchLinks:
-    plan, persons, rules = chunk.plan, chunk.persons, chunk.rules
+    plan, persons, step = chunk.plan, chunk.persons, jnp.arange(chunk.tables.clock.steps)
     person, item = plan.person[index], plan.item[index]
     final = item == persons.agenda.length[person]
     zone, next_slot = persons.agenda.zone[person, item], plan.slot[person, item + 1]
-    row, lane, covered = locate(plan, next_slot, jnp.arange(rules.clock.steps)[:, None, None])
+    row, lane, covered = locate(plan, next_slot, step[:, None, None])
     steps = (plan.first_step[index], plan.last_step[index])
     return BatchLinks(
         Batch(*steps, persons.home[person], persons.owns[person].T, zone, final),
         (person, item),
         next_slot,
-        (row, jnp.arange(rules.classes)[:, None], zone, lane),
+        (row, jnp.arange(chunk.tables.rules.classes)[:, None], zone, lane),
         covered & ~final,
+        plan.row_of_step_zero[index] + step.clip(*steps),
+        GapLinks.of(chunk, person, item),
+        GapLinks.of(chunk, person, item + 1),
     )
+
+
+class Onward(NamedTuple):
+    """What a batch reads about its lanes' agenda items, and about what follows them."""
+
+    items: ItemUtilities
+    leave_item: Float[Array, "steps classes lanes"]
+    direct: TripWeights | None  # these two only for tight gaps
+    target: Target | None
+
+    @classmethod
+    def of(cls, chunk: Chunk, links: BatchLinks, weights: Weights, solution: Solution) -> Onward:
+        gap = links.gap_after
+        return cls(
+            take_rows(chunk.items, links.item),
+            solution.values.leave[links.leave_item],
+            chunk.gaps and take_rows(weights.trip, gap.direct),
+            take_rows(solution.targets, gap.slot),
+        )
 
 
 def batch_weights(
+    arithmetic: Arithmetic, chunk: Chunk, links: BatchLinks, weights: Weights, onward: Onward
+) -> tuple[tuple[StepWeights, Target | None], ItemArrival]:
+    """Gather a batch's weights, and its items as the targets of tight gaps."""
+    item, home, final = chunk.persons.agenda.item(*links.item), links.batch.home, links.batch.final
+    onward = onward._replace(
+        # A final layer reads padding in place of an item, and a user's function may leave NaN there.
+        items=jax.tree.map(lambda part: jnp.where(final, 0, part.T).T, onward.items),
+        leave_item=jnp.where(links.covered, onward.leave_item, arithmetic.zero),
+    )
+    given = (chunk.tables, chunk.discount, weights.scaling, item, *onward[:2])
+    arrival, target = arrive_for_item(arithmetic, *given), None
+    if chunk.gaps is not None:
+        person, layer = links.item
+        tight = chunk.gaps.tight[person, layer + np.arange(2)[:, None]] & ~final
+        refine = jax.checkpoint(partial(_refine, arithmetic, chunk, links, tight[1]))
+        no_target = no_targets(arithmetic.dtype, chunk.tables, len(home))
+        few = weights._replace(free=None, home_entry=None, home_stay=None)
+        arrival, target = lax.cond(
+            tight.any(), refine, lambda *_: (arrival, no_target), few, onward, arrival
+        )
+    at_home = (weights.home_entry[:, home], weights.home_stay[:, :, home])
+    by_step = StepWeights(weights.depart, weights.travel, weights.free, *at_home, arrival.value)
+    return (by_step, target), arrival
+
+
+def _refine(
     arithmetic: Arithmetic,
     chunk: Chunk,
     links: BatchLinks,
+    tight: Bool[Array, "lanes"],
     weights: Weights,
-    items: ItemUtilities,
-    leave_item: Float[Array, "steps classes lanes"],
-) -> tuple[StepWeights, ItemArrival]:
-    """Gather a batch's weights. `items` holds one item for each lane."""
-    item, home = chunk.persons.agenda.item(*links.item), links.batch.home
-    step = jnp.arange(chunk.rules.clock.steps)[:, None]
-    final = links.batch.final
-    # A final layer reads padding in place of an item, and a user's function may leave NaN there.
-    items = jax.tree.map(lambda part: jnp.where(final, 0, part.T).T, items)
-    arrival = arrive_for_item(
-        arithmetic,
-        chunk.rules,
-        chunk.discount,
-        weights.scaling,
-        items,
-        chunk.rules.may_start_item(item, step),
-        item.min_steps,
-        jnp.where(links.covered, leave_item, arithmetic.zero),
+    onward: Onward,
+    plain: ItemArrival,
+) -> tuple[ItemArrival, Target]:
+    """Work the values of the items out again where the gap after them is `tight`."""
+    assert chunk.gaps is not None and onward.direct is not None and onward.target is not None
+    tables, scaling, starts = chunk.tables, weights.scaling, chunk.gaps.arrive[links.item]
+    gaps = gaps_of(
+        arithmetic, chunk, weights, links.gap_after, onward.direct, onward.leave_item, onward.target
     )
-    at_home = (weights.home_entry[:, home], weights.home_stay[:, :, home])
-    return StepWeights(weights.travel, weights.free, *at_home, arrival.value), arrival
+    minimum = chunk.persons.agenda.min_steps[links.item]
+    fine = jax.vmap(partial(item_before, tables))(gaps, onward.items, minimum, starts)
+    charged = fine.by_step + scaling.shift - scaling.remaining_charge[:-1, None]
+    offset = plain.offset
+    if isinstance(arithmetic, Linear):
+        needed = jax.nn.logsumexp(charged, axis=(1, 2)) + math.log(max(tables.lags))
+        offset = jnp.where(tight, jnp.maximum(offset, lax.stop_gradient(needed)), offset)
+    is_fine, taken_out = tight[:, None, None], offset[:, None, None]
+    value = arithmetic.from_log(jnp.where(is_fine, charged - taken_out + arithmetic.log_end, 0))
+    value = jnp.where(tight, jnp.moveaxis(value, 0, -1), plain.value)
+    smooth = true_logs(arithmetic, scaling, plain.ignoring_window)
+    by_node = jax.vmap(partial(interpolated, tables.clock))(smooth, starts)
+    by_node = jnp.where(is_fine, fine.by_node + scaling.shift - taken_out, by_node)
+    target = Target(true_logs(arithmetic, scaling, value), by_node)
+    return plain._replace(value=value, offset=offset), target
+
+
+class Morning(NamedTuple):
+    """What the value of the day's start depends on, in a batch that has been swept."""
+
+    home: Float[Array, "lanes"]
+    leave_home: Float[Array, "steps lanes"]
+    direct: TripWeights | None  # these two only for tight gaps
+    target: Target | None
+
+    @classmethod
+    def of(
+        cls, chunk: Chunk, links: BatchLinks, weights: Weights, solution: Solution, index: Array
+    ) -> Morning:
+        tight = (
+            take_rows(weights.trip, links.gap_before.direct),
+            take_rows(solution.targets, index),
+        )
+        leave_home = solution.values.leave_home[links.own_rows]
+        return cls(
+            solution.home[index], leave_home, *(tight if chunk.tight_mornings else (None, None))
+        )
+
+
+def start_of_day(
+    arithmetic: Arithmetic, chunk: Chunk, links: BatchLinks, weights: Weights, morning: Morning
+) -> Float[Array, "lanes"]:
+    """The scaled log of the value of the day's start, for the lanes that hold a first layer."""
+    tables, batch, clock = chunk.tables, links.batch, chunk.tables.clock
+    if not clock.continuous:
+        return arithmetic.finite_log(morning.home) - arithmetic.log_end
+    # The first stay has no minimum and begins half a step before any node, so it is summed apart.
+    home, step = take_rows(weights.home, batch.home), jnp.arange(clock.steps)[:, None]
+    covered = (step >= batch.first_step) & (step <= batch.last_step)
+    leave = jnp.where(covered, morning.leave_home, arithmetic.zero)[:, None]
+    stay = morning_utility(clock, home)
+    complete = jnp.where(batch.final, 0, Log.zero)[:, None]
+    logs = stay + jnp.hstack([true_logs(arithmetic, weights.scaling, leave)[..., 0], complete])
+    value = jax.nn.logsumexp(logs, axis=1)
+    if chunk.gaps is not None and morning.direct is not None and morning.target is not None:
+        leave = leave.repeat(tables.rules.classes, axis=1)
+        gaps = gaps_of(
+            arithmetic, chunk, weights, links.gap_before, morning.direct, leave, morning.target
+        )
+
+        def through(gap: Gap, own: ItemUtilities) -> Float[Array, ""]:
+            stay = stay_to_nodes(tables, own, jnp.zeros((1, 1)), jnp.zeros(()), gap.depart)
+            return leave_through(tables, gap, stay)[0, 0]
+
+        value = jnp.where(chunk.gaps.tight[links.item], jax.vmap(through)(gaps, home), value)
+    return value - weights.scaling.charge.sum()
+
+
+def morning_utility(clock: Clock, home: ItemUtilities) -> Float[Array, "*lanes steps+1"]:
+    """The utility of staying at home from the day's start to each node, and to the day's end."""
+    total = jnp.cumsum(home.rate, axis=-1)
+    hours = clock.step_hours * jnp.concatenate([total - home.rate / 2, total[..., -1:]], axis=-1)
+    steps = np.append(np.arange(clock.steps) + 0.5, clock.steps)
+    return hours + home.duration[..., None] * duration_term(clock, steps)
 
 
 def solve_chunk(
@@ -113,38 +220,35 @@ def solve_chunk(
 ) -> Solution:
     def solve_batch(index: Array, solution: Solution) -> Solution:
         links = link_batch(chunk, index)
-        items = take_rows(chunk.items, links.item)
-        leave_item = solution.values.leave[links.leave_item]
-        by_step, arrival = batch_weights(arithmetic, chunk, links, weights, items, leave_item)
+        onward = Onward.of(chunk, links, weights, solution)
+        (by_step, target), arrival = batch_weights(arithmetic, chunk, links, weights, onward)
         row_zero = chunk.plan.row_of_step_zero[index]
 
         def keep(kept: StepValues, step: Array, _: Future, values: StepValues) -> StepValues:
             return with_rows(kept, row_zero + step, values)
 
-        earliest, values = sweep(
-            arithmetic,
-            chunk.rules,
-            chunk.discount,
-            links.batch,
-            weights.trip,
-            by_step,
-            keep,
-            solution.values,
-        )
+        model = (chunk.tables, chunk.discount, links.batch, weights.trip, by_step)
+        earliest, values = sweep(arithmetic, *model, keep, solution.values)
 
         def accumulate(by_slot: Array, added: Array) -> Array:
             so_far = by_slot.ravel()[links.next_slot] + added
             return by_slot.at[index].set(jnp.where(links.batch.final, 0, so_far))
 
-        return Solution(
-            values,
-            solution.start.at[index].set(earliest.home[0]),
-            accumulate(solution.offset, arrival.offset),
-            accumulate(solution.magnitude, arrival.magnitude),
+        solution = solution._replace(
+            values=values,
+            home=solution.home.at[index].set(earliest.home[0]),
+            offset=accumulate(solution.offset, arrival.offset),
+            magnitude=accumulate(solution.magnitude, arrival.magnitude),
+            targets=with_rows(solution.targets, index, target),
         )
+        morning = Morning.of(chunk, links, weights, solution, index)
+        start = start_of_day(arithmetic, chunk, links, weights, morning)
+        return solution._replace(start=solution.start.at[index].set(start))
 
     zeros = jnp.zeros(chunk.plan.person.shape, arithmetic.dtype)
-    return lax.fori_loop(0, chunk.plan.batches, solve_batch, Solution(buffer, zeros, zeros, zeros))
+    targets = chunk.gaps and no_targets(arithmetic.dtype, chunk.tables, *zeros.shape)
+    start = Solution(buffer, zeros, zeros, zeros, zeros, targets)
+    return lax.fori_loop(0, chunk.plan.batches, solve_batch, start)
 
 
 def logsums(
@@ -152,9 +256,9 @@ def logsums(
 ) -> tuple[Float[Array, "persons"], Bool[Array, "persons"]]:
     """Each person's V(start), and whether this arithmetic can vouch for it."""
     slot = chunk.plan.slot[:, 0]
-    scaled = arithmetic.lower(solution.start.ravel()[slot])
+    scaled = Log(arithmetic.dtype).lower(solution.start.ravel()[slot])
     logsum = scaled + (weights.scaling.charge.sum() + solution.offset.ravel()[slot])
     magnitude = weights.scaling.magnitude + solution.magnitude.ravel()[slot] + jnp.abs(logsum)
-    error = arithmetic.rounding(chunk.rules.clock.steps) * magnitude
+    error = arithmetic.rounding(chunk.tables.clock.steps) * magnitude
     precise = error <= ABSOLUTE_TOLERANCE + RELATIVE_TOLERANCE * jnp.abs(logsum)
     return logsum, jnp.isfinite(logsum) & (scaled >= arithmetic.lowest_trusted) & precise

@@ -18,7 +18,7 @@ def files(result: SampledDays) -> dict[str, Content]:
     stay = codes.activity_end - codes.by_rules(region).arrival
     primary = np.lexsort((-stay, -own.on_agenda.to_numpy(), row == last[tour], tour))[first]
     outbound, out, back = row <= primary[tour], primary - first + 1, last - primary
-    hour = (region.clock.day_start + region.clock.elapsed[codes.depart]) // 60
+    hour = ((region.clock.day_start + region.rules.clock.elapsed[codes.depart]) // 60).astype(int)
 
     who = pd.DataFrame({"person_id": own.person})
     if "household_id" in (persons := region.on_host.tables["persons"]):

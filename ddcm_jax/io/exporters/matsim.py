@@ -31,10 +31,10 @@ def check(region: Region) -> None:
 
 
 def _lines(result: SampledDays) -> Iterator[str]:
-    region, trips, clock = result.region, result.trip_codes, result.region.clock
+    region, trips, clock = result.region, result.trip_codes, result.region.rules.clock
     coordinates = zip(*(region.zone_columns[axis].tolist() for axis in "xy"), strict=True)
     places = [f'x="{x}" y="{y}"' for x, y in coordinates]
-    times = [f'"{clock.label(step)}:00"' for step in range(clock.steps + 1)]
+    times = [f'"{(clock.label(step) + ":00")[:8]}"' for step in range(clock.steps + 1)]
     kinds, modes = ([*map(quoteattr, names)] for names in (region.activities, region.modes))
     entry, arrive, _ = trips.by_rules(region)
     seconds = np.round(60 * region.skims["minutes"][entry]).astype(int)

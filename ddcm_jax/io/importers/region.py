@@ -9,7 +9,7 @@ import pandas as pd
 from ddcm_jax.core.errors import InputError
 from ddcm_jax.core.names import name_key
 from ddcm_jax.core.settings import Seed, checked
-from ddcm_jax.day.clock import format_time
+from ddcm_jax.day.clock import GRID_MINUTES, format_time
 from ddcm_jax.io.importers.agendas import AGENDA_COLUMNS, template_agendas
 from ddcm_jax.io.importers.imported import Imported
 from ddcm_jax.io.importers.inputs import LandUse, People, input_files, persons_table
@@ -69,7 +69,10 @@ def import_region(
     free = settings["activities"].items()
     sizes = {f"size_{name_key(name)}": land_use.size(own["size"]) for name, own in free}
     people = People(folder, settings)
-    persons, clock = persons_table(people, land_use, settings), DaySettings().clock
+    persons, clock = (
+        persons_table(people, land_use, settings),
+        DaySettings(step_minutes=GRID_MINUTES).clock(),
+    )
     survey = import_survey(folder, settings, people, land_use, clock)
     if not (files := input_files(folder, settings["files"]["skims"])):
         settings["files"]["skims"].fail(f"{folder} has no such file")

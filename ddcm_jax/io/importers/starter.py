@@ -5,7 +5,7 @@ import pandas as pd
 
 from ddcm_jax.core.cells import parse_time
 from ddcm_jax.core.names import name_key
-from ddcm_jax.day.clock import DAY_MINUTES
+from ddcm_jax.day.clock import DAY_MINUTES, GRID_MINUTES
 from ddcm_jax.day.dynamics import day_model
 from ddcm_jax.io.files import read_table
 from ddcm_jax.io.folder import DATA
@@ -24,11 +24,11 @@ def _appeal(tables: dict[str, pd.DataFrame]) -> dict[str, float]:
     # The sample may lack some segment or agenda activity, whose rows would then be refused.
     rows = tables["parameters"].query("segment == '' and not parameter.str.contains('.rate.')")
     few |= {"skims": skims[skims.period == period], "parameters": rows}
-    region = load_region(tables | few)
+    region = load_region(tables | few, step_minutes=GRID_MINUTES)
     utilities, rules = day_model(region.take_persons(np.arange(1))).utilities, region.rules
     owned = region.persons.owns.mean(axis=0)[list(rules.mode_class), None, None]
-    trips = (owned * np.exp(utilities.trip[0, 0]) * (rules.travel_steps[0] > 0)).sum(axis=0)
-    starts = np.exp(utilities.start[0, :, 0]) * rules.offered.any(axis=1)
+    trips = (owned * np.exp(utilities.trip[0, 0]) * rules.exists[0]).sum(axis=0)
+    starts = np.exp(utilities.start[0, :, 0]) * rules.ever_offered
     by_home = (trips @ starts.T)[region.persons.home].T
     return {
         name: float(np.log(own[own > 0]).mean())

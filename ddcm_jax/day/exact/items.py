@@ -1,0 +1,74 @@
+"""The value of starting an agenda item, given the values of the layer that follows it."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, ArrayLike, Float
+
+from ddcm_jax.day.exact.arithmetic import Arithmetic, Linear, lifted, stay_or_leave
+from ddcm_jax.day.exact.tables import Tables
+from ddcm_jax.day.exact.weights import ItemUtilities, Scaling
+from ddcm_jax.day.persons import Item
+
+
+class ItemArrival(NamedTuple):
+    value: Float[Array, "steps classes lanes"]
+    ignoring_window: Float[Array, "steps classes lanes"]  # at the steps in and next to it
+    offset: Float[Array, "lanes"]  # the utility taken out of both to keep them in range
+    magnitude: Float[Array, "lanes"]
+
+
+def arrive_for_item(
+    arithmetic: Arithmetic,
+    tables: Tables,
+    discount: ArrayLike,
+    scaling: Scaling,
+    item: Item,
+    utilities: ItemUtilities,
+    leave: Float[Array, "steps classes lanes"],
+) -> ItemArrival:
+    """The value of starting each lane's agenda item, given the value of leaving it afterwards."""
+    steps, listed = tables.clock.steps, tables.rules.agenda_purpose
+    step, (opens, closes) = jnp.arange(steps)[:, None], tables.window_steps(item)
+    ready = step + tables.item_steps(item.min_steps)
+    may_start = item.exists & (step >= opens) & (step <= closes) & (ready < steps)
+    ready = jnp.minimum(ready, steps - 1)
+    extra = np.arange(tables.max_extra + 1)[:, None, None]
+    ends = lifted(arithmetic, tables.end_weight(listed, extra, item.min_steps))
+    stay = tables.stay_utility(utilities.rate.T, utilities.duration, listed, item.min_steps)
+    stay -= scaling.charge[:, None, None]
+
+    # Only steps that a minimum duration can cover enter the running sum, to keep it precise.
+    first = jnp.min(jnp.where(may_start, step, steps), axis=0)
+    last = jnp.max(jnp.where(may_start, ready, 0), axis=0)
+    covered = tables.step_utility(utilities.rate.T) - scaling.charge[:, None]
+    covered = jnp.where((step >= first) & (step < last), covered, 0)
+    before = jnp.cumsum(covered, axis=0) - covered
+    entry = utilities.start.T + scaling.shift + jnp.take_along_axis(before, ready, axis=0) - before
+    entry += utilities.duration * tables.duration_term(listed, 0, item.min_steps)
+    entry = jnp.where(may_start, entry, -jnp.inf)
+    best = jnp.nan_to_num(lax.stop_gradient(entry).max(axis=0), neginf=0)
+    magnitude = jnp.abs(covered).sum(axis=0) + jnp.abs(best)
+
+    def visit(entry: Array, leave: Array) -> Array:
+        def earlier(later: Array, now: tuple[Array, Array]) -> tuple[Array, Array]:
+            values = stay_or_leave(arithmetic, later, *now, discount, ends)
+            return values, values[0]
+
+        end = jnp.full((len(extra), *leave.shape[1:]), arithmetic.zero, leave.dtype)
+        _, stays = lax.scan(earlier, end, (arithmetic.lift(stay)[:, :, None], leave), reverse=True)
+        onward = arithmetic.discounted(jnp.take_along_axis(stays, ready[:, None], axis=0), discount)
+        return arithmetic.times(arithmetic.lift(entry)[:, None], onward)
+
+    if isinstance(arithmetic, Linear):
+        # A day holds each item once, so dividing by the most that the item can magnify a value
+        # changes no choice. A further class, whose every departure weighs 1, measures that.
+        both = visit(entry - best, jnp.concatenate([leave, jnp.ones_like(leave[:, :1])], axis=1))
+        gain = lax.stop_gradient(both[:, -1]).sum(axis=0).clip(min=1) * max(tables.lags)
+        value, offset = both[:, :-1] / gain, best + jnp.log(gain)
+    else:
+        value, offset = visit(entry, leave), jnp.zeros_like(best)
+    window = arithmetic.lift(jnp.log(tables.window_weight(item, step)))[:, None]
+    return ItemArrival(arithmetic.times(window, value), value, offset, magnitude)

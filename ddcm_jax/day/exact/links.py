@@ -1,0 +1,121 @@
+"""How the layers of a solution fit together: where each is stored, and what it reads of others."""
+
+from functools import partial
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax.struct import PyTreeNode, field
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
+
+from ddcm_jax.core.arrays import take_rows
+from ddcm_jax.day.exact.arithmetic import Arithmetic
+from ddcm_jax.day.exact.gaps import Gap, Target, evening
+from ddcm_jax.day.exact.leave import TripWeights
+from ddcm_jax.day.exact.plan import Plan
+from ddcm_jax.day.exact.sweep import StepValues
+from ddcm_jax.day.exact.tables import Tables
+from ddcm_jax.day.exact.weights import ItemUtilities, Scaling, Weights
+from ddcm_jax.day.persons import Persons
+from ddcm_jax.day.slack import Gaps
+
+
+class Chunk(PyTreeNode):
+    """All that the kernels need to know of some persons, apart from their segment's utilities."""
+
+    tables: Tables
+    discount: Float[ArrayLike, ""]
+    persons: Persons
+    items: ItemUtilities
+    plan: Plan
+    gaps: Gaps | None  # None if no gap of the population is tight
+    tight_mornings: bool = field(pytree_node=False)
+
+
+class Solution(NamedTuple):
+    values: StepValues
+    home: Float[Array, "batches lanes"]  # the value at home at the batch's first step
+    start: Float[Array, "batches lanes"]  # the log of that of the day's start, as it is scaled
+    offset: Float[Array, "batches lanes"]  # the sum of the layer's items' offsets
+    magnitude: Float[Array, "batches lanes"]
+    targets: Target | None  # of the layers' items, where a tight gap is next to them
+
+
+def locate(
+    plan: Plan, slot: Int[Array, "*slots"], step: Int[Array, "*slots"]
+) -> tuple[Int[Array, "*slots"], Int[Array, "*slots"], Bool[Array, "*slots"]]:
+    """The row and lane that hold a layer's step, and whether its batch covers that step."""
+    batch, lane = jnp.divmod(slot, plan.lanes)
+    first, last = plan.first_step[batch], plan.last_step[batch]
+    row = plan.row_of_step_zero[batch] + jnp.clip(step, first, last)
+    return row, lane, (step >= first) & (step <= last)
+
+
+class GapLinks(NamedTuple):
+    """Where to find what some gaps depend on. A gap has the number of its layer."""
+
+    person: Int[Array, "lanes"]
+    layer: Int[Array, "lanes"]
+    origin: Int[Array, "lanes"]
+    destination: Int[Array, "lanes"]
+    slot: tuple[Int[Array, "lanes"], Int[Array, "lanes"]]  # a batch and a lane
+
+    @classmethod
+    def of(cls, chunk: Chunk, person: Int[Array, "lanes"], layer: Int[Array, "lanes"]) -> GapLinks:
+        agenda, home = chunk.persons.agenda, chunk.persons.home[person]
+        layer = jnp.minimum(layer, agenda.length[person])
+        origin = jnp.where(layer > 0, agenda.zone[person, layer - 1], home)
+        destination = jnp.where(layer < agenda.length[person], agenda.zone[person, layer], home)
+        slot = jnp.divmod(chunk.plan.slot[person, layer], chunk.plan.lanes)
+        return cls(person, layer, origin, destination, slot)
+
+    @property
+    def direct(self) -> tuple[slice | Array, ...]:
+        """An index into trip weights, which gives `[periods, modes, lanes]`."""
+        return slice(None), slice(None), self.origin, self.destination
+
+
+def gaps_of(
+    arithmetic: Arithmetic,
+    chunk: Chunk,
+    weights: Weights,
+    links: GapLinks,
+    direct: TripWeights,
+    leave: Float[Array, "steps classes lanes"],
+    target: Target,
+) -> Gap:
+    """Gather one gap for each lane, from values as the solution stores them."""
+    assert chunk.gaps is not None
+    tables, persons, rules = chunk.tables, chunk.persons, chunk.tables.rules
+    depart, arrive = take_rows(chunk.gaps, (links.person, links.layer))
+    home = take_rows(weights.home, persons.home[links.person])
+    at_last = jax.vmap(partial(evening, tables))(home, arrive)
+    is_last = (links.layer == persons.agenda.length[links.person])[:, None, None]
+    owned = persons.owns[links.person][:, None, np.array(rules.mode_class)]
+    leave = true_logs(arithmetic, weights.scaling, leave)
+    direct = direct._replace(weight=arithmetic.finite_log(direct.weight))
+    return Gap(
+        depart,
+        arrive,
+        jnp.where(links.layer[:, None, None] == 0, owned, rules.modes_after),
+        jax.tree.map(lambda part: jnp.moveaxis(part, -1, 0), direct),
+        jnp.broadcast_to(arithmetic.finite_log(weights.depart), leave.shape[:2]),
+        leave,
+        jax.tree.map(
+            lambda own, stored: jnp.where(is_last, own + weights.scaling.shift, stored),
+            at_last,
+            target,
+        ),
+    )
+
+
+def true_logs(
+    arithmetic: Arithmetic, scaling: Scaling, values: Float[Array, "steps classes lanes"]
+) -> Float[Array, "lanes steps classes"]:
+    """The logs of stored values without their charge, but still without the layer's offset."""
+    logs = (
+        arithmetic.finite_log(values)
+        + (scaling.remaining_charge[:-1] - arithmetic.log_end)[:, None, None]
+    )
+    return jnp.moveaxis(logs, -1, 0)

@@ -1,0 +1,204 @@
+"""The rules as weights on the solver's steps. Only here do the grid and continuous time differ.
+
+On the grid every weight is 0 or 1. In continuous time the steps' middles are the nodes of a
+quadrature rule for the integral over departure times:
+
+- A trip arrives between two nodes, and is split between them linearly.
+- A start or an end weighs 1 at nodes well inside its limits. The three nodes next to a limit have
+  Gregory's end correction, which makes the sum exact for a quadratic integrand.
+"""
+
+import math
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from flax.struct import PyTreeNode, field
+from jax import lax
+from jaxtyping import Array, ArrayLike, Float, Int
+
+from ddcm_jax.core.arrays import AnyArray
+from ddcm_jax.day.clock import GRID_MINUTES, Clock
+from ddcm_jax.day.persons import Item
+from ddcm_jax.day.rules import HOME, Rules, Spans
+from ddcm_jax.day.utility import duration_term
+
+CORRECTED_NODES = 3
+MAX_END_WEIGHT = 2.0
+
+
+def edge_weight(node: AnyArray, limit: AnyArray, first: AnyArray) -> Float[AnyArray, "*nodes"]:
+    """The weights of nodes, from `first` on, for an integral from `limit` on. All are in steps."""
+    xp, offset, nth = (node + limit).__array_namespace__(), limit - first, node - first
+    mass, moment = -offset - 1 / 2, 1 / 12 - offset**2 / 2
+    # The cap keeps the second node's weight positive when `limit` is far before `first`.
+    third = xp.minimum(-(offset**3) / 3 - moment, moment + 3 / 4) / 2
+    second = moment - 2 * third
+    corrections = (nth == 0) * (mass - second - third) + (nth == 1) * second + (nth == 2) * third
+    return (nth >= 0) + corrections
+
+
+def span_weight(step: AnyArray, begin: AnyArray, end: AnyArray) -> Float[AnyArray, "*steps"]:
+    """The weight of a step's middle in an integral from `begin` to `end`, which are in steps."""
+    xp = begin.__array_namespace__()
+    after = edge_weight(step, begin - 1 / 2, xp.floor(begin))
+    before = edge_weight(-step, 1 / 2 - end, 1 - xp.ceil(end))
+    overlap = xp.clip(xp.minimum(step + 1, end) - xp.maximum(step, begin), 0, 1)
+    return xp.where((end - begin >= CORRECTED_NODES) & (overlap > 0), after + before - 1, overlap)
+
+
+class Leg(NamedTuple):
+    """A share of the trips that leave in one step, which all arrive in the same step."""
+
+    part: int  # which of the step's periods they belong to
+    share: Float[Array, "*trips"] | None  # None for all
+    lag: Int[Array, "*trips"]  # 1 for the earliest step that any trip can reach, and 0 for no trip
+
+
+class Tables(PyTreeNode):
+    """The rules, and the weights that stand for them. Times are in the steps of `clock`."""
+
+    clock: Clock = field(pytree_node=False)
+    lags: tuple[int, ...] = field(pytree_node=False)  # the largest `Leg.lag` of each class
+    same_zone_lags: int = field(pytree_node=False)
+    min_steps: tuple[int, ...] = field(pytree_node=False)  # by purpose; home has 1
+    rules: Rules
+    period: Int[AnyArray, "steps parts"]  # a step has several if a period begins within it
+    period_share: Float[AnyArray, "steps parts"]
+    run: Int[AnyArray, "steps"]  # the same for neighbours with the same periods and shares
+    opening: Float[AnyArray, "purposes steps"]  # the weight of a start
+
+    @property
+    def fineness(self) -> int:
+        """The number of the rules' steps in one of these."""
+        return self.rules.clock.steps // self.clock.steps
+
+    @property
+    def max_extra(self) -> int:
+        """The τ from which every further step of a stay has the same weights."""
+        if not self.clock.continuous:
+            return self.rules.max_extra
+        at_home = self.rules.min_steps[HOME] / self.fineness
+        rising = self.clock.duration_cap_minutes / self.clock.step_minutes + max(at_home - 1, 1 / 2)
+        longest = max(rising, at_home + CORRECTED_NODES, self.rules.end_span / self.fineness + 1)
+        return min(math.ceil(longest), self.clock.steps)
+
+    @property
+    def departure_utility(self) -> float:
+        """The log of the time that a step stands for, in the units of the density."""
+        return math.log(self.clock.step_minutes / GRID_MINUTES) if self.clock.continuous else 0.0
+
+    def legs(
+        self, step: Array, minutes: Float[Array, "parts *trips"] | None, origin: Array | slice
+    ) -> list[Leg]:
+        """Split the trips that leave `origin`, given their `minutes` in the step's periods."""
+        legs = []
+        for part in range(self.period.shape[1]):
+            steps = self.rules.travel_steps[self.period[step, part], :, origin]
+            if minutes is None:
+                return [Leg(part, None, steps)]
+            length, share = minutes[part] / self.clock.step_minutes, self.period_share[step, part]
+            whole = lax.stop_gradient(jnp.floor(length))
+            for lag, own in ((1, 1 - (length - whole)), (2, length - whole)):
+                lags = jnp.where(steps >= 0, whole + lag, 0).astype(jnp.int16)
+                legs.append(Leg(part, share * own, lags))
+        return legs
+
+    def item_steps(self, item_minimum: AnyArray) -> Int[AnyArray, "*items"]:
+        """The first node at which an agenda item can end, counted from its start."""
+        return (item_minimum + self.fineness // 2) // self.fineness
+
+    def minimum(self, purpose: ArrayLike, item_minimum: ArrayLike = 0) -> Int[Array, "*stays"]:
+        """The steps of a stay before τ starts to count. `item_minimum` is in the rules' steps."""
+        shared = jnp.array([*self.min_steps, 0], jnp.int32)[purpose]
+        listed = jnp.equal(purpose, self.rules.agenda_purpose)
+        return jnp.where(listed, self.item_steps(item_minimum), shared)
+
+    def end_weight(
+        self, purpose: ArrayLike, extra: ArrayLike, item_minimum: ArrayLike = 0
+    ) -> Float[Array, "*stays"] | None:
+        """The log of the weight of leaving at τ = `extra`, or None if that is always 1."""
+        rules = self.rules
+        if not self.clock.continuous:
+            return (
+                None
+                if rules.ends is None
+                else jnp.asarray(rules.end_weight(purpose, extra, item_minimum))
+            )
+        least, steps = rules.minimum(purpose, item_minimum), self.minimum(purpose, item_minimum)
+        first = jnp.maximum(self.item_steps(least), steps)
+        weight = jnp.log(edge_weight(steps + extra, least / self.fineness, first))
+        return weight + rules.end_weight(purpose, (steps + extra) * self.fineness - least, least)
+
+    def duration_term(
+        self, purpose: ArrayLike, extra: ArrayLike, item_minimum: ArrayLike = 0
+    ) -> Float[Array, "*stays"]:
+        """What multiplies the `duration` parameter in a whole stay that ends at τ = `extra`."""
+        least = self.rules.minimum(purpose, item_minimum) / self.fineness
+        return duration_term(self.clock, self.minimum(purpose, item_minimum) - least + extra)
+
+    def step_utility(self, rate: Float[Array, "steps *rest"]) -> Float[Array, "steps *rest"]:
+        """The utility that a rate gives from each node to the next, or to the day's end."""
+        if self.clock.continuous:
+            rate = (rate + jnp.concatenate([rate[1:], jnp.zeros_like(rate[:1])])) / 2
+        return self.clock.step_hours * rate
+
+    def stay_utility(
+        self,
+        rate: Float[Array, "steps *rest"],
+        duration: Float[Array, "*rest"],
+        purpose: ArrayLike,
+        item_minimum: ArrayLike = 0,
+    ) -> Float[Array, "steps extra *rest"]:
+        """The utility of staying for one more step, at each step and τ."""
+        extra = np.arange(self.max_extra + 2).reshape(-1, *[1] * (rate.ndim - 1))
+        growth = duration * jnp.diff(self.duration_term(purpose, extra, item_minimum), axis=0)
+        length = np.ones((self.clock.steps, *[1] * rate.ndim))
+        length[-1] -= self.clock.continuous / 2
+        return self.step_utility(rate)[:, None] + length * growth
+
+    def window_weight(self, item: Item, step: Int[Array, "*steps"]) -> Float[Array, "*steps"]:
+        """The weight of starting agenda items at these steps."""
+        if not self.clock.continuous:
+            return self.rules.may_start_item(item, step) * 1.0
+        first, last = self.rules.window(item)
+        return item.exists * span_weight(step, first / self.fineness, last / self.fineness)
+
+    def window_steps(self, item: Item) -> tuple[Int[AnyArray, "*items"], Int[AnyArray, "*items"]]:
+        """The first and last step at which the value of starting an agenda item may be needed."""
+        (first, last), margin = self.rules.window(item), int(self.clock.continuous)
+        return first // self.fineness - margin, last // self.fineness + margin
+
+
+def make_tables(rules: Rules, clock: Clock) -> Tables:
+    fineness, purposes = rules.clock.steps // clock.steps, np.arange(rules.agenda_purpose)
+    by_step = rules.period.reshape(clock.steps, fineness)
+    cells = np.arange(clock.steps)[:, None] * len(rules.travel_steps) + by_step
+    share = np.bincount(cells.ravel(), minlength=clock.steps * len(rules.travel_steps))
+    share = share.reshape(clock.steps, -1) / fineness
+    period = np.argsort(-share, axis=1, kind="stable")[:, : np.count_nonzero(share, axis=1).max()]
+    opening = rules.open * 1.0
+    if clock.continuous:
+        hours = Spans.of(rules.open)
+        weights = span_weight(
+            np.arange(clock.steps)[:, None], hours.first / fineness, (hours.last + 1) / fineness
+        )
+        opening = (purposes[:, None] == hours.row) @ weights.T
+        opening[HOME] = 1
+
+    def lags(travel_steps: Int[np.ndarray, "*trips"]) -> int:
+        longest = int(travel_steps.max(initial=1))
+        return (longest + 1) // fineness + 2 if clock.continuous else longest
+
+    longest = rules.travel_steps.max(axis=(0, 2, 3))
+    return Tables(
+        clock=clock,
+        lags=tuple(lags(longest[rules.modes_of(own)]) for own in range(rules.classes)),
+        same_zone_lags=lags(np.diagonal(rules.travel_steps, 0, 2, 3)),
+        min_steps=(1, *(max((own + fineness // 2) // fineness, 1) for own in rules.min_steps[1:])),
+        rules=rules,
+        period=period.astype(np.int32),
+        period_share=np.take_along_axis(share, period, axis=1),
+        run=np.cumsum(np.diff(share, axis=0, prepend=0).any(axis=1), dtype=np.int32),
+        opening=opening,
+    )
