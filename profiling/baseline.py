@@ -14,6 +14,7 @@ import numpy as np
 
 import ddcm_jax as ddcm
 from ddcm_jax.day.exact.plan import layer_windows
+from ddcm_jax.day.exact.tables import make_tables
 
 NONE = -np.inf
 FAST_MATH = {"nsz", "arcp", "contract", "afn", "reassoc"}  # all that is safe with infinities
@@ -172,7 +173,7 @@ def prepare(region: ddcm.Region) -> Callable[[], np.ndarray]:
             persons.home,
             persons.owns,
             agenda.length,
-            *layer_windows(persons, region.clock.steps),
+            *layer_windows(persons, make_tables(rules, region.clock)),
             agenda.zone,
             agenda.min_steps,
             item_entry,

@@ -19,7 +19,7 @@ Kernels = dict[str, tuple[Callable[..., Any], tuple[Any, ...], int]]
 
 
 def day_kernels(zones: int, batch: int, seed: int) -> Kernels:
-    region = ddcm.load_region(ddcm.synthetic_city(zones, batch, seed=seed))
+    region = ddcm.load_region(ddcm.synthetic_city(zones, batch, seed=seed), step_minutes=15)
     model, rows, key = ddcm.day_model(region), jnp.arange(batch), jax.random.key(seed)
     start = jax.vmap(ddcm.initial_state, (None, 0))
     states = start(model, rows).replace(step=24 + rows % 48)

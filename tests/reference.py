@@ -8,8 +8,8 @@ import numpy as np
 
 
 def minutes_of(text):
-    hours, minutes = text.split(":")
-    return 60 * int(hours) + int(minutes)
+    hours, minutes, *seconds = map(int, text.split(":"))
+    return 60 * hours + minutes + sum(own / 60 for own in seconds)
 
 
 def records(tables, name):

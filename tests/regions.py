@@ -9,6 +9,7 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 SF25 = ROOT / "ddcm_jax" / "data" / "sf25"
+STORED_VALUES = ROOT / "tests" / "data"
 UMEA90 = ROOT.parent / "shared" / "regions" / "umea90"
 needs_umea90 = pytest.mark.skipif(
     not UMEA90.is_dir(), reason="umea90 is not distributed with the project"
@@ -22,6 +23,12 @@ def read_tables(folder):
     }
     tables |= {file.stem: pd.read_parquet(file) for file in folder.glob("*.parquet")}
     return {name: table for name, table in tables.items() if not name.startswith("expected")}
+
+
+def reference_sf25():
+    """The tables of sf25, with the parameters for which the reference values were computed."""
+    parameters = pd.read_csv(STORED_VALUES / "sf25_parameters.csv", keep_default_na=False)
+    return read_tables(SF25) | {"parameters": parameters}
 
 
 def write_tables(tables, folder):
@@ -130,3 +137,34 @@ def awkward_tables(seed, step_minutes=120, persons=24, zones=3):
         "terms": pd.DataFrame(terms, columns=["parameter", "part", "applies_to", "variable"]),
         "zone_times": zone_times.sample(frac=0.7, random_state=seed % 2**32),
     }
+
+
+def continuous_tables(seed):
+    """As awkward, with short trips, a period that begins within a step, and agendas with little slack."""
+    tables = awkward_tables(seed, step_minutes=20, persons=16)
+    skims, parameters = tables["skims"], tables["parameters"]
+    walks = [
+        (*pair, "walk", period)
+        for pair in (("NA", "007"), ("007", "NA"))
+        for period in set(skims.period)
+    ]
+    walks = pd.DataFrame(sorted(walks), columns=skims.columns[:4]).assign(
+        minutes=12.5, wait=0, cost=0, transfers=0
+    )
+    skims = pd.concat([walks, skims], ignore_index=True).drop_duplicates([*skims.columns[:4]])
+    by_pair = (skims.origin != skims.destination) & (skims["mode"] != "walk")
+    skims.loc[by_pair, "minutes"] = skims.minutes.clip(lower=13)
+    parameters.loc[
+        parameters.parameter.str.match("(walk|drive|bus|carpool|bike).constant"), "value"
+    ] -= 6
+    tight = [
+        ("p3", "work", "007", "09:00", "09:15", 60),
+        ("p3", "shop", "NA", "10:00", "10:20", 30),
+        ("p6", "work", "007", "03:00", "03:25", 200),
+        ("p9", "work", "007", "20:00", "20:30", 395),
+    ]
+    tight = pd.DataFrame(tight, columns=tables["agenda"].columns[:6]).assign(preferred_start="")
+    tables["persons"].loc[[3, 6, 9], "home_zone"] = "NA"
+    tables["zones"].loc[0, ["size_shop", "size_club"]] = 2
+    skims = skims.replace({"period": {"08:30": "08:34"}})
+    return tables | {"skims": skims, "agenda": pd.concat([tables["agenda"], tight])}

@@ -6,10 +6,14 @@ import ddcm_jax as ddcm
 from profiling.baseline import prepare
 from tests.regions import SF25, assert_logsums_close, awkward_tables, read_tables, scaled
 
+pytestmark = pytest.mark.usefixtures("quick_compilation")
+
 
 @pytest.mark.parametrize(("scale", "discount"), [(1, 1), (20, 1), (1, 0.95)])
 def test_on_sf25(scale, discount):
-    region = ddcm.load_region(scaled(read_tables(SF25), scale), persons=200, discount=discount)
+    region = ddcm.load_region(
+        scaled(read_tables(SF25), scale), persons=200, discount=discount, step_minutes=15
+    )
     assert_logsums_close(ddcm.solve(region).logsum, prepare(region)())
 
 

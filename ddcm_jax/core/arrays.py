@@ -11,7 +11,7 @@ from jaxtyping import Array, ArrayLike
 type AnyArray = Any
 
 
-def take_rows[Tree](tree: Tree, rows: ArrayLike | slice | tuple[ArrayLike, ...]) -> Tree:
+def take_rows[Tree](tree: Tree, rows: ArrayLike | slice | tuple[ArrayLike | slice, ...]) -> Tree:
     """Index every array of a pytree in the same way."""
     return jax.tree.map(lambda part: part[rows], tree)
 

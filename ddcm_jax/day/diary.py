@@ -75,7 +75,7 @@ class Diaries(NamedTuple):
 
 
 class TripTimes(NamedTuple):
-    """The steps of reported trips. A trip whose diary does not fit is at the step nearest to its report."""
+    """The steps of reported trips. Where a diary does not fit, they are the nearest ones."""
 
     squared_moves: Float[np.ndarray, "trips"]  # over its diary, and infinite if that does not fit
     possible: Bool[np.ndarray, "trips"]  # on its own, at some step within the limit

@@ -251,7 +251,7 @@ def make_rules(
         mode_class=mode_class,
         transfers=tuple(map(tuple, (classes[:, None] == classes).tolist())),
         longest_trip=() if clock.continuous else tuple(longest.max(axis=1, initial=1).tolist()),
-        min_steps=tuple(stay_steps_of(clock, [at_home, *min_minutes]).tolist()),
+        min_steps=tuple(stay_steps_of(clock, np.append(at_home, min_minutes)).tolist()),
         period=period,
         travel_steps=travel_steps,
         open=np.vstack([np.ones(clock.steps, bool), *is_open]),

@@ -74,8 +74,9 @@ class Sampling(Work):
                 return Solved(solution.values, logsum, trusted, parts)
         person = self.region.person_ids[rows[persons[pending[0] // self.days]]]
         raise InputError(
-            f"person {person!r}: their agenda leaves so little slack that no day could be drawn. "
-            "Widen one of its windows by a minute, or lower model.resolution_minutes"
+            f"person {person!r}: no day that obeys every rule could be drawn, because their agenda "
+            "is too tight or their utility too steep for this resolution. Lower "
+            "model.resolution_minutes"
         )
 
     def add(self, rows: Int[np.ndarray, "trusted"], found: list[Trips]) -> None:

@@ -127,8 +127,8 @@ def _solve_in(
         return everyone.take(rows), plan.padded(layout.persons, layout.batches), gaps
 
     def chunk_of(part: Region, tables: Tables, items: ItemUtilities, *rest: PyTree) -> Chunk:
-        given = (tables, part.discount, part.persons.replace(columns={}), items, *rest)
-        return Chunk(*given, tight_mornings=bool(tight[:, 0].any()))
+        persons, (plan, gaps) = part.persons.replace(columns={}), rest
+        return Chunk(tables, part.discount, persons, items, plan, gaps, bool(tight[:, 0].any()))
 
     def build(compile: Compiler) -> Callable[[tuple[np.ndarray, Plan]], PyTree]:
         (persons, *rest), zero = padded(*chunks[0]), np.zeros((), np.int32)

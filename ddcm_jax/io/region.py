@@ -58,7 +58,8 @@ def load_region(
             whole region's. A synthetic preset grows to this number. None keeps everyone.
         parameters: A table, or its file, to use in place of the region's own.
         utility_fn: A function from `(parameters, region)` to `Utilities`, which JAX can trace.
-        **model: `step_minutes`, `resolution_minutes`, `day_start`, `duration_cap_minutes`, `discount` or `precision`.
+        **model: `step_minutes`, `resolution_minutes`, `day_start`, `duration_cap_minutes`,
+            `discount` or `precision`.
 
     Returns:
         The region, in continuous time unless `step_minutes` or a discount selects the grid.

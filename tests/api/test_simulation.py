@@ -10,8 +10,11 @@ from hypothesis import strategies as st
 
 import ddcm_jax as ddcm
 from ddcm_jax.day.exact.arithmetic import Linear
+from ddcm_jax.day.exact.tables import make_tables
 from ddcm_jax.engine.layout import lay_out
 from ddcm_jax.runtime.devices import Limits
+from tests.compiling import optimiser
+from tests.continuous_reference import ContinuousReference
 from tests.reference import Reference
 from tests.regions import SF25, awkward_tables, read_tables, scaled
 
@@ -26,12 +29,14 @@ def days_of(result):
 
 
 def test_every_day_in_sf25_obeys_every_rule(sf25_days):
-    reference, days = Reference(read_tables(SF25)), days_of(sf25_days)
+    reference, days = ContinuousReference(read_tables(SF25)), days_of(sf25_days)
+    assert sf25_days.metrics["persons_redone_in_float64"] == 0
     assert len(days) == 2 * 3337
     for (person, _), trips in days.items():
         reference.check_day(person, trips)
 
 
+@optimiser(on=False)
 @given(seed=st.integers(0, 10_000), scale=st.sampled_from([1, 20, 300]))
 def test_every_day_in_awkward_regions_obeys_every_rule(seed, scale):
     tables, model = (
@@ -94,10 +99,17 @@ def test_a_samples_weights_add_up_to_the_whole_regions():
     assert ddcm.load_region("report14", persons=1500).persons.weight.tolist() == 1500 * [1]
 
 
+def layout_of(region, persons, batch_size):
+    tight = np.zeros(np.add(persons.agenda.zone.shape, (0, 1)), bool)
+    return lay_out(
+        Linear("float32"), make_tables(region.rules, region.clock), persons, tight, batch_size
+    )
+
+
 @pytest.mark.parametrize("batch_size", [None, 1, 37])
 def test_chunks_hold_everyone_once_within_the_batch_size(sf25, batch_size):
     persons = sf25.sample_persons(300).persons
-    layout = lay_out(Linear("float32"), sf25.rules, persons, batch_size)
+    layout = layout_of(sf25, persons, batch_size)
     chunks = [rows for rows, _ in layout.chunks]
     assert sorted(np.concatenate(chunks)) == list(range(300))
     assert max(map(len, chunks)) <= (batch_size or 300)
@@ -107,7 +119,7 @@ def test_chunks_hold_everyone_once_within_the_batch_size(sf25, batch_size):
 def test_a_device_with_much_memory_takes_each_segment_in_one_chunk(sf25, monkeypatch):
     device = Limits(memory=2**35, threads=2, lanes=4096, persons=2**16, jobs=2**17)
     monkeypatch.setattr("ddcm_jax.engine.layout.device_limits", lambda: device)
-    layout = lay_out(Linear("float32"), sf25.rules, sf25.persons, None)
+    layout = layout_of(sf25, sf25.persons, None)
     assert sorted(len(rows) for rows, _ in layout.chunks) == [1502, 1835]
 
 

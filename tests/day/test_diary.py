@@ -1,4 +1,4 @@
-"""Reading diaries, laying them on the grid, and the reasons for skipping one."""
+"""Reading diaries, fitting their times to the rules, and the reasons for skipping one."""
 
 from itertools import product
 
@@ -16,11 +16,12 @@ from tests.reference import minutes_of
 from tests.regions import SF25, clock, write_tables
 from tests.surveys import diary
 
+pytestmark = pytest.mark.usefixtures("quick_compilation")
 GOOD = "08:00 a b car work 1; 12:00 b b car shop 0; 13:00 b a car home 0"
 
 
 def town(diaries, **persons):
-    """Every trip takes two steps. Shops open from 09:00 to 18:00, in zone b."""
+    """Every trip takes 20 minutes. Shops open from 09:00 to 18:00, in zone b."""
     trips = [
         trip for trip in product("ab", "ab", ["car", "walk", "bike"]) if trip != (*"bb", "walk")
     ]
@@ -42,12 +43,13 @@ def town(diaries, **persons):
     }
 
 
-def screen(source, max_minutes=60):
-    region = source if isinstance(source, ddcm.Region) else ddcm.load_region(source)
+def screen(source, max_minutes=60, **model):
+    region = source if isinstance(source, ddcm.Region) else ddcm.load_region(source, **model)
     return Screening(region, read_survey(region), max_minutes)
 
 
-def test_sf25s_diaries_as_they_stand_and_moved(sf25):
+def test_sf25s_diaries_as_they_stand_and_moved():
+    sf25 = ddcm.load_region("sf25", step_minutes=15)
     standing, moved = screen(sf25, 0), screen(sf25)
     assert (standing.used.sum(), len(standing.used)) == (3073, 3337)
     assert standing.moves()[1]["trips_moved"] == 0
@@ -63,7 +65,7 @@ def test_the_moves_are_the_least_that_make_a_day(gaps):
     moves = np.stack([work, shop, home], -1) - reported
     allowed = (work + 30 >= 480) & (work + 30 <= 600) & (shop >= work + 90) & (home >= shop + 45)
     allowed &= (shop + 30 >= 540) & (shop + 30 < 1080) & (np.abs(moves) <= 60).all(axis=-1)
-    found = screen(town(trips))
+    found = screen(town(trips), step_minutes=15)
     assert found.used[0] == allowed.any()
     if allowed.any():
         moved = found.moves()[0]
@@ -71,6 +73,22 @@ def test_the_moves_are_the_least_that_make_a_day(gaps):
         assert list(moved.depart.map(minutes_of) - moved.reported.map(minutes_of)) == [
             *moved.minutes
         ]
+
+
+@pytest.mark.parametrize(
+    ("times", "moves"),
+    [
+        ("08:02 11:55:30 13:01", [0, 0, 0]),
+        ("07:30 12:00 13:00", [10, 0, 0]),  # the window opens at 08:00
+        ("08:00 12:00 12:25", [0, -5, 5]),  # the trip and the shop's minimum take 35 minutes
+        ("07:40 08:50 09:20", [0, 10, 15]),  # work cannot start earlier
+        ("08:00 17:45 19:00", [0, -5 - 1 / 60, 0]),  # the shop closes at 18:00
+    ],
+)
+def test_in_continuous_time_only_a_rule_moves_a_trip(times, moves):
+    found = screen(town(diary(GOOD).assign(depart=times.split())))
+    assert list(found.timing.depart / 60 - found.trips.minute) == pytest.approx(moves, abs=1e-4)
+    assert len(found.moves()[0]) == np.count_nonzero(moves)
 
 
 @pytest.mark.parametrize(
@@ -107,7 +125,7 @@ def test_surveyed_days_without_rows_are_days_at_home():
     tables = town(diary(GOOD.replace("work 1", "shop 0")).assign(day="Monday"), diary_days=3)
     del tables["agenda"]
     visits = screen(tables).visits()
-    assert sorted(visits.end[visits.arrive == 0]) == [22, 96, 96]
+    assert sorted(visits.end[visits.arrive == 0]) == [5 * 3600 + 40 * 60, 86_400, 86_400]
 
 
 def test_at_most_one_in_a_hundred_with_an_agenda_may_have_no_rows(sf25):
@@ -142,8 +160,8 @@ def test_a_file_as_people_save_it_gives_the_same_days(tmp_path):
     lines += [
         "p;1:00 PM;b;a;Car;Home;;13:10",
         "",
-        "p;8:02;a;b;CAR;work;yes;",
-        "p;11:55:30;b;b;car; shop;0;",
+        "p;8:00;a;b;CAR;work;yes;",
+        "p;12:00:00;b;b;car; shop;0;",
     ]
     (folder / "diaries.csv").write_text("\r\n".join(lines), encoding="utf-8-sig")
     np.testing.assert_array_equal(screen(folder).visits(), clean)

@@ -61,7 +61,7 @@ def test_the_gradient_of_the_utility_is_the_actions_attributes(sf25, model):
         sf25.parameters
     )
     slope = dict(zip(gradient.names, gradient.base.tolist(), strict=True))
-    entry = (sf25.rules.period[36], action.mode, state.zone, action.destination)
+    entry = (model.rules.period[36], action.mode, state.zone, action.destination)
     assert (sf25.modes[action.mode], sf25.activities[action.purpose]) == ("car", "shop")
     assert (slope["car.constant"], slope["shop.constant"], slope["bus.constant"]) == (1, 1, 0)
     assert slope["car.minutes"] == pytest.approx(sf25.skims["minutes"][entry])

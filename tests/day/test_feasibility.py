@@ -8,6 +8,7 @@ import pytest
 import ddcm_jax as ddcm
 from ddcm_jax.report.simulation import simulation_page
 
+pytestmark = pytest.mark.usefixtures("quick_compilation")
 CASES = {
     "fine": ([("B", "08:00", "09:00", 60)], "^$"),
     "island": (
@@ -56,6 +57,15 @@ def test_each_reason(tables):
     assert list(result.persons.logsum[1:]) == 6 * [-np.inf]
     assert set(result.trips.person) == {"fine"}
     assert (result.metrics["infeasible"], result.metrics["trips_per_person"]) == (6, 2)
+
+
+def test_the_reasons_in_continuous_time_have_seconds(tables):
+    skims = tables["skims"].assign(minutes=tables["skims"].minutes + 0.25)
+    found = ddcm.solve(ddcm.load_region(tables | {"skims": skims}).take_persons(np.arange(1, 7)))
+    reasons = found.set_index("person").reason
+    assert "the earliest arrival is at 13:00:15, from agenda item 1" in reasons["late"]
+    assert "the earliest arrival is at 27:00:15" in reasons["slow"]
+    assert reasons.str.contains("cannot be reached|too late").all()
 
 
 def test_nobody_is_feasible(tables):

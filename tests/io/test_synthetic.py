@@ -3,9 +3,11 @@ import pytest
 
 import ddcm_jax as ddcm
 
+pytestmark = pytest.mark.usefixtures("quick_compilation")
+
 
 def test_report14_is_the_reports_case():
-    region = ddcm.load_region("report14")
+    region = ddcm.load_region("report14", step_minutes=15)
     assert (len(region.zones), region.clock.steps, len(region.modes)) == (14, 96, 8)
     assert region.rules.classes == 1 + 3
 

@@ -1,6 +1,9 @@
 """Training, evaluating and simulating, and what a checkpoint refuses."""
 
 import json
+import os
+import re
+import subprocess
 from dataclasses import replace
 
 import jax
@@ -221,3 +224,22 @@ def test_checkpoints_of_format_1_still_give_the_same_policy(region, name):
     found = ddcm.evaluate(region.sample_persons(32), checkpoint).persons
     stored = pd.read_csv(STORED / f"v1_{name}.csv")
     np.testing.assert_allclose(found[stored.columns], stored, atol=2e-4)
+
+
+def test_a_checkpoint_for_the_first_sf25_works_after_the_changelogs_step(tmp_path):
+    changelog = (ROOT / "CHANGELOG.md").read_text(encoding="utf-8")
+    (step,) = re.findall(r"mkdir old_sf25 .*", changelog)
+    clone = os.environ | {"GIT_DIR": str(ROOT / ".git")}
+    if subprocess.run(
+        ["git", "cat-file", "-e", "47cbc9d"], env=clone, capture_output=True
+    ).returncode:
+        pytest.skip("this is no clone with the project's history")
+    subprocess.run(step, shell=True, cwd=tmp_path, env=clone, check=True)
+    checkpoint = ddcm.load_checkpoint(STORED / "v1_sf25.npz")
+    with pytest.raises(ddcm.InputError, match="made for other"):
+        ddcm.simulate(ddcm.load_region("sf25", persons=4), checkpoint=checkpoint)
+    found = ddcm.simulate(ddcm.load_region(tmp_path / "old_sf25", persons=4), checkpoint=checkpoint)
+    # These are what 0.1.0 gave.
+    assert list(found.persons.logsum) == pytest.approx(
+        [4.90314, 5.11835, 7.64903, -21.81104], abs=2e-4
+    )

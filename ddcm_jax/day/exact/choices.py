@@ -205,7 +205,8 @@ def choose_route(
 ) -> Route:
     """Draw the end of a stay before a tight gap, and whether a direct trip follows."""
     chunk, solution, tables = policy.chunk, policy.solution, policy.chunk.tables
-    assert chunk.gaps is not None and solution.targets is not None
+    assert chunk.gaps is not None
+    assert solution.targets is not None
     clock, morning, item = tables.clock, arrived.visit == 0, (arrived.person, arrived.item)
     vehicle_class = jnp.asarray(tables.rules.mode_class)[arrived.mode]
     # Unless a direct trip led here, only the step of the start is known.
@@ -278,16 +279,12 @@ def choose_trip(
         logits += jnp.where((at.bound < 0) & (zone == route.destination), rest[:, None], 0)
     choice, destination, logsum = draw_pair(logits.reshape(-1, rules.zones), uniforms)
     leg, mode = jnp.divmod(choice, len(usable))
-    step, period, possible = (
-        arrival[leg, mode, destination],
-        period[jnp.asarray(part)[leg]],
-        logsum > Log.zero / 2,
-    )
+    step, period = arrival[leg, mode, destination], period[jnp.asarray(part)[leg]]
+    possible = logsum > Log.zero / 2
     if route is not None:
-        mode, destination, period = (
-            jnp.where(at.bound > 0, *pair)
-            for pair in ((route.mode, mode), (route.destination, destination), (at.period, period))
-        )
+        mode = jnp.where(at.bound > 0, route.mode, mode)
+        destination = jnp.where(at.bound > 0, route.destination, destination)
+        period = jnp.where(at.bound > 0, at.period, period)
         possible = (possible | (at.bound > 0)) & ((at.bound == 0) | (route.mode != STUCK))
     time = at.time + rules.travel_steps[period, mode, at.zone, destination]
     step = jnp.where(at.bound > 0, (time // tables.fineness).clip(max=tables.clock.steps - 1), step)

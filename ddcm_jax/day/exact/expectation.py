@@ -15,7 +15,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from ddcm_jax.core.arrays import take_rows
 from ddcm_jax.day.exact.adjoint import adjoint_sweep
-from ddcm_jax.day.exact.arithmetic import Arithmetic, Linear, counting
+from ddcm_jax.day.exact.arithmetic import Arithmetic, Linear, Log, counting
 from ddcm_jax.day.exact.forward import forward_sweep
 from ddcm_jax.day.exact.gaps import Target
 from ddcm_jax.day.exact.leave import TripWeights
@@ -54,7 +54,7 @@ class _Adjoints(NamedTuple):
     leave: Float[Array, "rows classes zones lanes"]
     leave_home: Float[Array, "rows lanes"]
     targets: Target | None
-    buffer: Float[Array, "steps classes zones lanes"] | None  # only working space
+    buffer: Float[Array, "steps classes zones lanes"]  # working space, for `Linear` only
 
 
 def _added[Tree](sums: Tree, index: object, parts: Tree | None) -> Tree:
@@ -102,8 +102,8 @@ def logsum_gradient(
     plan, values, tables = chunk.plan, solution.values, chunk.tables
     weights, to_utilities = jax.vjp(partial(segment_weights, arithmetic, tables), utilities)
     # Each batch adds to only a few trips' adjoints, so the others stay out of its derivative.
-    small = weights._replace(trip=None)
-    scale, buffer = jnp.ones((), arithmetic.dtype), None
+    small = weights.without("trip")
+    scale, buffer = jnp.ones((), arithmetic.dtype), jnp.zeros(0)
     if isinstance(arithmetic, Linear):
         buffer = lax.empty((tables.clock.steps, *values.leave.shape[1:]), arithmetic.dtype)
         scale = FORWARD_SCALE / jnp.where(person_weight.any(), jnp.abs(person_weight).max(), 1)
@@ -112,7 +112,7 @@ def logsum_gradient(
 
     def through_batch(done: Array, sums: _Adjoints) -> _Adjoints:
         index = plan.batches - 1 - done
-        links, row_of_step_zero = link_batch(chunk, index), plan.row_of_step_zero[index]
+        links, row_zero = link_batch(chunk, index), plan.row_of_step_zero[index]
         morning = Morning.of(chunk, links, weights, solution, index)
         _, to_morning = jax.vjp(partial(start_of_day, arithmetic, chunk, links), small, morning)
         at_start, morning = to_morning(by_start[index])
@@ -124,24 +124,13 @@ def logsum_gradient(
 
         onward = Onward.of(chunk, links, weights, solution)
         gather = partial(batch_weights, arithmetic, chunk, links)
-        (by_step, _), to_onward, _ = jax.vjp(gather, small, onward, has_aux=True)
-        given = (
-            tables,
-            links.batch,
-            weights.trip,
-            by_step,
-            trip,
-            Seeds(morning.home, sums.leave, leave_home),
-        )
-        if isinstance(arithmetic, Linear):
-            trip, by_step, buffer = forward_sweep(
-                arithmetic, *given, values, row_of_step_zero, sums.buffer
-            )
+        (by_step, _), to_onward = jax.vjp(lambda *own: gather(*own)[0], small, onward)
+        seeds, buffer = Seeds(morning.home, sums.leave, leave_home), sums.buffer
+        given = (tables, links.batch, weights.trip, by_step, trip, seeds)
+        if isinstance(arithmetic, Log):
+            trip, by_step = adjoint_sweep(arithmetic, *given, chunk.discount, row_zero)
         else:
-            (trip, by_step), buffer = (
-                adjoint_sweep(arithmetic, *given, chunk.discount, row_of_step_zero),
-                None,
-            )
+            trip, by_step, buffer = forward_sweep(arithmetic, *given, values, row_zero, buffer)
         shared, onward = to_onward((by_step, take_rows(targets, index)))
         if chunk.gaps is not None:
             trip = _added(trip, links.gap_after.direct, onward.direct)
@@ -157,11 +146,10 @@ def logsum_gradient(
         )
 
     by_leave = by_leave or (jnp.zeros_like(values.leave), jnp.zeros_like(values.leave_home))
-    *zeros, targets = jax.tree.map(
-        jnp.zeros_like, (small, weights.trip, chunk.items, solution.targets)
+    like = _Adjoints(small, weights.trip, chunk.items, *by_leave, solution.targets, buffer)
+    start = jax.tree.map(jnp.zeros_like, like)._replace(
+        leave=by_leave[0], leave_home=by_leave[1], buffer=buffer
     )
-    sums = lax.fori_loop(
-        0, plan.batches, through_batch, _Adjoints(*zeros, *by_leave, targets, buffer)
-    )
+    sums = lax.fori_loop(0, plan.batches, through_batch, start)
     counts = Counts(to_utilities(sums.weights._replace(trip=sums.trip))[0], sums.items)
     return jax.tree.map(lambda part: part / scale, counts)

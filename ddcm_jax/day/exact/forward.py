@@ -263,9 +263,10 @@ def forward_sweep(
         leave = rules.after_transfers(jnp.add, leave, forward=True)
         leave_home = batch.owns * leave_home
 
+        matrices = jax.tree.leaves(trips.between)
         by_class = [
             _travel(matrix, trips.within[:, c], travel, leave[c], at_home * leave_home[c], rows)
-            for c, (matrix, rows) in enumerate(zip(trips.between, present.arrive, strict=True))
+            for c, (matrix, rows) in enumerate(zip(matrices, present.arrive, strict=True))
         ]
         sent, by_between, by_within = zip(*by_class, strict=True)
         # A trip from home within its zone may not end at home, so it is carried apart.

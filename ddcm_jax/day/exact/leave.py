@@ -15,7 +15,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from ddcm_jax.core.arrays import row_of, take_rows, with_rows
+from ddcm_jax.core.arrays import AnyArray, row_of, take_rows, with_rows
 from ddcm_jax.day.exact.arithmetic import Arithmetic, Linear, Log, total
 from ddcm_jax.day.exact.tables import Tables
 
@@ -46,7 +46,7 @@ class PeriodTrips(NamedTuple):
 
 class TripWeights(NamedTuple):
     weight: Float[Array, "periods modes *pairs"]
-    minutes: Float[Array, "periods modes *pairs"] | None  # in continuous time
+    minutes: Float[AnyArray, "periods modes *pairs"]  # None on the grid
 
 
 def for_each_run[Carry](

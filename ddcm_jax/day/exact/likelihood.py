@@ -25,11 +25,9 @@ from ddcm_jax.day.utility import curve_at, duration_term, integral_to, stay_util
 def _activity(rules: Rules, utilities: Counts, visits: Visits) -> ItemUtilities:
     """The utilities of each visit's activity in its zone."""
     (shared, items), listed = utilities, visits.purpose == rules.agenda_purpose
-    by_zone = (
-        part.swapaxes(1, 2)[visits.purpose, visits.zone] for part in (shared.start, shared.rate)
-    )
+    place = (visits.purpose, slice(None), visits.zone)
+    free = ItemUtilities(shared.start[place], shared.rate[place], shared.duration[visits.purpose])
     own = take_rows(items, (visits.person, visits.items_started - 1))
-    free = ItemUtilities(*by_zone, shared.duration[visits.purpose])
     return jax.tree.map(lambda a, b: jnp.where(listed, a.T, b.T).T, own, free)
 
 

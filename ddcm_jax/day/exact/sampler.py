@@ -63,6 +63,7 @@ def _routes(policy: Policy, arrived: Traveller, leaving: Traveller, uniforms: Ar
     plain = Route(leaving, leaving.mode, leaving.zone, modes)
 
     def refined() -> Route:
+        assert solution.targets is not None
         links = GapLinks.of(chunk, leaving.person, leaving.item)
         slot = chunk.plan.slot[leaving.person, leaving.item]
         row, lane, covered = locate(chunk.plan, slot, jnp.arange(tables.clock.steps)[:, None, None])

@@ -104,7 +104,7 @@ def batch_weights(
     """Gather a batch's weights, and its items as the targets of tight gaps."""
     item, home, final = chunk.persons.agenda.item(*links.item), links.batch.home, links.batch.final
     onward = onward._replace(
-        # A final layer reads padding in place of an item, and a user's function may leave NaN there.
+        # A final layer reads padding in place of an item, where a user's function may leave NaN.
         items=jax.tree.map(lambda part: jnp.where(final, 0, part.T).T, onward.items),
         leave_item=jnp.where(links.covered, onward.leave_item, arithmetic.zero),
     )
@@ -115,7 +115,7 @@ def batch_weights(
         tight = chunk.gaps.tight[person, layer + np.arange(2)[:, None]] & ~final
         refine = jax.checkpoint(partial(_refine, arithmetic, chunk, links, tight[1]))
         no_target = no_targets(arithmetic.dtype, chunk.tables, len(home))
-        few = weights._replace(free=None, home_entry=None, home_stay=None)
+        few = weights.without("free", "home_entry", "home_stay")
         arrival, target = lax.cond(
             tight.any(), refine, lambda *_: (arrival, no_target), few, onward, arrival
         )
@@ -134,7 +134,9 @@ def _refine(
     plain: ItemArrival,
 ) -> tuple[ItemArrival, Target]:
     """Work the values of the items out again where the gap after them is `tight`."""
-    assert chunk.gaps is not None and onward.direct is not None and onward.target is not None
+    assert chunk.gaps is not None
+    assert onward.direct is not None
+    assert onward.target is not None
     tables, scaling, starts = chunk.tables, weights.scaling, chunk.gaps.arrive[links.item]
     gaps = gaps_of(
         arithmetic, chunk, weights, links.gap_after, onward.direct, onward.leave_item, onward.target
@@ -203,7 +205,9 @@ def start_of_day(
             stay = stay_to_nodes(tables, own, jnp.zeros((1, 1)), jnp.zeros(()), gap.depart)
             return leave_through(tables, gap, stay)[0, 0]
 
-        value = jnp.where(chunk.gaps.tight[links.item], jax.vmap(through)(gaps, home), value)
+        # A final layer is shared, and is the first only of those who have no agenda and no gap.
+        tight = chunk.gaps.tight[links.item] & ~batch.final
+        value = jnp.where(tight, jax.vmap(through)(gaps, home), value)
     return value - weights.scaling.charge.sum()
 
 

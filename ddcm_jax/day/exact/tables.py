@@ -174,8 +174,8 @@ def make_tables(rules: Rules, clock: Clock) -> Tables:
     fineness, purposes = rules.clock.steps // clock.steps, np.arange(rules.agenda_purpose)
     by_step = rules.period.reshape(clock.steps, fineness)
     cells = np.arange(clock.steps)[:, None] * len(rules.travel_steps) + by_step
-    share = np.bincount(cells.ravel(), minlength=clock.steps * len(rules.travel_steps))
-    share = share.reshape(clock.steps, -1) / fineness
+    counts = np.bincount(cells.ravel(), minlength=clock.steps * len(rules.travel_steps))
+    share = counts.reshape(clock.steps, -1) / fineness
     period = np.argsort(-share, axis=1, kind="stable")[:, : np.count_nonzero(share, axis=1).max()]
     opening = rules.open * 1.0
     if clock.continuous:

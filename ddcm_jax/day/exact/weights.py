@@ -77,6 +77,10 @@ class Weights(NamedTuple):
     home: ItemUtilities  # by zone, and not lifted, for the day's first and last stay
     scaling: Scaling
 
+    def without(self, *fields: str) -> Weights:
+        """Leave out some fields, so that a derivative has no zeros to make for them."""
+        return Weights(**self._asdict() | dict.fromkeys(fields))
+
 
 def segment_weights(arithmetic: Arithmetic, tables: Tables, utilities: SegmentUtilities) -> Weights:
     rules, clock = tables.rules, tables.clock
