@@ -12,7 +12,14 @@ from ddcm_jax.io.folder import DATA
 from profiling.measure import report
 
 FALSE_ALARM = 0.01  # the chance that an unbiased estimator fails the test of bias
-MIN_COVERAGE, MAX_COVERAGE = 0.92, 0.98
+MIN_COVERAGE, MAX_COVERAGE = 0.93, 0.97
+
+
+def _diaries(survey: ddcm.Simulation, minutes: int) -> pd.DataFrame:
+    """The trips, with their departures rounded to so many minutes, as people report them."""
+    unit, clock = max(60 * minutes, 1), survey.region.rules.clock
+    second = np.minimum(np.rint(survey.trip_codes.depart / unit) * unit, clock.steps - unit)
+    return survey.trips.assign(depart=[*map(clock.label, second)])
 
 
 def rows(options: argparse.Namespace) -> Iterator[tuple[dict[str, str], list[str]]]:
@@ -20,7 +27,7 @@ def rows(options: argparse.Namespace) -> Iterator[tuple[dict[str, str], list[str
     tables["persons"]["diary_days"] = options.days
     region = ddcm.load_region(tables, persons=options.persons)
     surveys = (ddcm.simulate(region, days=options.days, seed=s) for s in range(options.surveys))
-    found = [ddcm.estimate(region, survey.trips, from_zeros=True) for survey in surveys]
+    found = [ddcm.estimate(region, _diaries(survey, options.rounding)) for survey in surveys]
     free = tables["parameters"].fixed == 0
     error = np.array([(own.parameters.value - tables["parameters"].value)[free] for own in found])
     bias = np.abs(stats.ttest_1samp(error, 0).statistic).max()
@@ -44,6 +51,6 @@ def rows(options: argparse.Namespace) -> Iterator[tuple[dict[str, str], list[str
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    for name, default in {"surveys": 30, "persons": 300, "days": 10}.items():
+    for name, default in {"surveys": 30, "persons": 300, "days": 10, "rounding": 0}.items():
         parser.add_argument(f"--{name}", type=int, default=default)
     report(rows(parser.parse_args()))

@@ -9,6 +9,7 @@ import numpy as np
 
 import ddcm_jax as ddcm
 from ddcm_jax.day.exact.plan import layer_windows, sharing_order
+from ddcm_jax.day.exact.tables import make_tables
 from profiling.cities import distinct_persons
 from profiling.measure import Row, gigabytes, in_new_process, matmul_rate, median_seconds, report
 
@@ -21,7 +22,10 @@ def needed_operations(region: ddcm.Region) -> float:
     rules, persons = region.rules, region.persons
     trips = np.count_nonzero(rules.travel_steps, axis=(2, 3))[rules.period].mean(axis=0)
     usable = persons.owns[:, list(rules.mode_class)] @ trips
-    (first, last), length = layer_windows(persons, rules.clock.steps), persons.agenda.length
+    (first, last), length = (
+        layer_windows(persons, make_tables(rules, rules.clock)),
+        persons.agenda.length,
+    )
     own = np.sum(last - first + 1, axis=1, where=np.arange(first.shape[1]) < length[:, None])
     order, group = sharing_order(persons)
     starts = np.flatnonzero(np.diff(group, prepend=-1))
@@ -30,7 +34,10 @@ def needed_operations(region: ddcm.Region) -> float:
 
 
 def measure(name: str, seed: int, discount: float | None) -> Row:
-    region, label = distinct_persons(name, seed, discount=discount), Path(name).name
+    region, label = (
+        distinct_persons(name, seed, discount=discount, step_minutes=15),
+        Path(name).name,
+    )
     first = ddcm.simulate(region)
     count, seconds = first.metrics["persons"], median_seconds(lambda: ddcm.simulate(region).trips)
     on_device = (jax.local_devices()[0].memory_stats() or {}).get("peak_bytes_in_use")

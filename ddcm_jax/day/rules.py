@@ -1,7 +1,7 @@
 """The rules of a day, as tables. This is the only place where a rule is written.
 
-The solver, the sampler, the step function, the learners' mask, the feasibility sweep and the check
-of diaries all read these tables, so a rule that `make_rules` adds to one of them holds in all.
+The solver, the sampler, the step function, the learners' mask, the search for a feasible day and
+the check of diaries all read these tables, so a rule that `make_rules` adds to one holds in all.
 
 | rule | table | read through |
 | --- | --- | --- |

@@ -39,6 +39,7 @@ from ddcm_jax.runtime.journal import work_seconds
 
 FEASIBILITY_PERSONS = 32  # in a chunk
 MAX_SAVED_BYTES = 2**30
+NO_STAYS_FIT = "no day that the utility allows keeps to the limits on the length of its stays"
 RULED_OUT = "every day that the rules allow has a utility of minus infinity"
 
 
@@ -95,7 +96,7 @@ def solve_population(region: Region, work: Work, batch_size: int | None) -> Outc
                 f"person {region.person_ids[row]!r}: the utility function gives NaN or a value "
                 "too large to compute with; only a trip or a start may be minus infinity"
             )
-        outcome.reasons[row] = RULED_OUT
+        outcome.reasons[row] = RULED_OUT if region.rules.ends is None else NO_STAYS_FIT
     outcome.logsum[list(outcome.reasons)] = -np.inf
     # Planning the chunks counts too.
     outcome.timing.seconds = work_seconds() - started - outcome.timing.compile_seconds

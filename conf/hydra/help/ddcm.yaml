@@ -52,8 +52,10 @@ template: |
     hosts.certificate=FILE  hosts.key=FILE  hosts.authority=FILE     mutual TLS between them
 
   Model settings (a region's region.yaml gives their defaults, and otherwise these hold)
-    model.step_minutes=15  model.day_start=03:00  model.duration_cap_minutes=105
-    model.discount=1       model.precision=float32
+    model.resolution_minutes=10   how finely continuous time is computed
+    model.step_minutes=N       use a grid of steps instead. Learners and discounting always do,
+                               with 15 minutes unless this is set
+    model.day_start=03:00  model.duration_cap_minutes=105  model.discount=1  model.precision=float32
 
   Learning
     learner=NAME               neural (default), ppo_day: one network for everyone
@@ -67,7 +69,7 @@ template: |
   Estimating
     diaries=FILE               in place of the region's own
     estimate.from_zeros=true   start the free parameters at 0, not at the table's values
-    estimate.max_move_minutes=60   how far a departure may move to fit the grid of steps
+    estimate.max_move_minutes=60   how far a departure may move to fit the rules
     estimate.iterations=500
 
   Comparing
@@ -102,7 +104,7 @@ template: |
   Examples
     ddcm
     ddcm region=city144 persons=500 days=10 seed=7
-    ddcm region=my_city model.step_minutes=10 hydra.run.dir=runs/ten_minutes
+    ddcm region=my_city model.resolution_minutes=5 hydra.run.dir=runs/finer
     ddcm +set.all.car.constant=-4 +set.low_income.cost=-0.2
     ddcm -m +set.all.cost=-0.1,-0.2,-0.4 seed=0,1
     ddcm task=learn region=city144 hydra.run.dir=runs/network

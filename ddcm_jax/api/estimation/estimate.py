@@ -43,7 +43,7 @@ class Estimate:
         values_of_time: The money per hour for each segment and mode, with standard errors.
         fit: The observed and the expected trips and hours, per diary.
         skipped: The diaries that were not used, each with its reason.
-        moved: The trips whose departures were moved to fit the grid.
+        moved: The trips whose departures were moved to fit the rules.
         warnings: Sentences on non-convergence, unidentified parameters and wrong signs.
         metrics: The figures that `ddcm` writes to `metrics.json`.
     """
@@ -76,7 +76,7 @@ def estimate(
         diaries: The observed trips, as a file or a frame. None uses the region's own.
         from_zeros: Whether to start the free parameters at 0 instead.
         iterations: The limit on the iterations of L-BFGS-B.
-        max_move_minutes: How far a departure may be moved to make a diary fit the grid.
+        max_move_minutes: How far a departure may be moved to make a diary fit the rules.
         batch_size: How many persons to solve at a time. None chooses automatically.
         progress: Whether to show a progress bar.
 

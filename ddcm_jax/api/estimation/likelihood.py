@@ -35,7 +35,7 @@ class Likelihood:
     Args:
         region: The region, whose parameter table says which parameters are free.
         diaries: The observed trips, as a file or a frame. None uses the region's own.
-        max_move_minutes: How far a departure may be moved to make a diary fit the grid.
+        max_move_minutes: How far a departure may be moved to make a diary fit the rules.
         batch_size: How many persons to solve at a time. None chooses automatically.
 
     Attributes:
