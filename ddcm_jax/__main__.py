@@ -1,3 +1,3 @@
-from ddcm_jax.cli.main import main
+from ddcm_jax.cli.entry import main
 
 main()

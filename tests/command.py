@@ -11,7 +11,7 @@ from tempfile import TemporaryDirectory
 
 import jax
 
-from ddcm_jax.cli.main import main
+from ddcm_jax.cli.entry import main
 from ddcm_jax.runtime import journal
 from tests.regions import ROOT
 

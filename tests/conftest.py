@@ -8,10 +8,10 @@ from hypothesis import settings
 
 from ddcm_jax import load_region, simulate
 from tests.command import Command
-from tests.compiling import optimiser
 
 settings.register_profile("quick", max_examples=12, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
+jax.config.update("jax_disable_most_optimizations", True)  # see compiling.py
 gc.set_threshold(50_000)  # tracing makes many small objects
 SLOWEST = ("engine/", "training/test_day", "cli/test_main", "test_docs", "api/test_estimation")
 # One check of each part against an independent answer, in about a minute.
@@ -55,10 +55,3 @@ def sf25_days(sf25):
 @pytest.fixture
 def ddcm(tmp_path):
     return lambda *arguments: Command(tmp_path, *arguments).wait()
-
-
-@pytest.fixture(scope="module")
-def quick_compilation():
-    with optimiser(on=False):
-        yield
-    jax.clear_caches()

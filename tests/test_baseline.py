@@ -6,8 +6,6 @@ import ddcm_jax as ddcm
 from profiling.baseline import prepare
 from tests.regions import SF25, assert_logsums_close, awkward_tables, read_tables, scaled
 
-pytestmark = pytest.mark.usefixtures("quick_compilation")
-
 
 @pytest.mark.parametrize(("scale", "discount"), [(1, 1), (20, 1), (1, 0.95)])
 def test_on_sf25(scale, discount):

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from operator import attrgetter
 from typing import Annotated, Any
 
+from ddcm_jax.api.accessibility import AccessibilitySettings
 from ddcm_jax.api.estimation.estimate import ITERATIONS
 from ddcm_jax.api.estimation.likelihood import MAX_MOVE_MINUTES
 from ddcm_jax.core.errors import InputError
@@ -53,6 +54,7 @@ class EvaluateConfig:
 class EstimateConfig:
     from_zeros: bool = False
     iterations: int = ITERATIONS
+    standard_errors: str = "auto"
     max_move_minutes: float = MAX_MOVE_MINUTES
 
 
@@ -95,7 +97,10 @@ class Config:
     scenario: str | None = None
     edit: dict[str, Any] = field(default_factory=dict)
     covariance: str | None = None
+    all_errors: bool = False
     elasticities: bool = True
+    targets: str | None = None
+    accessibility: AccessibilitySettings = field(default_factory=AccessibilitySettings)
     source: str | None = None
     mapping: str | None = None
     demand: DemandSettings = field(default_factory=DemandSettings)

@@ -10,7 +10,17 @@ from ddcm_jax.cli.claiming import PROGRESS, Occupied, claimed
 from ddcm_jax.cli.config import HOW_TO_RUN, Config
 from ddcm_jax.cli.launching import choose_devices
 from ddcm_jax.cli.saving import RunFolder
-from ddcm_jax.cli.tasks import compare, dispatch, estimate, imports, learn, simulate, summarize
+from ddcm_jax.cli.tasks import (
+    accessibility,
+    calibrate,
+    compare,
+    dispatch,
+    estimate,
+    imports,
+    learn,
+    simulate,
+    summarize,
+)
 from ddcm_jax.cli.tracing import with_trace
 from ddcm_jax.core.errors import InputError
 from ddcm_jax.core.settings import checked, one_of
@@ -27,7 +37,9 @@ TASKS = {
     "learn": learn.run,
     "dispatch": dispatch.run,
     "estimate": estimate.run,
+    "calibrate": calibrate.run,
     "compare": compare.run,
+    "accessibility": accessibility.run,
     "import_region": imports.region,
     "import_fleet": imports.fleet,
     "make_fleet": imports.hailing,
@@ -36,7 +48,9 @@ TASKS = {
 # The settings that only some tasks read.
 READERS = {
     "diaries estimate": ["estimate"],
-    "scenario edit covariance elasticities": ["compare"],
+    "scenario edit covariance all_errors elasticities": ["compare"],
+    "targets": ["calibrate"],
+    "accessibility": ["accessibility"],
     "source mapping": ["import_region", "import_fleet"],
     "demand": ["import_fleet", "make_fleet"],
     "weekdays": ["import_fleet"],

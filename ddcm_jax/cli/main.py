@@ -22,6 +22,7 @@ from yaml import YAMLError
 
 from ddcm_jax.cli.claiming import PROGRESS, Occupied
 from ddcm_jax.cli.config import Config
+from ddcm_jax.cli.entry import CONF
 from ddcm_jax.cli.job import run_job
 from ddcm_jax.cli.overrides import explain, for_hydra
 from ddcm_jax.core.errors import InputError
@@ -30,9 +31,6 @@ from ddcm_jax.io.output import publish
 from ddcm_jax.io.runs import ERROR, ERROR_FOOTER, METRICS, has_error, unfinished_jobs
 from ddcm_jax.training.presets import LEARNERS
 
-PACKAGE = Path(__file__).parents[1]
-# A wheel has the folder inside the package, and a checkout has it at the top.
-CONF = PACKAGE / "conf" if (PACKAGE / "conf").is_dir() else PACKAGE.parent / "conf"
 CACHE_BYTES = 2**29
 
 
@@ -103,7 +101,7 @@ def each_job(composed: DictConfig) -> None:
         (folder / ERROR).unlink()
 
 
-def main() -> None:
+def run_command() -> None:
     ConfigStore.instance().store("schema", Config)
     for name, settings in LEARNERS.items():
         ConfigStore.instance().store(name, settings, group="learner")

@@ -22,11 +22,12 @@ SWEEPABLE_PATHS = (
     "diaries",
     "scenario",
     "covariance",
+    "targets",
     "source",
     "mapping",
     "demand.groups",
 )
-LISTS = ("export", "weekdays", "seeds")  # whose brackets may be left out
+LISTS = ("export", "weekdays", "seeds", "accessibility.vehicles")  # whose brackets may be left out
 OTHER_TEXT = ("hydra.run.dir", "hydra.sweep.dir", "sweep", "baseline")
 HOST_TEXT = [f"hosts.{name}" for name in ("coordinator", *TLS_FILES, "peer_uri_prefix")]
 

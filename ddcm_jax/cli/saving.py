@@ -13,7 +13,7 @@ from ddcm_jax.io.runs import ERROR, METRICS, read_record
 
 MANIFEST = ".hydra/files.json"
 # These tasks' folders become inputs, so any other table in them would be read too.
-NEED_OWN_FOLDER = ("estimate", "import_region", "import_fleet", "make_fleet")
+NEED_OWN_FOLDER = ("estimate", "calibrate", "import_region", "import_fleet", "make_fleet")
 
 
 class Earlier(NamedTuple):

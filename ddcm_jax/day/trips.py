@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Int
 
+from ddcm_jax.day.diary import Reported, TripTimes, Visits, visits_of_days
 from ddcm_jax.day.rules import Trip
 from ddcm_jax.day.types import Region
 
@@ -36,6 +37,23 @@ class Trips(NamedTuple):
         item = (self.person[listed], self.items_before[listed])
         activity[listed] = region.persons.agenda.activity[item]
         return activity
+
+    def visits(self, region: Region, days: int) -> Visits:
+        """The same days as diaries. Each of the region's persons must have so many."""
+        rules, arrive = region.rules, self.by_rules(region).arrival
+        listed = self.purpose == rules.agenda_purpose
+        of_item = region.persons.agenda.min_steps[self.person, self.items_before * listed]
+        ready = arrive + np.where(
+            listed, of_item, np.take(rules.min_steps, self.purpose, mode="clip")
+        )
+        minute, person = (
+            self.depart * rules.clock.step_minutes,
+            np.arange(len(region.persons.home)).repeat(days),
+        )
+        place = (self.origin, self.destination, self.mode, self.purpose, self.items_before)
+        reported = Reported(self.person * days + self.day, self.person, minute, *place)
+        times = TripTimes(0 * minute, ready > 0, self.depart, arrive, ready)
+        return visits_of_days(rules, region.persons, person, person >= 0, reported, times)
 
     @classmethod
     def joined(cls, parts: list[Trips]) -> Trips:

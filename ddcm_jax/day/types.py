@@ -121,8 +121,9 @@ class Region(PyTreeNode):
     """All the checked inputs of the day model, as a pytree. `load_region` makes one.
 
     Attributes:
-        zones: The zones' identifiers, in the order of their axis, as are the next four.
+        zones: The zones' identifiers, in the order of their axis, as are the next five.
         modes: The modes' names.
+        vehicles: The vehicles' names, for the classes after the first.
         activities: Home, the free activities, and then the names that only agendas use.
         segments: The segments' names.
         periods: The times at which the skims' periods begin.
@@ -142,6 +143,7 @@ class Region(PyTreeNode):
 
     zones: tuple[str, ...] = field(pytree_node=False)
     modes: tuple[str, ...] = field(pytree_node=False)
+    vehicles: tuple[str, ...] = field(pytree_node=False)
     activities: tuple[str, ...] = field(pytree_node=False)
     segments: tuple[str, ...] = field(pytree_node=False)
     periods: tuple[str, ...] = field(pytree_node=False)

@@ -45,21 +45,31 @@ def neighbours(
     return jnp.stack([earlier, earlier + 1], axis=-1), jnp.stack([1 - later, later], axis=-1)
 
 
-def curve_at(clock: Clock, curve: Float[Array, "steps"], minute: Array) -> Float[Array, "*times"]:
-    """Read a curve that is linear between the steps' middles, and flat beyond the outer ones."""
+def curve_at(
+    clock: Clock, curves: Float[Array, "*rows steps"], minute: Array, *row: Array
+) -> Float[Array, "*times"]:
+    """Read curves that are linear between the steps' middles, and flat beyond the outer ones."""
     step, share = neighbours(clock, minute)
-    return (share * jnp.where(share > 0, curve[step], 0)).sum(axis=-1)
+    around = curves[*(own[..., None] for own in row), step]
+    return (share * jnp.where(share > 0, around, 0)).sum(axis=-1)
 
 
-def integral_to(clock: Clock, rate: Float[Array, "steps"], minute: Array) -> Float[Array, "*times"]:
-    """Integrate such a curve of utility per hour, from the day's start to a time."""
-    step, share = neighbours(clock, minute)
-    to_middle = jnp.cumsum(rate) - rate / 2
-    now = (share * rate[step]).sum(axis=-1)
-    earlier, later = step[..., 0], share[..., 1]
-    beyond = minute / clock.step_minutes - 0.5 - earlier - later
-    return clock.step_hours * (
-        to_middle[earlier] + later * (rate[earlier] + now) / 2 + beyond * now
+def integral_to(
+    clock: Clock, rates: Float[Array, "*rows steps"], minute: Array, *row: Array
+) -> Float[Array, "*times"]:
+    """Integrate such curves of utility per hour, from the day's start to a time."""
+    (step, share), now = neighbours(clock, minute), curve_at(clock, rates, minute, *row)
+    earlier, later = (*row, step[..., 0]), share[..., 1]
+    beyond = minute / clock.step_minutes - 0.5 - step[..., 0] - later
+    to_middle = sums_before(rates)[earlier] + rates[earlier] / 2
+    return clock.step_hours * (to_middle + later * (rates[earlier] + now) / 2 + beyond * now)
+
+
+def sums_before(by_step: Float[Array, "*rows steps"]) -> Float[Array, "*rows steps+1"]:
+    """Running sums from 0, as a matrix product, which is faster than `cumsum` on a CPU."""
+    step = np.arange(by_step.shape[-1] + 1)
+    return jnp.matmul(
+        by_step, jnp.asarray(step[:-1, None] < step, by_step.dtype), precision="highest"
     )
 
 

@@ -9,22 +9,19 @@ import jax
 import numpy as np
 from jaxtyping import Array, Float, Int, PyTree
 
-from ddcm_jax.core.arrays import take_rows
 from ddcm_jax.core.errors import InputError
 from ddcm_jax.day.exact.arithmetic import Arithmetic, Linear, Log
-from ddcm_jax.day.exact.links import Chunk
 from ddcm_jax.day.exact.plan import Plan
 from ddcm_jax.day.exact.solver import empty_values
-from ddcm_jax.day.exact.tables import Tables, make_tables
+from ddcm_jax.day.exact.tables import Tables
 from ddcm_jax.day.exact.weights import ItemUtilities, SegmentUtilities, Weights, segment_weights
 from ddcm_jax.day.feasibility import EarliestArrivals, earliest_arrivals, explain
 from ddcm_jax.day.persons import Persons
 from ddcm_jax.day.rules import Spans
-from ddcm_jax.day.slack import Gaps, Slack, find_slack
+from ddcm_jax.day.slack import Slack, find_slack
 from ddcm_jax.day.types import Region
 from ddcm_jax.day.utility import utilities_of
 from ddcm_jax.engine.fingerprint import region_identity
-from ddcm_jax.engine.layout import lay_out
 from ddcm_jax.engine.loop import (
     Compiler,
     Timing,
@@ -33,6 +30,7 @@ from ddcm_jax.engine.loop import (
     run_chunks,
     split_rows,
 )
+from ddcm_jax.engine.population import Population
 from ddcm_jax.engine.work import Inputs, Work
 from ddcm_jax.runtime.devices import own_devices
 from ddcm_jax.runtime.journal import work_seconds
@@ -115,29 +113,17 @@ def _solve_in(
     """Take the `pending` persons through the work, and return those whom it cannot vouch for."""
     everyone, untrusted = region.persons, []
     limits = (batch_size, work.derivatives, work.max_persons)
-    tables, tight = make_tables(region.rules, region.clock), slack.gaps.tight
-    layout = lay_out(arithmetic, tables, everyone.take(pending), tight[slack.row[pending]], *limits)
-    chunks = [(pending[rows], plan) for rows, plan in layout.chunks]
-    discount = np.dtype(arithmetic.dtype).type(region.discount)
-    shared = region.replace(host=None, persons=everyone.take([0]), discount=discount)
+    cut = Population(arithmetic, region, slack, pending, *limits)
+    tables, layout, chunks, shared = cut.tables, cut.layout, cut.chunks, cut.shared
     here, thread = resident((shared, tables.replace(rules=None))), threading.local()
 
-    def padded(rows: np.ndarray, plan: Plan) -> tuple[Persons, Plan, Gaps | None]:
-        rows = padded_rows(rows, layout.persons)
-        gaps = take_rows(slack.gaps, slack.row[rows]) if tight.any() else None
-        return everyone.take(rows), plan.padded(layout.persons, layout.batches), gaps
-
-    def chunk_of(part: Region, tables: Tables, items: ItemUtilities, *rest: PyTree) -> Chunk:
-        persons, (plan, gaps) = part.persons.replace(columns={}), rest
-        return Chunk(tables, part.discount, persons, items, plan, gaps, bool(tight[:, 0].any()))
-
     def build(compile: Compiler) -> Callable[[tuple[np.ndarray, Plan]], PyTree]:
-        (persons, *rest), zero = padded(*chunks[0]), np.zeros((), np.int32)
+        (persons, *rest), zero = cut.padded(*chunks[0]), np.zeros((), np.int32)
         part = shared.replace(persons=persons)
         segment = compile(_segment, arithmetic, shared, tables, zero)
         items = compile(_items, arithmetic.dtype, part)
         buffer = compile(_buffer, arithmetic, tables, layout.rows, layout.lanes)
-        chunk = chunk_of(part, tables, items.shapes, *rest)
+        chunk = cut.chunk_of(part, tables, items.shapes, *rest)
         work.compile(compile, arithmetic, Inputs(chunk, buffer.shapes, part, zero, *segment.shapes))
 
         def on_device() -> tuple[Region, Tables]:
@@ -149,11 +135,14 @@ def _solve_in(
             return segment(*on_device(), index)
 
         def run(chunk: tuple[np.ndarray, Plan]) -> PyTree:
-            index, (persons, *rest) = everyone.segment[chunk[0][0]], jax.device_put(padded(*chunk))
+            index, (persons, *rest) = (
+                everyone.segment[chunk[0][0]],
+                jax.device_put(cut.padded(*chunk)),
+            )
             part, tables = on_device()
             part = part.replace(persons=persons)
             own_buffer = getattr(thread, "buffer", None) or buffer(tables)
-            given = (chunk_of(part, tables, items(part), *rest), own_buffer, part, index)
+            given = (cut.chunk_of(part, tables, items(part), *rest), own_buffer, part, index)
             inputs = Inputs(*given, *of_segment(own_devices()[0], index))
             thread.buffer, *result = work.run(chunk[0], inputs)
             return result
@@ -169,8 +158,8 @@ def _solve_in(
             work.add(rows[trusted], found)
 
     def identity() -> PyTree:
-        cut = [rows for rows, _ in chunks]
-        return region_identity(region), type(work).__name__, work.given, repr(arithmetic), cut
+        rows = [own for own, _ in chunks]
+        return region_identity(region), type(work).__name__, work.given, repr(arithmetic), rows
 
     saved = identity if len(chunks) * work.bytes_per_chunk <= MAX_SAVED_BYTES else None
     run_chunks(chunks, build, use, outcome.timing, identity=saved, threads=layout.threads)

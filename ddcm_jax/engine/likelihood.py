@@ -13,23 +13,20 @@ from ddcm_jax.day.exact.likelihood import observed_features, observed_utility, p
 from ddcm_jax.day.exact.links import Solution
 from ddcm_jax.day.types import Parameters, Region
 from ddcm_jax.engine.expectations import overflowed, padded_like
-from ddcm_jax.engine.loop import Compiler
+from ddcm_jax.engine.loop import Advance, Compiler
 from ddcm_jax.engine.work import Inputs, Solved, Work
 
 MAX_VISITS = 2**16  # in a chunk
 
 
-class _WithDiaries(Work):
-    derivatives = 1
+class ChunkDiaries:
+    """Cuts diaries into arrays of one size for the chunks of their persons."""
 
     def __init__(self, diaries: Diaries) -> None:
-        super().__init__(lambda _: None)
-        self.diaries = self.given = diaries
-        self.max_persons = max(MAX_VISITS // int(np.diff(diaries.first_visit).max()), 1)
+        self.diaries = diaries
 
-    def no_visits(self, shapes: Inputs) -> Visits:
-        """An array of padding visits, long enough for the visits of any chunk."""
-        persons = len(shapes.chunk.persons.home)
+    def no_visits(self, persons: int) -> Visits:
+        """An array of padding visits, long enough for any chunk of so many persons."""
         most = np.sort(np.diff(self.diaries.first_visit))[-persons:].sum()
         grain = 1 << max(int(most).bit_length() - 2, 10)
         zeros = np.zeros(-(-most // grain) * grain, np.int32)
@@ -46,17 +43,27 @@ class _WithDiaries(Work):
         ), taken
 
 
+class _WithDiaries(Work, ChunkDiaries):
+    derivatives = 1
+
+    def __init__(self, diaries: Diaries) -> None:
+        super().__init__(lambda _: None)
+        self.diaries = self.given = diaries
+        self.max_persons = max(MAX_VISITS // int(np.diff(diaries.first_visit).max()), 1)
+
+
 class Observing(_WithDiaries):
-    """Without solving: each visit's utility, and each person's slope along some `changes`."""
+    """Without solving: each visit's utility, and each day's slope along some `changes`."""
 
     def __init__(self, diaries: Diaries, changes: Parameters) -> None:
         super().__init__(diaries)
         self.changes, self.given = changes, (diaries, changes)
         self.utility = np.zeros(len(diaries.visits.person))
-        self.features = np.zeros((len(diaries.days), len(changes.base)))
+        self.features = np.zeros((diaries.days.sum(), len(changes.base)))
+        self.day = np.cumsum(diaries.visits.trips == 0) - 1
 
     def compile(self, compile: Compiler, arithmetic: Arithmetic, shapes: Inputs) -> None:
-        self.spare = self.no_visits(shapes)
+        self.spare = self.no_visits(len(shapes.chunk.persons.home))
         given = (shapes.region, shapes.segment, self.spare, self.changes)
         self.observe = compile(observed_features, arithmetic.dtype, *given)
 
@@ -64,11 +71,13 @@ class Observing(_WithDiaries):
         visits, taken = self.visits_of(rows, self.spare)
         found = self.observe(inputs.region, inputs.segment, visits, self.changes)
         utility, features = jax.device_get(found)
-        found = (taken, utility[: len(taken)], features.T[: len(rows)])
+        mornings = np.flatnonzero(visits.trips[: len(taken)] == 0)
+        by_day = np.add.reduceat(features[:, : len(taken)], mornings, axis=1, dtype=float)
+        found = (taken, utility[: len(taken)], self.day[taken[mornings]], by_day.T)
         return Solved(inputs.buffer, np.zeros(len(rows)), np.ones(len(rows), bool), found)
 
     def add(self, rows: Int[np.ndarray, "trusted"], found: Any) -> None:
-        taken, self.utility[taken], self.features[rows] = found
+        taken, self.utility[taken], day, self.features[day] = found
 
 
 class Scoring(_WithDiaries):
@@ -82,10 +91,8 @@ class Scoring(_WithDiaries):
 
     def compile(self, compile: Compiler, arithmetic: Arithmetic, shapes: Inputs) -> None:
         super().compile(compile, arithmetic, shapes)
-        self.spare, self.discounts = (
-            self.no_visits(shapes),
-            isinstance(arithmetic, Log) and not shapes.region.clock.continuous,
-        )
+        self.spare = self.no_visits(len(shapes.chunk.persons.home))
+        self.discounts = isinstance(arithmetic, Log) and not shapes.region.clock.continuous
         solution, weight = self.solve.shapes[0], padded_like(shapes, np.zeros(0))
         given, leaving = (shapes.chunk, shapes.utilities), self._leaving(solution)
         self.differentiate = compile(logsum_gradient, arithmetic, *given, solution, weight, leaving)
@@ -117,4 +124,42 @@ class Scoring(_WithDiaries):
     def add(self, rows: Int[np.ndarray, "trusted"], found: Any) -> None:
         self.log_likelihood[rows] = found[0]
         for total, part in zip(jax.tree.leaves(self.gradient), found[1:], strict=True):
+            total += part
+
+
+class LogsumSlopes(Work):
+    """The gradient by the parameters of each segment's weighted sum of logsums."""
+
+    derivatives = 1
+
+    def __init__(self, region: Region, advance: Advance) -> None:
+        super().__init__(advance)
+        self.persons = region.persons
+        self.by_segment = [jax.tree.map(np.zeros_like, region.parameters) for _ in region.segments]
+
+    def compile(self, compile: Compiler, arithmetic: Arithmetic, shapes: Inputs) -> None:
+        super().compile(compile, arithmetic, shapes)
+        given = (
+            shapes.chunk,
+            shapes.utilities,
+            self.solve.shapes[0],
+            padded_like(shapes, np.zeros(0)),
+        )
+        self.count = compile(logsum_gradient, arithmetic, *given, None)
+        self.chain = compile(
+            parameter_gradient, arithmetic.dtype, shapes.region, shapes.segment, self.count.shapes
+        )
+
+    def run(self, rows: Int[np.ndarray, "chunk"], inputs: Inputs) -> Solved:
+        solution, logsum, trusted = self.solved(rows, inputs)
+        weight = padded_like(inputs, self.persons.weight[rows] * trusted)
+        counts = self.count(inputs.chunk, inputs.utilities, solution, weight, None)
+        gradient, check = jax.device_get(self.chain(inputs.region, inputs.segment, counts))
+        if overflowed(check) or not trusted.any():
+            return Solved(solution.values, logsum, np.zeros_like(trusted))
+        return Solved(solution.values, logsum, trusted, jax.tree.leaves(gradient))
+
+    def add(self, rows: Int[np.ndarray, "trusted"], found: Any) -> None:
+        totals = jax.tree.leaves(self.by_segment[self.persons.segment[rows[0]]])
+        for total, part in zip(totals, found, strict=True):
             total += part

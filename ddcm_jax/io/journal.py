@@ -62,6 +62,9 @@ def resumable(folder: str | PathLike[str]) -> Iterator[None]:
 
     Args:
         folder: Where the progress is kept.
+
+    Yields:
+        Nothing, once any earlier progress has been read.
     """
     path = Path(folder).expanduser()
     journal = Journal(_load(path), partial(_save, path))

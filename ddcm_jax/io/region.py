@@ -121,6 +121,7 @@ def _assemble(
     region = Region(
         zones=tuple(zones),
         modes=tuple(modes),
+        vehicles=vehicles,
         activities=activities,
         segments=segments,
         periods=skims.periods,

@@ -75,6 +75,12 @@ class Table:
         part.frame = self.frame[list(filter(wanted, self.frame.columns))].copy()
         return part
 
+    def rows(self, wanted: Bool[np.ndarray, "rows"]) -> Table:
+        """A copy with some of the rows, which keep their places."""
+        part = copy.copy(self)
+        part.frame = self.frame[wanted]
+        return part
+
     def place(self, row: int) -> str:
         return f"{self.unit} {self.frame.index[row]}"
 

@@ -49,7 +49,7 @@ def estimate_page(name: str, result: Estimate) -> str:
         "trips a day, observed / expected": f"{trips.observed:.2f} / {trips.expected:.2f}",
     }
     note = (
-        f"Laying the diaries on the grid moved {metrics['trips_moved']:,} of "
+        f"Fitting the diaries to the rules moved {metrics['trips_moved']:,} of "
         f"{metrics['trips_used']:,} departures, by at most {metrics['largest_move_minutes']:g} "
         "minutes. Expected values are exact, for the persons and days that were used."
     )

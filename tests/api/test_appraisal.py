@@ -16,7 +16,6 @@ from tests.reference import Reference
 from tests.regions import awkward_tables, write_tables
 from tests.surveys import COARSE
 
-pytestmark = pytest.mark.usefixtures("quick_compilation")
 TOLL = {"change": "cost", "mode": ["drive", "carpool"], "shift": 2, "into": ["007"]}
 
 
@@ -101,7 +100,7 @@ def test_a_scenario_may_list_its_zones_in_another_order(base):
     pd.testing.assert_frame_equal(found, ddcm.compare(base, load(tables)).trips, atol=1e-9)
 
 
-def test_standard_errors_follow_the_delta_method(base):
+def test_standard_errors_follow_the_delta_method(base, monkeypatch):
     rows, labels = (
         [("cost", "all"), ("cost", "rich"), ("drive.constant", "all")],
         ["cost", "cost[rich]", "drive.constant"],
@@ -123,6 +122,14 @@ def test_standard_errors_follow_the_delta_method(base):
     result = ddcm.compare(base, ddcm.edit_region(base, **TOLL), covariance=covariance)
     found = np.concatenate([result.trips.change_std_error, result.welfare.money_change_std_error])
     np.testing.assert_allclose(found, np.linalg.norm(root.T @ slopes, axis=0), rtol=1e-3, atol=1e-6)
+    monkeypatch.setattr("ddcm_jax.api.appraisal.compare.MAX_FORWARD_PASSES", 0)
+    quick = ddcm.compare(base, ddcm.edit_region(base, **TOLL), covariance=covariance)
+    for key in ("trips", "logsum", "money"):
+        name = f"{key}_change_std_error"
+        assert quick.metrics[name] == pytest.approx(result.metrics[name], rel=1e-3)
+    wanted = result.welfare.money_change_std_error.where(result.welfare.by != "home_zone")
+    np.testing.assert_allclose(quick.welfare.money_change_std_error, wanted, rtol=1e-3)
+    assert "95% interval" in compare_page("toll", [], quick, None)
     assert "95% interval" in compare_page("toll", [], result, None)
     for wrong, message in [
         (

@@ -15,7 +15,6 @@ from tests.api.test_simulation import days_of
 from tests.reference import Reference
 from tests.surveys import COARSE, EXACT, surveyed, with_values
 
-pytestmark = pytest.mark.usefixtures("quick_compilation")
 FREE = ("cost", "walk.constant", "bus.wait", "shop.duration", "home.rate.h1400", "club.constant")
 DAYS = 20
 
@@ -147,6 +146,26 @@ def test_errors_are_the_inverse_hessian_and_the_sandwich(estimated):
         6 * (np.log(metrics["diaries_used"]) - 2)
     )
     json.dumps(metrics, allow_nan=False)
+
+
+def test_simulated_days_give_the_same_estimates_and_nearly_the_same_errors():
+    region = ddcm.load_region(equal_weights(survey()), **EXACT)
+    exact, drawn, none = (
+        ddcm.estimate(region, from_zeros=True, standard_errors=own)
+        for own in ("exact", "simulated", "none")
+    )
+    for found in (drawn, none):
+        np.testing.assert_allclose(found.parameters.value, exact.parameters.value, atol=2e-3)
+    np.testing.assert_allclose(drawn.parameters.std_error, exact.parameters.std_error, rtol=0.03)
+    np.testing.assert_allclose(
+        drawn.parameters.robust_std_error, exact.parameters.robust_std_error, rtol=0.15
+    )
+    assert none.parameters.std_error.isna().all()
+    assert none.covariance.empty
+    assert none.metrics["gradients"] <= exact.metrics["gradients"] - len(FREE)
+    assert "Parameters" in estimate_page("city", none)
+    with pytest.raises(ddcm.InputError, match="use exact"):
+        ddcm.estimate(region.replace(discount=0.9), standard_errors="simulated")
 
 
 def test_a_free_constant_matches_its_observed_count(estimated):

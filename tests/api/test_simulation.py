@@ -13,7 +13,6 @@ from ddcm_jax.day.exact.arithmetic import Linear
 from ddcm_jax.day.exact.tables import make_tables
 from ddcm_jax.engine.layout import lay_out
 from ddcm_jax.runtime.devices import Limits
-from tests.compiling import optimiser
 from tests.continuous_reference import ContinuousReference
 from tests.reference import Reference
 from tests.regions import SF25, awkward_tables, read_tables, scaled
@@ -36,7 +35,6 @@ def test_every_day_in_sf25_obeys_every_rule(sf25_days):
         reference.check_day(person, trips)
 
 
-@optimiser(on=False)
 @given(seed=st.integers(0, 10_000), scale=st.sampled_from([1, 20, 300]))
 def test_every_day_in_awkward_regions_obeys_every_rule(seed, scale):
     tables, model = (

@@ -4,8 +4,8 @@ import json
 
 import pytest
 
+from ddcm_jax.cli.entry import CONF
 from ddcm_jax.cli.launching import worker_number
-from ddcm_jax.cli.main import CONF
 from tests.command import run_installed
 from tests.fleets import fleet_tables
 from tests.regions import write_tables

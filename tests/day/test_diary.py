@@ -16,7 +16,6 @@ from tests.reference import minutes_of
 from tests.regions import SF25, clock, write_tables
 from tests.surveys import diary
 
-pytestmark = pytest.mark.usefixtures("quick_compilation")
 GOOD = "08:00 a b car work 1; 12:00 b b car shop 0; 13:00 b a car home 0"
 
 

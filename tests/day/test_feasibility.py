@@ -8,7 +8,6 @@ import pytest
 import ddcm_jax as ddcm
 from ddcm_jax.report.simulation import simulation_page
 
-pytestmark = pytest.mark.usefixtures("quick_compilation")
 CASES = {
     "fine": ([("B", "08:00", "09:00", 60)], "^$"),
     "island": (

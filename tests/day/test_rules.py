@@ -10,7 +10,6 @@ from ddcm_jax.day.rules import HOME
 from tests.day.exact.test_enumeration import enumerate_days
 from tests.regions import assert_logsums_close, awkward_tables, scaled
 
-pytestmark = pytest.mark.usefixtures("quick_compilation")
 PERSONS, LONGEST = 6, 2
 
 

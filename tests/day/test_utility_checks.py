@@ -9,7 +9,6 @@ from ddcm_jax.day.utility_checks import check_utility
 from tests.regions import awkward_tables
 from tests.surveys import COARSE
 
-pytestmark = pytest.mark.usefixtures("quick_compilation")
 AGE = np.arange(20.0, 44)
 
 

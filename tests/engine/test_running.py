@@ -26,7 +26,6 @@ from tests.fleets import fleet_tables
 from tests.regions import ROOT, write_tables
 from tests.workloads import QUICK, WORKLOADS, learn_dispatch, personal, small_region
 
-pytestmark = pytest.mark.usefixtures("quick_compilation")
 ENVIRONMENT = {
     "PYTHONPATH": str(ROOT),
     "JAX_DISABLE_MOST_OPTIMIZATIONS": "1",

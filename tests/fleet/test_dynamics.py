@@ -17,7 +17,6 @@ from ddcm_jax.fleet.programs import fluid_plan, lookahead_routes
 from ddcm_jax.fleet.rollout import play_days
 from tests.fleets import Cars, all_cars, fleet_tables
 
-pytestmark = pytest.mark.usefixtures("quick_compilation")
 KEY, PATIENCE, DAYS = jax.random.key(0), 3, 3
 FARES = {"patience": PATIENCE, "objective": "fare", "empty_cost": 0.25}
 step = jax.jit(ddcm.FleetEnv().step)

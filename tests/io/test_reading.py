@@ -150,7 +150,7 @@ FAULTS = [
     ("parameters", "bike.minutes", "bike.constant", "line 3: duplicate of line 2"),
     ("parameters", "cost,low_income", "cost,low", "line 10: no person is in the segment 'low'"),
     ("parameters", "cost,low_income", "eat.rate.h0900,low_income", "a segment cannot add the knot"),
-    ("parameters", "h0500,,2.4358,0", "h0100,,2,0\nhome.rate.h2500,,1,0", "are the same time"),
+    ("parameters", "h0500", "h0100,,2,0\nhome.rate.h2500", "are the same time"),
     ("parameters", "home.rate.h0500", "home.rate.h2800", "lies past the day's end"),
 ]  # fmt: skip
 
@@ -239,6 +239,7 @@ def test_the_ends_of_the_day():
     assert clock.open_steps(0, 1440).all()
     assert list(np.flatnonzero(clock.open_steps(1590, 210))) == [0, 1, 94, 95]
     first, last = clock.window_steps(
-        np.array([180, 60, 482, 1610]), np.array([180, 1500, 490, 1620])
+        clock.since_start(np.array([180, 60, 482, 1610])),
+        clock.deadline(np.array([180, 1500, 490, 1620])),
     )
     assert (list(first), list(last)) == ([0, 88, 20, 95], [95, 88, 20, 95])

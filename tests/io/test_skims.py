@@ -30,7 +30,8 @@ def test_a_periods_own_row_counts_over_the_all_day_one():
     slow = SKIMS[WALKS][:1].assign(period="15:00", minutes=40)
     all_day = SKIMS[WALKS & MORNING].assign(period="")
     region = load(SKIMS[~WALKS], slow, no_trip("10:00"), all_day)
-    assert list(region.rules.travel_steps[:, region.modes.index("walk"), 0, 0]) == [1, 1, 0, 3, 1]
+    seconds = region.rules.travel_steps[:, region.modes.index("walk"), 0, 0]
+    assert list(seconds) == [144, 144, -1, 2400, 144]
 
 
 @pytest.mark.parametrize("mode", ["walk", "bike", "car"])
@@ -42,7 +43,7 @@ def test_a_mode_without_a_timetable_in_one_period_only_is_refused(mode):
 def test_gaps_that_are_meant():
     def periods_with(mode, *skims):
         region = load(*skims)
-        return list(region.rules.travel_steps[:, region.modes.index(mode)].any(axis=(1, 2)))
+        return list(region.rules.exists[:, region.modes.index(mode)].any(axis=(1, 2)))
 
     only_morning = [False, True, False, False, False]
     assert periods_with("walk", SKIMS[~WALKS | MORNING], no_trip("10:00")) == only_morning

@@ -3,8 +3,6 @@ import pytest
 
 import ddcm_jax as ddcm
 
-pytestmark = pytest.mark.usefixtures("quick_compilation")
-
 
 def test_report14_is_the_reports_case():
     region = ddcm.load_region("report14", step_minutes=15)

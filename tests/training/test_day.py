@@ -18,7 +18,6 @@ from tests.compiling import optimiser
 from tests.reference import Reference
 from tests.regions import ROOT, awkward_tables
 
-pytestmark = pytest.mark.usefixtures("quick_compilation")
 CLOCK = {"step_minutes": 120, "duration_cap_minutes": 250}
 BUDGETS = {"td_post": 600, "fqi": 100, "neural": 9_600, "ppo_day": 9_600}
 STORED = ROOT / "tests" / "stored"

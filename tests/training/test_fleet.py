@@ -16,7 +16,6 @@ from ddcm_jax.fleet.rollout import play_days
 from tests.fleets import fleet_tables
 from tests.regions import ROOT
 
-pytestmark = pytest.mark.usefixtures("quick_compilation")
 KEY = jax.random.key(0)
 SETTINGS = {
     "ppo_zone": {"iterations": 300},

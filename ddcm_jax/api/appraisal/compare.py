@@ -1,12 +1,14 @@
 """Compare a scenario with its base: exact changes in trips and in each person's logsum."""
 
 from dataclasses import dataclass
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Float
 
+from ddcm_jax.api.appraisal.slopes import PASSES, headline_slopes
 from ddcm_jax.api.simulation import check_run, time_metrics
 from ddcm_jax.core.errors import InputError
 from ddcm_jax.core.names import identifier_key, name_key
@@ -24,6 +26,7 @@ from ddcm_jax.runtime.journal import work_seconds
 from ddcm_jax.runtime.progress import progress_bar
 
 STEP = 1e-4  # the finite-difference step, in standard errors
+MAX_FORWARD_PASSES = 4  # with no more parameters, every row gets its standard error
 MIN_CHANGE = 1e-9  # a smaller change in a logsum is rounding error
 STATUSES = ("infeasible", "became_infeasible", "became_feasible", "ok")
 WELFARE = ["logsum_change", "money_change"]
@@ -120,11 +123,26 @@ def _welfare_table(persons: pd.DataFrame) -> pd.DataFrame:
     return pd.concat(sums, names=["by", "name"]).reset_index().astype({"name": str})
 
 
+def _moved_welfare(
+    welfare: pd.DataFrame, base: Region, added: Float[np.ndarray, "segments"]
+) -> pd.DataFrame:
+    """The totals if each segment's logsums gained so much more. Those by zone are NaN."""
+    own = welfare[welfare.by == "segment"]
+    segment = pd.Index(base.segments).get_indexer(own.name)
+    logsum = own.logsum_change + added[segment]
+    table = pd.DataFrame(
+        {"logsum_change": logsum, "money_change": logsum / utility_of_money(base)[segment]}
+    )
+    table.loc[0] = table.sum(skipna=False)
+    return table.reindex(welfare.index)
+
+
 def compare(
     base: Region,
     scenario: Region,
     *,
     covariance: TableSource | None = None,
+    all_errors: bool = False,
     batch_size: int | None = None,
     progress: bool = False,
 ) -> Comparison:
@@ -134,6 +152,7 @@ def compare(
         base: The region as it is.
         scenario: The changed region, with the same persons, weights, clock and discount factor.
         covariance: The covariance of the base's estimates, to add delta-method standard errors.
+        all_errors: Whether every row gets one, at the cost of a comparison for each parameter.
         batch_size: How many persons to solve at a time. None chooses automatically.
         progress: Whether to show a progress bar.
 
@@ -149,7 +168,9 @@ def compare(
     scenario = _same_persons(base, scenario)
     regions = [region.replace(precision="float64") for region in (base, scenario)]
     rows, factor = ([], np.eye(0)) if covariance is None else read_covariance(base, covariance)
-    bar = progress_bar(2 * len(weight) * (1 + factor.shape[1]), progress, unit=" persons")
+    each_row = all_errors or factor.shape[1] <= MAX_FORWARD_PASSES or base.discount < 1
+    passes = 1 + (factor.shape[1] if each_row else PASSES)
+    bar = progress_bar(2 * len(weight) * passes, progress, unit=" persons")
     compile_seconds = 0.0
 
     def run(region: Region, counted: Bool[np.ndarray, "persons"]) -> _Side:
@@ -159,11 +180,32 @@ def compare(
         compile_seconds += side.outcome.timing.compile_seconds
         return side
 
-    def moved(region: Region, change: Float[np.ndarray, "rows"]) -> Region:
+    def cells_of(region: Region) -> tuple[Cells, Float[np.ndarray, "shared directions"]]:
         shared = np.array([row in region.on_host.parameter_rows for row in rows])
-        cells = Cells(region, (row for row, own in zip(rows, shared, strict=True) if own))
-        values = cells.read(region.parameters) + change[shared]
-        return region.replace(parameters=cells.written(values))
+        return Cells(region, compress(rows, shared)), factor[shared]
+
+    def moved(region: Region, direction: int) -> Region:
+        cells, own = cells_of(region)
+        return region.replace(
+            parameters=cells.written(cells.read(region.parameters) + STEP * own[:, direction])
+        )
+
+    def slopes(region: Region) -> Float[np.ndarray, "segments+1 directions"]:
+        """Of the logsums of each of the base's segments, and then of all trips."""
+        nonlocal compile_seconds
+        (cells, own), found = cells_of(region), np.zeros((len(base.segments) + 1, factor.shape[1]))
+        # One pass serves all segments, unless the scenario puts persons in others.
+        pairs = np.unique([region.persons.segment, base.persons.segment], axis=1)
+        alike = len(set(pairs[0])) == pairs.shape[1]
+        for chosen in [pairs] if alike else [pairs[:, pairs[1] == s] for s in set(pairs[1])]:
+            counted = both & np.isin(base.persons.segment, chosen[1])
+            logsums, trips, seconds = headline_slopes(
+                region.with_weights(weight * counted), cells, bar.update, batch_size
+            )
+            np.add.at(found, chosen[1], logsums[chosen[0]] @ own)
+            found[-1] += trips @ own
+            compile_seconds += seconds
+        return found
 
     with bar:
         sides = [run(region, np.ones(len(weight), bool)) for region in regions]
@@ -178,10 +220,19 @@ def compare(
 
         # The delta method: a total's variance is the sum of its squared slopes along the factor.
         trips_variance, welfare_variance = 0 * trips.change, 0 * welfare[WELFARE]
-        for direction in factor.T:
-            near = [run(moved(region, STEP * direction), both) for region in regions]
-            trips_variance += ((_trips_table(near).change - trips.change) / STEP) ** 2
-            near_welfare = _welfare_table(_person_table(near, weight))
+        by_segment = None if each_row else slopes(regions[1]) - slopes(regions[0])
+        for direction in range(factor.shape[1]):
+            if by_segment is None:
+                near = [run(moved(region, direction), both) for region in regions]
+                trips_variance += ((_trips_table(near).change - trips.change) / STEP) ** 2
+                near_welfare = _welfare_table(_person_table(near, weight))
+            else:
+                trips_variance += np.where(
+                    trips.by == "all", by_segment[-1, direction] ** 2, np.nan
+                )
+                near_welfare = _moved_welfare(
+                    welfare, moved(regions[0], direction), STEP * by_segment[:-1, direction]
+                )
             welfare_variance += ((near_welfare[WELFARE] - welfare[WELFARE]) / STEP) ** 2
 
     totals = {"trips_change": trips.change[0], **welfare.loc[0, WELFARE]}

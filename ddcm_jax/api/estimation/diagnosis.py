@@ -44,13 +44,13 @@ def values_of_time(
     region, steps = likelihood.region_at(values), STEP * np.sqrt(np.diag(covariance))
     value = _value_of_time(region).ravel()
     slopes = np.zeros((len(values), len(value)))
-    for row in np.flatnonzero(steps):
+    for row in np.flatnonzero(steps > 0):
         moved = likelihood.region_at(values + (np.arange(len(values)) == row) * steps)
         slopes[row] = (_value_of_time(moved).ravel() - value) / steps[row]
     variance = np.einsum("ik,ij,jk->k", slopes, covariance, slopes)
     index = pd.MultiIndex.from_product([region.segments, region.modes], names=["segment", "mode"])
     table = pd.DataFrame({"value_of_time": value, "std_error": np.sqrt(variance.clip(0))}, index)
-    return table.dropna().reset_index()
+    return table.dropna(subset="value_of_time").reset_index()
 
 
 def wrong_signs(region: Region) -> list[str]:

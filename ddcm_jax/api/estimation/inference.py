@@ -5,10 +5,10 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float
 
-from ddcm_jax.api.estimation.likelihood import Likelihood
+from ddcm_jax.api.estimation.information import Information, exact_information
+from ddcm_jax.api.estimation.likelihood import Likelihood, Point, is_concave
 
 # Parameters are scaled so that 1 changes the utility of a day that has the feature by about 1.
-STEP = 1e-5
 MIN_INFORMATION = 1e-3  # a standard error of 30
 MIN_LOADING = 1e-4
 
@@ -29,37 +29,41 @@ class Inference(NamedTuple):
         return ~self.unobserved & ~np.diag(self.entangled)
 
 
-def infer(likelihood: Likelihood, values: Float[np.ndarray, "free"]) -> Inference:
-    """Compute the Hessian and each person's score by finite differences, and infer from them."""
-    features = likelihood.features_at(values) / likelihood.diaries.days[:, None]
+def infer(
+    likelihood: Likelihood,
+    values: Float[np.ndarray, "free"],
+    here: Point,
+    given: Information | None,
+) -> Inference:
+    """Infer from the information matrix, which is worked out exactly if it is not `given`."""
+    features = (
+        likelihood.features if is_concave(likelihood.region) else likelihood.features_at(values)
+    )
+    features = features / likelihood.diaries.days[:, None]
     seen = np.count_nonzero(features, axis=0)
     size = np.where(seen > 0, np.sqrt((features**2).sum(axis=0) / seen.clip(1)), 1)
-    here = likelihood.at(values)
     at_bound = (values <= likelihood.lower) & (here.gradient <= 0)
     at_bound |= (values >= likelihood.upper) & (here.gradient >= 0)
-    inside = np.flatnonzero(~at_bound)
+    inside, scale = np.flatnonzero(~at_bound), np.outer(size, size)
+    information, scores = (
+        part / scale
+        for part in given or exact_information(likelihood, values, here, size, ~at_bound)
+    )
 
-    hessian, scores = np.zeros((len(values), len(values))), np.zeros_like(features)
-    for row in inside:
-        step = STEP if values[row] + STEP / size[row] <= likelihood.upper[row] else -STEP
-        near = likelihood.at(values + (np.arange(len(values)) == row) * step / size)
-        hessian[row] = (near.gradient - here.gradient) / size / step
-        scores[:, row] = (near.by_person - here.by_person) / step
-
-    curvature, own_axes = np.linalg.eigh(-(hessian + hessian.T)[np.ix_(inside, inside)] / 2)
+    curvature, own_axes = np.linalg.eigh(information[np.ix_(inside, inside)])
     axes = np.eye(len(values))[:, inside] @ own_axes
     least = MIN_INFORMATION + 1e-7 * likelihood.diaries.days.sum()  # the second is for rounding
     flat = curvature < least
     inverse = axes[:, ~flat] / curvature[~flat] @ axes[:, ~flat].T
     # A flat direction gets a huge variance, so that whatever depends on it does too.
     unknown = axes[:, flat] @ axes[:, flat].T
-    slope, scale = here.gradient / size, np.outer(size, size)
+    slope = here.gradient / size
     return Inference(
         here.log_likelihood,
-        information=(axes * curvature.clip(least) @ axes.T + np.diag(at_bound * len(scores)))
+        information=(axes * curvature.clip(least) @ axes.T + np.diag(at_bound * len(features)))
         * scale,
         covariance=(inverse + unknown / least) / scale,
-        robust_covariance=(inverse @ (scores.T @ scores) @ inverse + unknown / least) / scale,
+        robust_covariance=(inverse @ scores @ inverse + unknown / least) / scale,
         at_bound=at_bound,
         unobserved=(seen == 0) & ~at_bound,
         entangled=np.abs(unknown) > MIN_LOADING,

@@ -14,6 +14,7 @@ from ddcm_jax.core.errors import InputError
 from ddcm_jax.core.settings import checked
 from ddcm_jax.day.diary import Diaries
 from ddcm_jax.day.types import Region
+from ddcm_jax.day.utility import default_utility
 from ddcm_jax.engine.exact import solve_population
 from ddcm_jax.engine.likelihood import Observing, Scoring
 from ddcm_jax.io.diaries import read_survey
@@ -21,6 +22,11 @@ from ddcm_jax.io.estimates import Cells, search_space
 from ddcm_jax.io.folder import TableSource
 
 MAX_MOVE_MINUTES = 60.0
+
+
+def is_concave(region: Region) -> bool:
+    """Whether the model is a logit over whole days, with a utility that is linear."""
+    return region.utility_fn is default_utility and region.discount == 1
 
 
 class Point(NamedTuple):
@@ -63,7 +69,7 @@ class Likelihood:
         self.upper = free.upper.fillna(np.inf).to_numpy()
         self.start = self.start.clip(self.lower, self.upper)
         self.evaluations, self.compile_seconds = 0, 0.0
-        self.advance: Callable[[int], object] = lambda _: None
+        self.report: Callable[[float], object] = lambda _: None
 
         self.screening = Screening(region, read_survey(region, diaries), max_move_minutes)
         weightless = region.persons.weight[self.screening.person] == 0
@@ -73,7 +79,7 @@ class Likelihood:
             hit = np.isin(np.arange(len(weightless)), ruled_out)
             self.screening.skip(hit, "the utility function rules out one of its trips or starts")
             observed = self._gather(region)
-        self.features = observed.features
+        self.features = self._by_person(observed)
 
     def _gather(self, region: Region) -> Observing:
         """Keep the persons whose diaries are used, with weights that average 1 over diaries."""
@@ -83,10 +89,10 @@ class Likelihood:
                 f"{self.screening.survey.table.source}: the model can represent none of the "
                 f"diaries. Person {first.person!r}: {first.reason}. {first.detail}".strip()
             )
-        self.diaries, rows = Diaries.of(self.screening.visits())
-        weight = region.persons.weight[rows].astype(float)
+        self.diaries, self.rows = Diaries.of(self.screening.visits())
+        weight = region.persons.weight[self.rows].astype(float)
         weight /= np.average(weight, weights=self.diaries.days)
-        self.region = region.take_persons(rows).with_weights(weight)
+        self.region = region.take_persons(self.rows).with_weights(weight)
         return self._observe(self.region_at(self.start))
 
     def _observe(self, region: Region) -> Observing:
@@ -97,7 +103,10 @@ class Likelihood:
 
     def features_at(self, values: ArrayLike) -> Float[np.ndarray, "persons free"]:
         """Differentiate the utility of each person's observed days at the free `values`."""
-        return self._observe(self.region_at(values)).features
+        return self._by_person(self._observe(self.region_at(values)))
+
+    def _by_person(self, observed: Observing) -> Float[np.ndarray, "persons free"]:
+        return np.add.reduceat(observed.features, np.cumsum(self.diaries.days) - self.diaries.days)
 
     def region_at(self, values: ArrayLike) -> Region:
         """Return the region of the persons used, with the free parameters set to `values`."""
@@ -113,7 +122,6 @@ class Likelihood:
         outcome = solve_population(region, scoring, self.batch_size)
         self.compile_seconds += outcome.timing.compile_seconds
         self.evaluations += 1
-        self.advance(1)
         by_person = region.persons.weight * scoring.log_likelihood
         gradient = self.cells.read(scoring.gradient)
         for name in np.array(self.names)[~np.isfinite(gradient)][:1]:
@@ -121,6 +129,7 @@ class Likelihood:
                 f"utility_fn: its derivative by {name} is not finite. Keep it finite even where "
                 "there is no trip or agenda item, as log(1 + x) is and log(x) is not"
             )
+        self.report(float(by_person.sum()))
         return Point(float(by_person.sum()), gradient, by_person)
 
     def __call__(self, values: ArrayLike) -> tuple[float, Float[np.ndarray, "free"]]:

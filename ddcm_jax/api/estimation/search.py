@@ -1,99 +1,84 @@
-"""Maximise the likelihood with L-BFGS-B, preconditioned by the information matrix."""
+"""Maximise the likelihood by Newton steps within the bounds, with BFGS updates between them."""
+
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 import scipy  # which imports its parts when they are first used
-from jaxtyping import Bool, Float
+from jaxtyping import Float
 
-from ddcm_jax.api.estimation.likelihood import Likelihood
-from ddcm_jax.day.utility import default_utility
+from ddcm_jax.api.estimation.likelihood import Likelihood, Point
 
-SLOPE_TOLERANCE = 1e-3  # per standard error, roughly
-PERSONS_PER_TRAIT = 10
-
-
-def approximate_information(likelihood: Likelihood) -> Float[np.ndarray, "free free"]:
-    """Approximate the information matrix by the covariance of the observed days' features.
-
-    The information is that covariance for a given person, so persons' traits are regressed out.
-    """
-    persons = likelihood.region.persons
-    days = likelihood.diaries.days
-    features = likelihood.features
-    agenda = persons.agenda
-    traits = [*persons.owns.T, *(persons.segment == own for own in np.unique(persons.segment))]
-    listed = np.arange(agenda.zone.shape[1]) < agenda.length[:, None]
-    for activity in np.unique(agenda.activity[listed]):
-        own = listed & (agenda.activity == activity)
-        traits += [(own * by).sum(axis=1) for by in (1, agenda.min_steps, agenda.first_start)]
-    given = np.column_stack(traits[: len(days) // PERSONS_PER_TRAIT + 1]) * days[:, None] * 1.0
-    rest = features - given @ np.linalg.lstsq(given, features)[0]
-    information = rest.T @ (persons.weight[:, None] * rest)
-    squares = persons.weight @ features**2
-    least = 1e-4 * np.diag(information) + 1e-6 * squares + days.sum() * (squares == 0)
-    return information + np.diag(least)
+# Distances to the maximum are in standard errors.
+TOLERANCE = {"float32": 1e-2, "float64": 1e-3}
+NEAR = 3.0  # from here on, fresh information is not worth its cost
+MAX_UTILITY_CHANGE = 10.0  # in one step: the root mean square over the observed days
+MAX_BACKTRACKS = 20
+type Matrix = Float[np.ndarray, "free free"]
 
 
-def _axes(
-    information: Float[np.ndarray, "free free"], bounded: Bool[np.ndarray, "free"]
-) -> Float[np.ndarray, "free free"]:
-    """Return search axes one standard error long. Only its own axis moves a bounded parameter."""
-    loose, held = np.flatnonzero(~bounded), np.flatnonzero(bounded)
-    root = scipy.linalg.cholesky(information[np.ix_(loose, loose)])
-    axes = np.diag(bounded.astype(float))
-    axes[np.ix_(loose, loose)] = scipy.linalg.solve_triangular(root, np.eye(len(loose)))
-    cross = np.ix_(loose, held)
-    axes[cross] = -scipy.linalg.cho_solve((root, False), information[cross])
-    return axes / np.sqrt(np.einsum("ik,ij,jk->k", axes, information, axes))
+class Position(NamedTuple):
+    values: Float[np.ndarray, "free"]
+    point: Point
+    information: Matrix  # positive definite
+    iterations: int
 
 
-def _maximise_within(
-    likelihood: Likelihood,
-    start: Float[np.ndarray, "free"],
-    information: Float[np.ndarray, "free free"],
-    bounded: Bool[np.ndarray, "free"],
-    iterations: int,
-) -> tuple[Float[np.ndarray, "free"], int]:
-    axes = _axes(information, bounded)
-    lower = np.where(bounded, likelihood.lower, -np.inf)
-    upper = np.where(bounded, likelihood.upper, np.inf)
-    ends = [(end - start) / np.diag(axes) for end in (lower, upper)]
-
-    def values(position: np.ndarray) -> np.ndarray:
-        at_ends = [position <= ends[0], position >= ends[1]]
-        return np.select(at_ends, [lower, upper], start + axes @ position)
-
-    def loss(position: np.ndarray) -> tuple[float, np.ndarray]:
-        log_likelihood, gradient = likelihood(values(position))
-        return -log_likelihood, -axes.T @ gradient
-
-    options = {"maxcor": 100, "maxiter": iterations, "gtol": SLOPE_TOLERANCE, "ftol": 1e-14}
-    bounds = np.column_stack(ends)
-    found = scipy.optimize.minimize(
-        loss, 0 * start, jac=True, method="L-BFGS-B", bounds=bounds, options=options
+def _newton_values(likelihood: Likelihood, at: Position) -> Float[np.ndarray, "free"]:
+    """The maximum of the quadratic approximation within the bounds."""
+    scale, ends = np.sqrt(np.diag(at.information)), (likelihood.lower, likelihood.upper)
+    root = np.linalg.cholesky(at.information / np.outer(scale, scale) + 1e-12 * np.eye(len(scale)))
+    target = scipy.linalg.solve_triangular(root, at.point.gradient / scale, lower=True)
+    lower, upper = ((end - at.values) * scale for end in ends)
+    found = scipy.optimize.lsq_linear(
+        root.T, target, (lower, np.maximum(upper, lower + 1e-12)), "bvls"
     )
-    return values(found.x), found.get("nit", 0)
+    return np.select(
+        [found.active_mask < 0, found.active_mask > 0], ends, at.values + found.x / scale
+    )
+
+
+def _climb(
+    likelihood: Likelihood, at: Position, goal: Float[np.ndarray, "free"]
+) -> Position | None:
+    """Go towards `goal` until the likelihood has risen, and update the information."""
+    (values, here, information, iterations), step = at, goal - at.values
+    change = np.sqrt(np.mean((likelihood.features @ step / likelihood.diaries.days) ** 2))
+    share, slope = MAX_UTILITY_CHANGE / max(change, MAX_UTILITY_CHANGE), here.gradient @ step
+    for _ in range(MAX_BACKTRACKS):
+        reached = (
+            goal if share == 1 else (values + share * step).clip(likelihood.lower, likelihood.upper)
+        )
+        there = likelihood.at(reached)
+        gain, slope_there = there.log_likelihood - here.log_likelihood, there.gradient @ step
+        # Near the top, the slopes tell the gain more precisely than the rounded values do.
+        if (gain if slope > 1 else share * (slope + slope_there) / 2) > 1e-4 * share * slope:
+            moved, bent = reached - values, here.gradient - there.gradient
+            expected = information @ moved
+            if bent @ moved > 1e-3 * expected @ moved:
+                information = information + np.outer(bent, bent) / (bent @ moved)
+                information -= np.outer(expected, expected) / (expected @ moved)
+            return Position(reached, there, information, iterations + 1)
+        share *= np.clip(np.nan_to_num(share * slope / (share * slope - gain) / 2), 0.1, 0.5)
+    return None
 
 
 def maximise(
     likelihood: Likelihood,
-    values: Float[np.ndarray, "free"],
-    information: Float[np.ndarray, "free free"],
+    at: Position,
     iterations: int,
-) -> tuple[Float[np.ndarray, "free"], int]:
-    """Return the values that maximise the likelihood, and the number of iterations spent.
-
-    A bound slows the search, so it is enforced only once it is broken. With a user's utility
-    function, which may be undefined beyond a bound, all bounds hold from the start.
-    """
-    lower, upper, spent = likelihood.lower, likelihood.upper, 0
-    bounded = (values <= lower) | (values >= upper)
-    if likelihood.region.utility_fn is not default_utility:
-        bounded = np.isfinite(lower) | np.isfinite(upper)
-    while spent < iterations and len(values):
-        remaining = iterations - spent
-        values, more = _maximise_within(likelihood, values, information, bounded, remaining)
-        broken = (values < lower) | (values > upper)
-        values, bounded, spent = values.clip(lower, upper), bounded | broken, spent + more
-        if not broken.any():
+    refresh: Callable[[Position, float], Matrix] | None,
+) -> Position:
+    """`refresh` gives new information for a position that is so far from the maximum."""
+    while at.iterations < iterations and len(at.values):
+        goal = _newton_values(likelihood, at)
+        distance = np.sqrt(abs(at.point.gradient @ (goal - at.values)))
+        if distance < TOLERANCE[likelihood.region.precision]:
             break
-    return values, spent
+        if refresh and distance > NEAR:
+            at = at._replace(information=refresh(at, distance))
+            goal = _newton_values(likelihood, at)
+        if (higher := _climb(likelihood, at, goal)) is None:
+            break
+        at = higher
+    return at

@@ -36,7 +36,12 @@ def run(config: Config) -> TaskOutput:
     base = configured_region(config)
     scenario, changes = _scenario(config, base)
     result = compare(
-        base, scenario, covariance=config.covariance, batch_size=config.batch_size, progress=True
+        base,
+        scenario,
+        covariance=config.covariance,
+        all_errors=config.all_errors,
+        batch_size=config.batch_size,
+        progress=True,
     )
     key = repr(replace(config, scenario=None, edit={}, covariance=None))
     if config.elasticities and key not in _ELASTICITIES:

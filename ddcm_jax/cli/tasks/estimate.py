@@ -20,7 +20,7 @@ def run(config: Config) -> TaskOutput:
     )
     files: dict[str, Content] = {
         "parameters.csv": [result.parameters],
-        "covariance.csv": [result.covariance.reset_index()],
+        "covariance.csv": [result.covariance.reset_index()] if len(result.covariance) else None,
         "values_of_time.csv": [result.values_of_time],
         "fit.csv": [result.fit],
         "skipped_diaries.csv": [result.skipped],

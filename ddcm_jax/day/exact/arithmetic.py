@@ -156,7 +156,8 @@ def quotient(top: Array, bottom: Array) -> Array:
     """0 where `bottom` is. Division's own derivative squares `bottom`, which may overflow."""
     bottom = jnp.where(usable := bottom > 0, bottom, 1)
     frozen = jax.lax.stop_gradient(bottom)
-    return jnp.where(usable, top / frozen * (2 - bottom / frozen), 0)
+    change = bottom / frozen - 1  # 0, but with the derivatives of `bottom`
+    return jnp.where(usable, top / frozen * (1 - change + change**2), 0)
 
 
 def lifted(arithmetic: Arithmetic, utility: Array | None) -> Array | None:

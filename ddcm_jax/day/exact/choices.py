@@ -16,7 +16,7 @@ from ddcm_jax.day.exact.gaps import Gap, cross, nodes, stay_to_nodes
 from ddcm_jax.day.exact.links import Chunk, GapLinks, Solution, locate
 from ddcm_jax.day.exact.weights import SegmentUtilities, Weights
 from ddcm_jax.day.rules import HOME
-from ddcm_jax.day.utility import duration_term, neighbours
+from ddcm_jax.day.utility import duration_term, neighbours, sums_before
 
 STUCK = -3  # in place of a choice, where the blur of continuous time has led to a dead end
 
@@ -39,7 +39,7 @@ class Policy(NamedTuple):
         solution: Solution,
     ) -> Policy:
         by_step = chunk.tables.step_utility(jnp.moveaxis(utilities.rate, 1, 0))
-        return cls(arithmetic, chunk, utilities, weights, solution, _sums_before(by_step.T))
+        return cls(arithmetic, chunk, utilities, weights, solution, sums_before(by_step.T))
 
 
 class Traveller(NamedTuple):
@@ -55,13 +55,6 @@ class Traveller(NamedTuple):
     item: Int[Array, ""]  # the number of items started
     visit: Int[Array, ""]
     bound: Int[Array, ""]  # by a tight gap: 1 to stay at its end on arrival, −1 not to, else 0
-
-
-def _sums_before(by_step: Float[Array, "*rows steps"]) -> Float[Array, "*rows steps+1"]:
-    step = np.arange(by_step.shape[-1] + 1)
-    return jnp.matmul(
-        by_step, jnp.asarray(step[:-1, None] < step, by_step.dtype), precision="highest"
-    )
 
 
 def _fetch(chunk: Chunk, kept: Array, *index: Array) -> Array:
@@ -109,7 +102,7 @@ def choose_activity(
     start = jnp.where(morning, jnp.where(purposes == HOME, 0, -jnp.inf), start)[:, None]
 
     leave = _leaving(policy, at)
-    earned = jnp.vstack([earned[at.zone], _sums_before(tables.step_utility(item.rate))])
+    earned = jnp.vstack([earned[at.zone], sums_before(tables.step_utility(item.rate))])
     duration = jnp.append(utilities.duration, item.duration)[:, None]
     steps = jnp.where(morning, 0, tables.minimum(purposes, next_item.min_steps))[:, None]
     least = jnp.where(morning, 0, rules.minimum(purposes, next_item.min_steps))[:, None]

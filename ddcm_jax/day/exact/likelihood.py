@@ -8,6 +8,7 @@ from functools import partial
 
 import jax
 import jax.numpy as jnp
+from jax import lax
 from jaxtyping import Array, ArrayLike, Float, Int
 
 from ddcm_jax.core.arrays import take_rows
@@ -19,16 +20,26 @@ from ddcm_jax.day.exact.links import Chunk, locate
 from ddcm_jax.day.exact.weights import ItemUtilities, SegmentUtilities
 from ddcm_jax.day.rules import HOME, Rules
 from ddcm_jax.day.types import Parameters, Region
-from ddcm_jax.day.utility import curve_at, duration_term, integral_to, stay_utility
+from ddcm_jax.day.utility import curve_at, duration_term, integral_to, stay_utility, sums_before
 
 
-def _activity(rules: Rules, utilities: Counts, visits: Visits) -> ItemUtilities:
-    """The utilities of each visit's activity in its zone."""
-    (shared, items), listed = utilities, visits.purpose == rules.agenda_purpose
-    place = (visits.purpose, slice(None), visits.zone)
-    free = ItemUtilities(shared.start[place], shared.rate[place], shared.duration[visits.purpose])
-    own = take_rows(items, (visits.person, visits.items_started - 1))
-    return jax.tree.map(lambda a, b: jnp.where(listed, a.T, b.T).T, own, free)
+def _activities(
+    rules: Rules, utilities: Counts, visits: Visits
+) -> tuple[ItemUtilities, Int[Array, "visits"]]:
+    """A table of each purpose in each zone and of each agenda item, and each visit's row in it."""
+    shared, items = utilities
+    free = ItemUtilities(
+        shared.start.swapaxes(1, 2),
+        shared.rate.swapaxes(1, 2),
+        shared.duration[:, None].repeat(rules.zones, 1),
+    )
+    table = jax.tree.map(
+        lambda *parts: jnp.concatenate([lax.collapse(p, 0, 2) for p in parts]), free, items
+    )
+    item = free.duration.size + visits.person * items.duration.shape[1] + visits.items_started - 1
+    return table, jnp.where(
+        visits.purpose == rules.agenda_purpose, item, visits.purpose * rules.zones + visits.zone
+    )
 
 
 def _stays(rules: Rules, activity: ItemUtilities, visits: Visits) -> Float[Array, "visits steps"]:
@@ -47,20 +58,18 @@ def visit_utilities(
     rules: Rules, clock: Clock, utilities: Counts, visits: Visits
 ) -> Float[Array, "visits"]:
     """The utility of each visit: the trip there, the start and the stay."""
-    activity = _activity(rules, utilities, visits)
+    table, row = _activities(rules, utilities, visits)
+    times = jnp.stack([visits.arrive, visits.end])
     if clock.continuous:
-        times = jnp.stack([visits.arrive, visits.end], axis=1) / 60
-        start = jax.vmap(partial(curve_at, clock))(activity.start, times[:, 0])
-        stayed = jnp.diff(jax.vmap(partial(integral_to, clock))(activity.rate, times))[:, 0]
-        extra = (visits.end - visits.ready) / (60 * clock.step_minutes)
-        stayed += activity.duration * duration_term(clock, extra)
+        start = curve_at(clock, table.start, times[0] / 60, row)
+        earned = integral_to(clock, table.rate, times / 60, row)
     else:
-        start, step = (
-            activity.start[jnp.arange(len(visits.arrive)), visits.arrive],
-            jnp.arange(clock.steps),
+        start, earned = (
+            table.start[row, times[0]],
+            clock.step_hours * sums_before(table.rate)[row, times],
         )
-        there = (step >= visits.arrive[:, None]) & (step < visits.end[:, None])
-        stayed = jnp.where(there, _stays(rules, activity, visits), 0).sum(axis=1)
+    extra = (visits.end - visits.ready) * (clock.steps / rules.clock.steps)
+    stayed = earned[1] - earned[0] + table.duration[row] * duration_term(clock, extra)
     entry = rules.trip(visits.depart, visits.mode, visits.origin, visits.zone).entry
     arrival = jnp.where(visits.trips > 0, utilities.shared.trip[entry] + start, 0)
     return arrival + stayed + _end_weight(rules, visits, visits.end)
@@ -78,7 +87,9 @@ def _visit_losses(
     items_left = chunk.persons.agenda.length[own.person] - own.items_started
     complete = rules.completes(own.purpose, items_left)
     leave = jnp.where(complete & (step == step[-1]), 0, jnp.where(covered, leave, arithmetic.zero))
-    stay = jnp.pad(_stays(rules, _activity(rules, utilities, visits), visits), ((0, 0), (0, 1)))
+    stay = jnp.pad(
+        _stays(rules, take_rows(*_activities(rules, utilities, visits)), visits), ((0, 0), (0, 1))
+    )
     met = (step >= jnp.maximum(own.ready, 1)) & (step <= own.end)
     return jnp.where(met, discount_loss(arithmetic, chunk.discount, stay, leave), 0).sum(axis=1)
 
@@ -112,14 +123,14 @@ def observed_utility(
 
 @partial(jax.jit, static_argnums=0)
 def parameter_gradient(
-    dtype: str, region: Region, segment: Int[ArrayLike, ""], observed: Counts, rest: Counts
+    dtype: str, region: Region, segment: Int[ArrayLike, ""], *parts: Counts
 ) -> tuple[Parameters, Array]:
-    """The gradient, and a sum that is finite if the counts are."""
+    """The gradient that some counts add up to, and a sum that is finite if the counts are."""
 
     def utilities(parameters: Parameters) -> Counts:
         return chunk_utilities(dtype, region.replace(parameters=parameters), segment)
 
-    counts = jax.tree.map(jnp.add, observed, rest)
+    counts = jax.tree.map(lambda *own: sum(own), *parts)
     check = sum(part.sum() for part in (*counts.shared[:4], counts.items.duration))
     return jax.vjp(utilities, region.parameters)[1](counts)[0], jnp.asarray(check)
 
@@ -127,11 +138,12 @@ def parameter_gradient(
 @partial(jax.jit, static_argnums=0)
 def observed_features(
     dtype: str, region: Region, segment: Int[ArrayLike, ""], visits: Visits, changes: Parameters
-) -> tuple[Float[Array, "visits"], Float[Array, "changes persons"]]:
+) -> tuple[Float[Array, "visits"], Float[Array, "changes visits"]]:
+    """Each visit's utility, and its slope along each of some `changes` of the parameters."""
+
     def observed(parameters: Parameters) -> Array:
         utilities = chunk_utilities(dtype, region.replace(parameters=parameters), segment)
         return visit_utilities(region.rules, region.clock, utilities, visits)
 
     values, slope = jax.linearize(observed, region.parameters)
-    persons = len(region.persons.home)
-    return values, jax.lax.map(lambda change: _by_person(slope(change), visits, persons), changes)
+    return values, lax.map(slope, changes)

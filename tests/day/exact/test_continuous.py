@@ -5,6 +5,7 @@ import re
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import stats
 
@@ -17,7 +18,6 @@ from tests.io.test_reading import assert_same_region
 from tests.regions import continuous_tables, scaled, write_tables
 from tests.surveys import with_values
 
-pytestmark = pytest.mark.usefixtures("quick_compilation")
 TABLES, DAYS, TIGHT = continuous_tables(4), 1500, ["p3", "p6", "p9"]
 
 
@@ -43,7 +43,7 @@ def test_logsums_and_trips_equal_importance_sampling_of_the_integral(row):
     gentle -= 1.5 * table.parameter.str.match("(shop|club).constant")
     tables, random = with_values(TABLES, gentle), np.random.default_rng(row)
     person = ddcm.expect(load(tables)).persons.iloc[row]
-    weight, trips = ContinuousReference(tables).importance_sample(person.person, 300_000, random)
+    weight, trips = ContinuousReference(tables).importance_sample(person.person, 500_000, random)
     weight, mean = weight / weight.mean(), weight.mean()
     error = stats.sem(weight)
     assert error < 0.025

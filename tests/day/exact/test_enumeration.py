@@ -12,7 +12,6 @@ import pytest
 import ddcm_jax as ddcm
 from tests.regions import assert_logsums_close, awkward_tables, scaled
 
-pytestmark = pytest.mark.usefixtures("quick_compilation")
 DRAWS = 20_000
 
 

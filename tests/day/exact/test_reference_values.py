@@ -14,7 +14,6 @@ from tests.regions import (
     reference_sf25,
 )
 
-pytestmark = pytest.mark.usefixtures("quick_compilation")
 UMEA = pytest.param("umea90", marks=needs_umea90)
 
 

@@ -14,7 +14,6 @@ from tests.compiling import optimiser
 from tests.reference import Reference
 from tests.regions import SF25, assert_logsums_close, awkward_tables, read_tables, scaled
 
-pytestmark = pytest.mark.usefixtures("quick_compilation")
 COARSE = {"step_minutes": 120, "duration_cap_minutes": 250}
 SEEDS = st.integers(0, 10_000)
 

@@ -1,0 +1,1 @@
+"""Move constants until expected trips match observed totals."""

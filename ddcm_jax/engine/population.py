@@ -1,0 +1,52 @@
+"""Some of a region's persons, as the chunks that the exact kernels take."""
+
+import numpy as np
+from jaxtyping import Int
+
+from ddcm_jax.core.arrays import take_rows
+from ddcm_jax.day.exact.arithmetic import Arithmetic
+from ddcm_jax.day.exact.links import Chunk
+from ddcm_jax.day.exact.plan import Plan
+from ddcm_jax.day.exact.tables import Tables, make_tables
+from ddcm_jax.day.exact.weights import ItemUtilities
+from ddcm_jax.day.persons import Persons
+from ddcm_jax.day.slack import Gaps, Slack
+from ddcm_jax.day.types import Region
+from ddcm_jax.engine.layout import lay_out
+from ddcm_jax.engine.loop import padded_rows
+
+
+class Population:
+    """`chunks` lists rows of the region's persons with their plans. `shared` is all the rest."""
+
+    def __init__(
+        self,
+        arithmetic: Arithmetic,
+        region: Region,
+        slack: Slack,
+        rows: Int[np.ndarray, "some"],
+        batch_size: int | None,
+        derivatives: int,
+        max_persons: int = 2**31,
+    ) -> None:
+        self.persons, self.slack, self.tight = region.persons, slack, slack.gaps.tight
+        self.tables = make_tables(region.rules, region.clock)
+        some = (self.persons.take(rows), self.tight[slack.row[rows]])
+        self.layout = lay_out(arithmetic, self.tables, *some, batch_size, derivatives, max_persons)
+        self.chunks = [(rows[own], plan) for own, plan in self.layout.chunks]
+        discount = np.dtype(arithmetic.dtype).type(region.discount)
+        self.shared = region.replace(host=None, persons=self.persons.take([0]), discount=discount)
+
+    def padded(
+        self, rows: Int[np.ndarray, "chunk"], plan: Plan
+    ) -> tuple[Persons, Plan, Gaps | None]:
+        """One chunk's arrays, in the shapes that all share."""
+        rows = padded_rows(rows, self.layout.persons)
+        gaps = take_rows(self.slack.gaps, self.slack.row[rows]) if self.tight.any() else None
+        return self.persons.take(rows), plan.padded(self.layout.persons, self.layout.batches), gaps
+
+    def chunk_of(
+        self, part: Region, tables: Tables, items: ItemUtilities, plan: Plan, gaps: Gaps | None
+    ) -> Chunk:
+        persons, tight_mornings = part.persons.replace(columns={}), bool(self.tight[:, 0].any())
+        return Chunk(tables, part.discount, persons, items, plan, gaps, tight_mornings)
