@@ -14,6 +14,8 @@ from ddcm_jax.day.persons import Persons
 from ddcm_jax.engine.loop import power_of_two_above, power_of_two_below
 from ddcm_jax.runtime.devices import device_count, device_limits
 
+MEETING_PERSONS = 4  # times as many in a chunk, so that their shared sweeps fill its lanes
+
 
 class Layout(NamedTuple):
     chunks: list[tuple[Int[np.ndarray, "chunk"], Plan]]  # rows of the population, and their plan
@@ -32,6 +34,7 @@ def lay_out(
     batch_size: int | None,
     derivatives: int = 0,
     max_persons: int = 2**31,
+    meets: bool = False,
 ) -> Layout:
     """Chunks of at most `batch_size` persons, or as many as memory allows, each of one segment."""
     device, steps, length = device_limits(), tables.clock.steps, persons.agenda.length
@@ -46,7 +49,9 @@ def lay_out(
     lane_bytes += int((length.max() + 1) * steps * kept_bytes)
 
     largest = min(
-        batch_size or device.persons, max_persons, int(np.bincount(persons.segment).max())
+        batch_size or device.persons * (MEETING_PERSONS if meets else 1),
+        max_persons,
+        int(np.bincount(persons.segment).max()),
     )
     lanes = min(device.lanes, power_of_two_below(device.memory / lane_bytes))
     lanes = min(lanes, max(power_of_two_above(largest), 8))
@@ -57,8 +62,10 @@ def lay_out(
 
     order, group = sharing_order(persons)
     first, last = layer_windows(persons, tables)
-    own_steps = np.sum(last - first + 1, axis=1, where=np.arange(first.shape[1]) < length[:, None])
-    cost = (own_steps[order] + steps * (np.diff(group, prepend=-1) > 0)) * kept_bytes
+    item = np.arange(first.shape[1])
+    own_steps = np.sum(last - first + 1, axis=1, where=(item < length[:, None]) & (item >= meets))
+    shared_steps = (1 + meets) * steps * (np.diff(group, prepend=-1) > 0)
+    cost = (own_steps[order] + shared_steps) * kept_bytes
     budget = device.memory / threads / 1.5  # spare lanes and unlike windows take the rest
 
     chunks = []
@@ -69,7 +76,9 @@ def lay_out(
         pieces = np.ceil(share.sum() - 1e-6)
         piece = ((np.cumsum(share) - share / 2) * pieces / share.sum()).astype(int)
         for chunk in np.split(rows, np.flatnonzero(np.diff(piece)) + 1):
-            chunks.append((chunk, plan_layers(persons.take(chunk), tables, tight[chunk], lanes)))
+            chunks.append(
+                (chunk, plan_layers(persons.take(chunk), tables, tight[chunk], lanes, meets))
+            )
 
     rows_needed = max(plan.rows for _, plan in chunks)
     grain = max(power_of_two_below(rows_needed) // 4, steps)

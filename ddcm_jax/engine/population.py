@@ -28,11 +28,14 @@ class Population:
         batch_size: int | None,
         derivatives: int,
         max_persons: int = 2**31,
+        meets: bool = False,
     ) -> None:
         self.persons, self.slack, self.tight = region.persons, slack, slack.gaps.tight
         self.tables = make_tables(region.rules, region.clock)
         some = (self.persons.take(rows), self.tight[slack.row[rows]])
-        self.layout = lay_out(arithmetic, self.tables, *some, batch_size, derivatives, max_persons)
+        self.layout = lay_out(
+            arithmetic, self.tables, *some, batch_size, derivatives, max_persons, meets
+        )
         self.chunks = [(rows[own], plan) for own, plan in self.layout.chunks]
         discount = np.dtype(arithmetic.dtype).type(region.discount)
         self.shared = region.replace(host=None, persons=self.persons.take([0]), discount=discount)

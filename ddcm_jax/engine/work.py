@@ -54,6 +54,7 @@ class Work:
 
     def __init__(self, advance: Advance) -> None:
         self.advance = advance
+        self.meets = self.derivatives == 0  # in the middle, which the adjoints do not follow
 
     def compile(self, compile: Compiler, arithmetic: Arithmetic, shapes: Inputs) -> None:
         self.solve = compile(_solve, arithmetic, shapes.chunk, shapes.weights, shapes.buffer)

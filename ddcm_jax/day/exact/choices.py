@@ -18,6 +18,7 @@ from ddcm_jax.day.exact.weights import SegmentUtilities, Weights
 from ddcm_jax.day.rules import HOME
 from ddcm_jax.day.utility import duration_term, neighbours, sums_before
 
+MET = 2  # as 1, which follows a direct trip over a tight gap, but only the step is known
 STUCK = -3  # in place of a choice, where the blur of continuous time has led to a dead end
 
 
@@ -54,10 +55,10 @@ class Traveller(NamedTuple):
     from_home: Bool[Array, ""]
     item: Int[Array, ""]  # the number of items started
     visit: Int[Array, ""]
-    bound: Int[Array, ""]  # by a tight gap: 1 to stay at its end on arrival, −1 not to, else 0
+    bound: Int[Array, ""]  # on arrival: 1 or `MET` to start the next item, −1 not to, else 0
 
 
-def _fetch(chunk: Chunk, kept: Array, *index: Array) -> Array:
+def fetch(chunk: Chunk, kept: Array, *index: Array) -> Array:
     """`kept[index]`, in a branch that is always taken. Fused with it, a log would not vectorise."""
     nothing = jnp.zeros(jnp.broadcast_shapes(*(part.shape for part in index)), kept.dtype)
     return lax.cond(chunk.plan.batches > 0, lambda: kept[index], lambda: nothing)
@@ -71,7 +72,7 @@ def _leaving(policy: Policy, at: Traveller) -> Float[Array, "purposes+1 steps+1"
     def of_layer(item: Array, kept: Array, *place: Array) -> Float[Array, "steps+1"]:
         slot = chunk.plan.slot[at.person, item]
         row, lane, covered = locate(chunk.plan, slot, jnp.maximum(step, at.step - 3))
-        value = arithmetic.lower(_fetch(chunk, kept, row, *place, lane))
+        value = arithmetic.lower(fetch(chunk, kept, row, *place, lane))
         value += solution.offset.ravel()[slot]
         return jnp.where(covered, value + weights.scaling.remaining_charge, -jnp.inf)
 
@@ -145,7 +146,7 @@ def choose_activity(
         ready = (jnp.maximum(at.time, opens) + least[purpose, 0]) / tables.fineness - 0.5
         stayed = earned[purpose] + duration[purpose] * duration_term(clock, step - ready)
         goes_on = (end < clock.steps) | (purpose != HOME)
-        real_end, real_time = _real_end((stayed + leave[purpose])[:-1], ready, end, uniforms[2:])
+        real_end, real_time = real_end_of((stayed + leave[purpose])[:-1], ready, end, uniforms[2:])
         end = jnp.where(goes_on, real_end, end)
         time = jnp.where(goes_on, real_time * tables.fineness, time).astype(jnp.int32)
     return jnp.where(stuck, STUCK, purpose), at._replace(
@@ -158,7 +159,7 @@ def choose_activity(
     )
 
 
-def _real_end(
+def real_end_of(
     logits: Float[Array, "steps"],
     ready: Float[Array, ""],
     drawn: Int[Array, ""],
@@ -174,9 +175,12 @@ def _real_end(
     possible = (best := logits.max()) > Log.zero / 2
     node = draw_index(beyond * jnp.exp(logits - best), uniforms[0])
     node = jnp.where(possible, node, jnp.minimum(drawn, len(logits) - 1))
-    tail = uniforms[1] * beyond[node]
-    offset = jnp.where(tail < 0.5, 1 - jnp.sqrt(2 * tail), jnp.sqrt(2 - 2 * tail) - 1)
-    return node, node + 0.5 + offset
+    return node, around(node, uniforms[1] * beyond[node])
+
+
+def around(node: Int[Array, ""], tail: Float[Array, ""]) -> Float[Array, ""]:
+    """The time, in steps, beyond which a node has this share of its triangle of weight."""
+    return node + 0.5 + jnp.where(tail < 0.5, 1 - jnp.sqrt(2 * tail), jnp.sqrt(2 - 2 * tail) - 1)
 
 
 class Route(NamedTuple):
@@ -212,7 +216,7 @@ def choose_route(
     start = minute[draw_index(near * jnp.exp(values - values.max()), uniforms[0])] + width * (
         uniforms[1] - 0.5
     )
-    start = jnp.where(morning | (arrived.bound > 0), arrived.time / 60, start)
+    start = jnp.where(morning | (arrived.bound == 1), arrived.time / 60, start)
 
     at_home = take_rows(policy.weights.home, arrived.zone)
     utilities = jax.tree.map(partial(jnp.where, morning), at_home, take_rows(chunk.items, item))
@@ -253,7 +257,7 @@ def choose_trip(
     lag = jnp.stack([leg.lag for leg in legs])
     arrival = at.step + tables.clock.shortest_trip - 1 + lag
     row, lane, covered = locate(chunk.plan, slot, arrival)
-    arrive = _fetch(chunk, values.arrive_away, row, mode_class, zone, lane)
+    arrive = fetch(chunk, values.arrive_away, row, mode_class, zone, lane)
     or_home = arithmetic.plus(arrive, values.arrive_home[row[..., person.home], lane][..., None])
     arrive = jnp.where(rules.may_go_home(person.home, zone, at.from_home), or_home, arrive)
     arrive = jnp.stack(

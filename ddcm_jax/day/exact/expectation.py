@@ -14,17 +14,16 @@ from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from ddcm_jax.core.arrays import take_rows
-from ddcm_jax.day.exact.adjoint import adjoint_sweep
 from ddcm_jax.day.exact.arithmetic import Arithmetic, Linear, Log, counting
-from ddcm_jax.day.exact.forward import forward_sweep
 from ddcm_jax.day.exact.gaps import Target
 from ddcm_jax.day.exact.leave import TripWeights
-from ddcm_jax.day.exact.links import Chunk, Solution
+from ddcm_jax.day.exact.linear_adjoint import linear_adjoint
+from ddcm_jax.day.exact.links import Chunk, Solution, link_batch
+from ddcm_jax.day.exact.log_adjoint import log_adjoint
 from ddcm_jax.day.exact.solver import (
     Morning,
     Onward,
     batch_weights,
-    link_batch,
     logsums,
     solve_chunk,
     start_of_day,
@@ -128,9 +127,9 @@ def logsum_gradient(
         seeds, buffer = Seeds(morning.home, sums.leave, leave_home), sums.buffer
         given = (tables, links.batch, weights.trip, by_step, trip, seeds)
         if isinstance(arithmetic, Log):
-            trip, by_step = adjoint_sweep(arithmetic, *given, chunk.discount, row_zero)
+            trip, by_step = log_adjoint(arithmetic, *given, chunk.discount, row_zero)
         else:
-            trip, by_step, buffer = forward_sweep(arithmetic, *given, values, row_zero, buffer)
+            trip, by_step, buffer = linear_adjoint(arithmetic, *given, values, row_zero, buffer)
         shared, onward = to_onward((by_step, take_rows(targets, index)))
         if chunk.gaps is not None:
             trip = _added(trip, links.gap_after.direct, onward.direct)

@@ -7,6 +7,7 @@ A mode fills one of a destination's columns, so where trips are long a processor
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -20,6 +21,7 @@ from ddcm_jax.day.exact.arithmetic import Arithmetic, Linear, Log, total
 from ddcm_jax.day.exact.tables import Tables
 
 BLOCK = 8  # destinations whose arrivals stay in the fastest cache while every origin reads them
+MIN_SKIPPED_PRODUCT = 2**19  # multiplications; a smaller one costs less than a branch
 LISTING_COST = 3  # of a listed trip, in entries of the matrix
 
 
@@ -175,6 +177,16 @@ def _list_product(
     return lax.fori_loop(jnp.int32(0), jnp.int32(blocks) * needed, add_block, nothing)
 
 
+def class_product(
+    arithmetic: Linear, left: Array, right: Array, needed: Bool[ArrayLike, ""]
+) -> Array:
+    """One class's matrix product. A processor skips it unless it is `needed`, and gives zeros."""
+    product = partial(jnp.matmul, left, right, precision="highest")
+    if needed is True or not arithmetic.lists or left.size * right.shape[1] < MIN_SKIPPED_PRODUCT:
+        return product()
+    return lax.cond(needed, product, lambda: jnp.zeros((len(left), right.shape[1]), left.dtype))
+
+
 def leave_for_other_zones(
     arithmetic: Arithmetic,
     matrix: Array | LogMatrix | TripList,
@@ -186,7 +198,7 @@ def leave_for_other_zones(
         return _list_product(matrix, arrive.reshape(-1, arrive.shape[-1]), needed)
     if isinstance(arithmetic, Linear):
         assert not isinstance(matrix, LogMatrix)
-        return jnp.matmul(matrix, arrive.reshape(-1, arrive.shape[-1]), precision="highest")
+        return class_product(arithmetic, matrix, arrive.reshape(-1, arrive.shape[-1]), needed)
     if not isinstance(matrix, LogMatrix):  # a class without modes
         return jnp.full_like(arrive[0], arithmetic.zero)
     return _log_product(arithmetic, matrix, arrive)

@@ -14,7 +14,7 @@ from ddcm_jax.day.exact.arithmetic import Arithmetic
 from ddcm_jax.day.exact.gaps import Gap, Target, evening
 from ddcm_jax.day.exact.leave import TripWeights
 from ddcm_jax.day.exact.plan import Plan
-from ddcm_jax.day.exact.sweep import StepValues
+from ddcm_jax.day.exact.sweep import Batch, StepValues
 from ddcm_jax.day.exact.tables import Tables
 from ddcm_jax.day.exact.weights import ItemUtilities, Scaling, Weights
 from ddcm_jax.day.persons import Persons
@@ -39,6 +39,8 @@ class Solution(NamedTuple):
     start: Float[Array, "batches lanes"]  # the log of that of the day's start, as it is scaled
     offset: Float[Array, "batches lanes"]  # the sum of the layer's items' offsets
     magnitude: Float[Array, "batches lanes"]
+    # In a plan that meets in the middle: the probability of each start of a first agenda item.
+    meetings: Float[Array, "batches lanes steps classes"] | None
     targets: Target | None  # of the layers' items, where a tight gap is next to them
 
 
@@ -119,3 +121,35 @@ def true_logs(
         + (scaling.remaining_charge[:-1] - arithmetic.log_end)[:, None, None]
     )
     return jnp.moveaxis(logs, -1, 0)
+
+
+class BatchLinks(NamedTuple):
+    """A batch, and where its lanes find their agenda items and the layers that follow them."""
+
+    batch: Batch
+    item: tuple[Int[Array, "lanes"], Int[Array, "lanes"]]
+    next_slot: Int[Array, "lanes"]
+    leave_item: tuple[Array, ...]  # an index into `StepValues.leave`, giving [steps classes lanes]
+    covered: Bool[Array, "steps 1 lanes"]
+    own_rows: Int[Array, "steps"]
+    gap_before: GapLinks
+    gap_after: GapLinks
+
+
+def link_batch(chunk: Chunk, index: Int[Array, ""]) -> BatchLinks:
+    plan, persons, step = chunk.plan, chunk.persons, jnp.arange(chunk.tables.clock.steps)
+    person, item = plan.person[index], plan.item[index]
+    final = item == persons.agenda.length[person]
+    zone, next_slot = persons.agenda.zone[person, item], plan.slot[person, item + 1]
+    row, lane, covered = locate(plan, next_slot, step[:, None, None])
+    steps = (plan.first_step[index], plan.last_step[index])
+    return BatchLinks(
+        Batch(*steps, persons.home[person], persons.owns[person].T, zone, final),
+        (person, item),
+        next_slot,
+        (row, jnp.arange(chunk.tables.rules.classes)[:, None], zone, lane),
+        covered & ~final,
+        plan.row_of_step_zero[index] + step.clip(*steps),
+        GapLinks.of(chunk, person, item),
+        GapLinks.of(chunk, person, item + 1),
+    )

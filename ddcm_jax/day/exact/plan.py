@@ -3,6 +3,9 @@
 A *layer* is one person's values while one agenda item is the next to do. The final layer, with the
 agenda done, is shared by everyone with the same home and vehicles. A *batch* holds layers side by
 side in *lanes*, and covers only the steps at which one of them can be reached and completed.
+
+A plan may *meet in the middle*. Those who share a final layer then share one sweep forward from the
+day's start too, and their first layers need no sweep: such a batch covers no step.
 """
 
 from typing import NamedTuple
@@ -25,6 +28,8 @@ class Plan(NamedTuple):
     last_step: Int[AnyArray, "batches"]
     row_of_step_zero: Int[AnyArray, "batches"]  # the solution keeps step t in this row + t
     slot: Int[AnyArray, "persons items+1"]
+    forward_batches: Int[AnyArray, ""]  # which come first
+    forward_slot: Int[AnyArray, "persons"] | None  # −1 for those whose first layer is swept
 
     @property
     def lanes(self) -> int:
@@ -40,8 +45,10 @@ class Plan(NamedTuple):
         def pad(array: np.ndarray, size: int) -> np.ndarray:
             return array.take(np.arange(size), axis=0, mode="clip").astype(np.int32)
 
-        by_batch = (pad(array, batches) for array in self[1:-1])
-        return Plan._make((np.int32(self.batches), *by_batch, pad(self.slot, persons)))
+        by_batch = (pad(array, batches) for array in self[1:6])
+        forward_slot = None if self.forward_slot is None else pad(self.forward_slot, persons)
+        rest = (pad(self.slot, persons), np.int32(self.forward_batches), forward_slot)
+        return Plan._make((np.int32(self.batches), *by_batch, *rest))
 
 
 def layer_windows(
@@ -77,38 +84,56 @@ def sharing_order(
 
 
 def plan_layers(
-    persons: Persons, tables: Tables, tight: Bool[np.ndarray, "persons items+1"], lanes: int
+    persons: Persons,
+    tables: Tables,
+    tight: Bool[np.ndarray, "persons items+1"],
+    lanes: int,
+    meets: bool,
 ) -> Plan:
     """Plan persons of one segment. Layers next to `tight` gaps cost more, so they go together."""
-    length = persons.agenda.length
-    first, last = layer_windows(persons, tables)
-    slot = np.zeros_like(first)
+    length, (first, last) = persons.agenda.length, layer_windows(persons, tables)
+    slot, forward_slot = np.zeros_like(first), np.full_like(length, -1)
     order, group = sharing_order(persons)
-    group_starts = np.flatnonzero(np.diff(group, prepend=-1))
-
+    starts, met = np.flatnonzero(np.diff(group, prepend=-1)), meets & (length > 0) & ~tight[:, 0]
     batches: list[list[np.ndarray]] = []
-    used = 0
-    for remaining in range(length.max() + 1):
-        person = order[group_starts] if remaining == 0 else np.flatnonzero(length >= remaining)
-        item = length[person] - remaining
-        begin, end = first[person, item], last[person, item]
-        refined = np.zeros(len(person), bool)
-        if remaining > 0:
-            refined = tight[person, item] | tight[person, item + 1]
-        else:
-            begin = np.minimum.reduceat(first[order, length[order]], group_starts)
-        by_time = np.lexsort((begin + end, refined, item > 0))
-        position = used + np.argsort(by_time)
-        if remaining == 0:
-            slot[order, length[order]] = position[group]
-        else:
-            slot[person, item] = position
+
+    def add(*columns: np.ndarray, by: tuple[np.ndarray, ...] = ()) -> Int[np.ndarray, "layers"]:
+        """Batch layers, given their person, item, first and last step. It returns their slots."""
+        by_time = np.lexsort((columns[2] + columns[3], *by))
+        used = sum(own[0].size for own in batches)
         # Spare lanes repeat the last layer.
-        filled = by_time.take(np.arange(-(-len(person) // lanes) * lanes), mode="clip")
-        batches.append([column[filled].reshape(-1, lanes) for column in (person, item, begin, end)])
-        used += len(filled)
+        filled = by_time[np.arange(-(-len(by_time) // lanes) * lanes).clip(max=len(by_time) - 1)]
+        batches.append([column[filled].reshape(-1, lanes) for column in columns])
+        return used + np.argsort(by_time)
+
+    one, until = order[starts], np.maximum.reduceat(np.where(met, last[:, 0], -1)[order], starts)
+    slots, wanted = np.full(len(one), -1), until >= 0
+    slots[wanted] = add(one[wanted], length[one[wanted]], 0 * until[wanted], until[wanted])
+    forward_slot[order] = np.where(met[order], slots[group], -1)
+
+    begin = np.minimum.reduceat(first[order, length[order]], starts)
+    slot[order, length[order]] = add(
+        one, length[one], begin, last[one, length[one]], by=(length[one] > 0,)
+    )[group]
+    for remaining in range(1, length.max() + 1):
+        person = np.flatnonzero(length >= remaining + met)
+        item = length[person] - remaining
+        by = (tight[person, item] | tight[person, item + 1], item > 0)
+        slot[person, item] = add(person, item, first[person, item], last[person, item], by=by)
+    person = np.flatnonzero(met)
+    slot[person, 0] = add(person, 0 * person, 0 * person + 1, 0 * person, by=(tight[person, 1],))
 
     person, item, begin, end = (np.concatenate(column) for column in zip(*batches, strict=True))
     begin, end = begin.min(axis=1), end.max(axis=1)
-    rows_through = np.cumsum(end - begin + 1)
-    return Plan(len(person), person, item, begin, end, rows_through - 1 - end, slot)
+    row_zero = np.cumsum(end - begin + 1) - 1 - end
+    return Plan(
+        len(person),
+        person,
+        item,
+        begin,
+        end,
+        row_zero,
+        slot,
+        len(batches[0][0]),
+        forward_slot if meets else None,
+    )

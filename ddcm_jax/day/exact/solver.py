@@ -8,10 +8,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Float
 
 from ddcm_jax.core.arrays import take_rows, with_rows
-from ddcm_jax.day.clock import Clock
 from ddcm_jax.day.exact.arithmetic import Arithmetic, Linear, Log
 from ddcm_jax.day.exact.gaps import (
     Gap,
@@ -23,12 +22,12 @@ from ddcm_jax.day.exact.gaps import (
 )
 from ddcm_jax.day.exact.items import ItemArrival, arrive_for_item
 from ddcm_jax.day.exact.leave import TripWeights
-from ddcm_jax.day.exact.links import Chunk, GapLinks, Solution, gaps_of, locate, true_logs
-from ddcm_jax.day.exact.sweep import Batch, Future, StepValues, StepWeights, sweep
+from ddcm_jax.day.exact.links import BatchLinks, Chunk, Solution, gaps_of, link_batch, true_logs
+from ddcm_jax.day.exact.meeting import meet, morning_utility, sweep_forward
+from ddcm_jax.day.exact.sweep import Future, StepValues, StepWeights, sweep
 from ddcm_jax.day.exact.tables import Tables
 from ddcm_jax.day.exact.weights import ItemUtilities, Weights
 from ddcm_jax.day.slack import NODES
-from ddcm_jax.day.utility import duration_term
 
 # A float32 logsum is trusted when its estimated rounding error is within these.
 ABSOLUTE_TOLERANCE = 2e-4
@@ -45,38 +44,6 @@ def empty_values(arithmetic: Arithmetic, tables: Tables, rows: int, lanes: int) 
 def no_targets(dtype: str, tables: Tables, *lanes: int) -> Target:
     shapes = ((*lanes, count, tables.rules.classes) for count in (tables.clock.steps, NODES))
     return Target(*(jnp.zeros(shape, dtype) for shape in shapes))
-
-
-class BatchLinks(NamedTuple):
-    """A batch, and where its lanes find their agenda items and the layers that follow them."""
-
-    batch: Batch
-    item: tuple[Int[Array, "lanes"], Int[Array, "lanes"]]
-    next_slot: Int[Array, "lanes"]
-    leave_item: tuple[Array, ...]  # an index into `StepValues.leave`, giving [steps classes lanes]
-    covered: Bool[Array, "steps 1 lanes"]
-    own_rows: Int[Array, "steps"]
-    gap_before: GapLinks
-    gap_after: GapLinks
-
-
-def link_batch(chunk: Chunk, index: Int[Array, ""]) -> BatchLinks:
-    plan, persons, step = chunk.plan, chunk.persons, jnp.arange(chunk.tables.clock.steps)
-    person, item = plan.person[index], plan.item[index]
-    final = item == persons.agenda.length[person]
-    zone, next_slot = persons.agenda.zone[person, item], plan.slot[person, item + 1]
-    row, lane, covered = locate(plan, next_slot, step[:, None, None])
-    steps = (plan.first_step[index], plan.last_step[index])
-    return BatchLinks(
-        Batch(*steps, persons.home[person], persons.owns[person].T, zone, final),
-        (person, item),
-        next_slot,
-        (row, jnp.arange(chunk.tables.rules.classes)[:, None], zone, lane),
-        covered & ~final,
-        plan.row_of_step_zero[index] + step.clip(*steps),
-        GapLinks.of(chunk, person, item),
-        GapLinks.of(chunk, person, item + 1),
-    )
 
 
 class Onward(NamedTuple):
@@ -211,17 +178,11 @@ def start_of_day(
     return value - weights.scaling.charge.sum()
 
 
-def morning_utility(clock: Clock, home: ItemUtilities) -> Float[Array, "*lanes steps+1"]:
-    """The utility of staying at home from the day's start to each node, and to the day's end."""
-    total = jnp.cumsum(home.rate, axis=-1)
-    hours = clock.step_hours * jnp.concatenate([total - home.rate / 2, total[..., -1:]], axis=-1)
-    steps = np.append(np.arange(clock.steps) + 0.5, clock.steps)
-    return hours + home.duration[..., None] * duration_term(clock, steps)
-
-
 def solve_chunk(
     arithmetic: Arithmetic, chunk: Chunk, weights: Weights, buffer: StepValues
 ) -> Solution:
+    meets = chunk.plan.forward_slot is not None
+
     def solve_batch(index: Array, solution: Solution) -> Solution:
         links = link_batch(chunk, index)
         onward = Onward.of(chunk, links, weights, solution)
@@ -247,12 +208,19 @@ def solve_chunk(
         )
         morning = Morning.of(chunk, links, weights, solution, index)
         start = start_of_day(arithmetic, chunk, links, weights, morning)
+        if isinstance(arithmetic, Linear) and meets:
+            met, meeting = meet(arithmetic, chunk, links.item[0], values, arrival.value)
+            start = jnp.where(links.batch.first_step > links.batch.last_step, met, start)
+            solution = solution._replace(meetings=with_rows(solution.meetings, index, meeting))
         return solution._replace(start=solution.start.at[index].set(start))
 
-    zeros = jnp.zeros(chunk.plan.person.shape, arithmetic.dtype)
-    targets = chunk.gaps and no_targets(arithmetic.dtype, chunk.tables, *zeros.shape)
-    start = Solution(buffer, zeros, zeros, zeros, zeros, targets)
-    return lax.fori_loop(0, chunk.plan.batches, solve_batch, start)
+    tables, zeros = chunk.tables, jnp.zeros(chunk.plan.person.shape, arithmetic.dtype)
+    targets, meetings = chunk.gaps and no_targets(arithmetic.dtype, tables, *zeros.shape), None
+    if isinstance(arithmetic, Linear) and meets:
+        buffer = sweep_forward(arithmetic, chunk, weights, buffer)
+        meetings = no_targets(arithmetic.dtype, tables, *zeros.shape).by_step
+    start = Solution(buffer, zeros, zeros, zeros, zeros, meetings, targets)
+    return lax.fori_loop(chunk.plan.forward_batches, chunk.plan.batches, solve_batch, start)
 
 
 def logsums(

@@ -46,6 +46,9 @@ class Batch(NamedTuple):
     item_zone: Int[Array, "lanes"]
     final: Bool[Array, "lanes"]
 
+    def needs(self, vehicle_class: int) -> Bool[ArrayLike, ""]:
+        return vehicle_class == 0 or self.owns[vehicle_class].any()
+
 
 class StepWeights(NamedTuple):
     """All that changes from step to step. `backward_step` takes one step's slice."""
@@ -136,7 +139,7 @@ def backward_step(
 
     by_class = [
         leave_for_other_zones(
-            arithmetic, matrix, jnp.asarray(ahead(ring, lags, own)), batch.owns[own].any()
+            arithmetic, matrix, jnp.asarray(ahead(ring, lags, own)), batch.needs(own)
         )
         for own, (matrix, lags) in enumerate(zip(trips.between, tables.lags, strict=True))
     ]

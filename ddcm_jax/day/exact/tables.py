@@ -67,6 +67,9 @@ class Tables(PyTreeNode):
     period_share: Float[AnyArray, "steps parts"]
     run: Int[AnyArray, "steps"]  # the same for neighbours with the same periods and shares
     opening: Float[AnyArray, "purposes steps"]  # the weight of a start
+    recent_periods: Int[
+        AnyArray, "steps recent"
+    ]  # in which its arrivals may have left, and then −1
 
     @property
     def fineness(self) -> int:
@@ -97,12 +100,23 @@ class Tables(PyTreeNode):
             steps = self.rules.travel_steps[self.period[step, part], :, origin]
             if minutes is None:
                 return [Leg(part, None, steps)]
-            length, share = minutes[part] / self.clock.step_minutes, self.period_share[step, part]
-            whole = lax.stop_gradient(jnp.floor(length))
-            for lag, own in ((1, 1 - (length - whole)), (2, length - whole)):
-                lags = jnp.where(steps >= 0, whole + lag, 0).astype(jnp.int16)
-                legs.append(Leg(part, share * own, lags))
+            legs += self.split(part, steps, minutes[part], self.period_share[step, part])
         return legs
+
+    def split(
+        self,
+        part: int,
+        steps: Int[Array, "*trips"],
+        minutes: Float[Array, "*trips"],
+        share: ArrayLike,
+    ) -> list[Leg]:
+        """The two legs of trips in continuous time, which take so many of the rules' `steps`."""
+        length = minutes / self.clock.step_minutes
+        whole = lax.stop_gradient(jnp.floor(length))
+        return [
+            Leg(part, share * own, jnp.where(steps >= 0, whole + lag, 0).astype(jnp.int16))
+            for lag, own in ((1, 1 - (length - whole)), (2, length - whole))
+        ]
 
     def item_steps(self, item_minimum: AnyArray) -> Int[AnyArray, "*items"]:
         """The first node at which an agenda item can end, counted from its start."""
@@ -191,6 +205,9 @@ def make_tables(rules: Rules, clock: Clock) -> Tables:
         return (longest + 1) // fineness + 2 if clock.continuous else longest
 
     longest = rules.travel_steps.max(axis=(0, 2, 3))
+    so_far = np.cumsum(np.pad(share > 0, ((lags(longest), 0), (0, 0))), axis=0)
+    is_recent = so_far[lags(longest) :] > so_far[: clock.steps]
+    recent = np.sort(np.where(is_recent, np.arange(share.shape[1]), -1))[:, ::-1]
     return Tables(
         clock=clock,
         lags=tuple(lags(longest[rules.modes_of(own)]) for own in range(rules.classes)),
@@ -201,4 +218,5 @@ def make_tables(rules: Rules, clock: Clock) -> Tables:
         period_share=np.take_along_axis(share, period, axis=1),
         run=np.cumsum(np.diff(share, axis=0, prepend=0).any(axis=1), dtype=np.int32),
         opening=opening,
+        recent_periods=recent[:, : is_recent.sum(axis=1).max()].astype(np.int32),
     )

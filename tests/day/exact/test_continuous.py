@@ -116,6 +116,10 @@ def test_drawn_days_have_the_expected_frequencies_times_and_stays(exact, drawn):
     )
 
 
+def test_meeting_in_the_middle_gives_the_logsums_of_plain_sweeps(exact, drawn):
+    np.testing.assert_allclose(drawn.persons.logsum, exact.persons.logsum, atol=1e-10)
+
+
 def test_the_adjoint_agrees_with_the_tangent(exact):
     total = exact.persons.trips.fillna(0) @ TABLES["persons"].weight
     assert exact.flows.trips.sum() == pytest.approx(total, rel=1e-6)

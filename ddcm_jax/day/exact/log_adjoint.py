@@ -1,4 +1,4 @@
-"""The transpose of `sweep` in `Log` arithmetic, by differentiating it one step at a time."""
+"""The adjoint of `sweep` in `Log` arithmetic, by differentiating it one step at a time."""
 
 from dataclasses import replace
 from functools import partial
@@ -31,7 +31,7 @@ from ddcm_jax.day.exact.sweep import (
 from ddcm_jax.day.exact.tables import Tables
 
 
-def adjoint_sweep(
+def log_adjoint(
     arithmetic: Log,
     tables: Tables,
     batch: Batch,
