@@ -46,6 +46,7 @@ class Command:
 def run_installed(folder, *arguments, **environment):
     """As a user's shell would, without the tests' settings of XLA and its cache."""
     own = {k: v for k, v in os.environ.items() if not k.startswith(("XLA_", "JAX_"))}
-    own |= {"XDG_CACHE_HOME": str(folder / "cache"), "PYTHONPATH": str(ROOT), **environment}
+    own.setdefault("XDG_CACHE_HOME", str(folder / "cache"))
+    own |= {"PYTHONPATH": str(ROOT), **environment}
     command = [sys.executable, "-m", "ddcm_jax", *arguments]
     return subprocess.run(command, cwd=folder, env=own, capture_output=True, text=True)

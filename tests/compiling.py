@@ -3,6 +3,7 @@
 from contextlib import contextmanager
 
 import jax
+import pytest
 
 
 @contextmanager
@@ -12,3 +13,7 @@ def optimiser(*, on):
     jax.config.update("jax_disable_most_optimizations", not on)
     yield
     jax.config.update("jax_disable_most_optimizations", before)
+
+
+def slow(*case):
+    return pytest.param(*case, marks=pytest.mark.slow)

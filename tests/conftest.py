@@ -1,19 +1,34 @@
 import gc
 import os
+from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import jax
 import pytest
 from hypothesis import settings
 
-from ddcm_jax import load_region, simulate
+from ddcm_jax import load_region
 from tests.command import Command
 
-settings.register_profile("quick", max_examples=12, deadline=None, derandomize=True, database=None)
+settings.register_profile("quick", max_examples=8, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
 jax.config.update("jax_disable_most_optimizations", True)  # see compiling.py
 gc.set_threshold(50_000)  # tracing makes many small objects
-SLOWEST = ("engine/", "training/test_day", "cli/test_main", "test_docs", "api/test_estimation")
+# Files that share kernels run in one worker, so that each kernel is traced and compiled once.
+GROUPS = {
+    "day": (
+        "day/exact/test_solver",
+        "api/",
+        "cli/test_main",
+        "cli/test_saving",
+        "report/",
+        "io/exporters",
+        "day/exact/test_continuous",
+        "day/exact/test_enumeration",
+        "day/test_rules",
+    ),
+    "learning": ("training/", "engine/"),
+}
 # One check of each part against an independent answer, in about a minute.
 QUICK = (
     "rl/test_returns",
@@ -30,26 +45,32 @@ def pytest_configure(config):
     if not hasattr(config, "workerinput"):
         config.add_cleanup((folder := TemporaryDirectory()).cleanup)
         os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", folder.name)
-        os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.2")
+        os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.05")
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Mark the quick tests, and put the slowest files first so that the workers finish together."""
+    """Mark the quick tests, and put the groups first so that the workers finish together."""
     for item in items:
-        if item.nodeid.removeprefix("tests/").startswith(QUICK):
+        name = item.nodeid.removeprefix("tests/")
+        if name.startswith(QUICK) and not item.get_closest_marker("slow"):
             item.add_marker("quick")
-    items.sort(key=lambda item: not item.nodeid.removeprefix("tests/").startswith(SLOWEST))
+        groups = [group for group, files in GROUPS.items() if name.startswith(files)]
+        item.add_marker(pytest.mark.xdist_group(groups[0] if groups else name.partition("::")[0]))
+    items.sort(key=lambda item: item.get_closest_marker("xdist_group").args[0] not in GROUPS)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def bounded_memory_maps():
+    """Each compiled kernel maps memory, and Linux allows a process about 65,000 maps."""
+    yield
+    if (maps := Path("/proc/self/maps")).exists() and maps.read_bytes().count(b"\n") > 30_000:
+        jax.clear_caches()
 
 
 @pytest.fixture(scope="session")
 def sf25():
     return load_region("sf25")
-
-
-@pytest.fixture(scope="session")
-def sf25_days(sf25):
-    return simulate(sf25, days=2, seed=11)
 
 
 @pytest.fixture

@@ -4,10 +4,11 @@ import pytest
 
 import ddcm_jax as ddcm
 from profiling.baseline import prepare
+from tests.compiling import slow
 from tests.regions import SF25, assert_logsums_close, awkward_tables, read_tables, scaled
 
 
-@pytest.mark.parametrize(("scale", "discount"), [(1, 1), (20, 1), (1, 0.95)])
+@pytest.mark.parametrize(("scale", "discount"), [(1, 1), (20, 1), slow(1, 0.95)])
 def test_on_sf25(scale, discount):
     region = ddcm.load_region(
         scaled(read_tables(SF25), scale), persons=200, discount=discount, step_minutes=15

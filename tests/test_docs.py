@@ -4,11 +4,11 @@ import inspect
 import re
 from annotationlib import Format
 
-import jax
 import pytest
 
 import ddcm_jax
-from tests.compiling import optimiser
+from ddcm_jax.day.clock import Clock
+from tests.compiling import optimiser, slow
 from tests.regions import ROOT
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -20,11 +20,18 @@ EXAMPLES = {
 
 
 @pytest.mark.parametrize("page", EXAMPLES)
-def test_examples_run_and_print(page, tmp_path, monkeypatch, capsys):
+@pytest.mark.parametrize("as_written", [False, slow(True)])
+def test_examples_run_and_print(page, as_written, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    with optimiser(on=page != "python.md"):
-        exec(compile("\n".join(EXAMPLES[page]), page, "exec"), {})
-    jax.clear_caches()
+    if not as_written:  # the grid compiles in a third of the time
+        grid = Clock(15 if page == "python.md" else 60, 180, 105)
+        monkeypatch.setattr("ddcm_jax.io.settings.DaySettings.clock", lambda *_: grid)
+        monkeypatch.setattr("ddcm_jax.api.estimation.estimate.ERROR_DAYS", 0)
+    with optimiser(on=as_written):
+        exec(compile("\n".join(EXAMPLES[page]), page, "exec"), names := {})
+    if page == "functions.md":
+        assert names["toll"] == pytest.approx(2, abs=0.05)
+        assert names["losses"][-1] < names["losses"][0]
     assert capsys.readouterr().out
 
 

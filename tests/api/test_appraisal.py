@@ -11,6 +11,7 @@ from ddcm_jax.cli.config import Config, ModelConfig
 from ddcm_jax.cli.region import configured_region
 from ddcm_jax.cli.tasks.compare import _scenario
 from ddcm_jax.report.compare import compare_page
+from tests.compiling import slow
 from tests.io.test_reading import assert_same_region
 from tests.reference import Reference
 from tests.regions import awkward_tables, write_tables
@@ -143,7 +144,7 @@ def test_standard_errors_follow_the_delta_method(base, monkeypatch):
             ddcm.compare(base, base, covariance=wrong)
 
 
-@pytest.mark.parametrize(("discount", "precision"), [(1, "float32"), (0.85, "float64")])
+@pytest.mark.parametrize(("discount", "precision"), [(1, "float32"), slow(0.85, "float64")])
 def test_elasticities_equal_finite_differences_with_the_steps_held(discount, precision):
     region = load(tables_of_base(), precision=precision, discount=discount)
     found = (

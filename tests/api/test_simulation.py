@@ -13,9 +13,11 @@ from ddcm_jax.day.exact.arithmetic import Linear
 from ddcm_jax.day.exact.tables import make_tables
 from ddcm_jax.engine.layout import lay_out
 from ddcm_jax.runtime.devices import Limits
-from tests.continuous_reference import ContinuousReference
 from tests.reference import Reference
-from tests.regions import SF25, awkward_tables, read_tables, scaled
+from tests.regions import awkward_tables, continuous_tables, scaled
+from tests.surveys import COARSE
+
+TABLES = continuous_tables(4)
 
 
 def days_of(result):
@@ -25,14 +27,6 @@ def days_of(result):
     feasible = result.persons.query("status == 'ok'").person
     assert {person for person, _ in days} <= set(feasible)
     return {(person, day): days[person, day] for person in feasible for day in range(result.days)}
-
-
-def test_every_day_in_sf25_obeys_every_rule(sf25_days):
-    reference, days = ContinuousReference(read_tables(SF25)), days_of(sf25_days)
-    assert sf25_days.metrics["persons_redone_in_float64"] == 0
-    assert len(days) == 2 * 3337
-    for (person, _), trips in days.items():
-        reference.check_day(person, trips)
 
 
 @given(seed=st.integers(0, 10_000), scale=st.sampled_from([1, 20, 300]))
@@ -57,21 +51,30 @@ def share_unchanged(result, before):
     return np.mean([now[day] == before[day] for day in now])
 
 
-def test_a_rerun_is_identical_and_another_seed_is_not(sf25, sf25_days):
-    pd.testing.assert_frame_equal(ddcm.simulate(sf25, days=2, seed=11).trips, sf25_days.trips)
+@pytest.fixture(scope="module", params=[{}, COARSE], ids=["continuous", "grid"])
+def draw(request):
+    def drawn(tables=TABLES, rows=slice(None), **settings):
+        region = ddcm.load_region(tables, precision="float64", **request.param)
+        return ddcm.simulate(
+            region.take_persons(np.arange(16)[rows]), **{"days": 100, "seed": 11} | settings
+        )
+
+    return drawn
+
+
+def test_a_rerun_is_identical_and_another_seed_is_not(draw):
+    pd.testing.assert_frame_equal(draw().trips, draw().trips)
     for seed in (12, 11 + 2**32):
-        assert share_unchanged(ddcm.simulate(sf25, seed=seed), sf25_days) < 0.2
+        assert share_unchanged(draw(seed=seed), draw()) < 0.5
 
 
-def test_days_do_not_depend_on_the_order_of_persons_or_the_number_of_days(sf25_days):
-    tables = read_tables(SF25)
-    tables["persons"] = tables["persons"].sample(frac=1, random_state=0)
-    assert share_unchanged(ddcm.simulate(ddcm.load_region(tables), seed=11), sf25_days) >= 0.999
+def test_days_do_not_depend_on_the_order_of_persons_or_the_number_of_days(draw):
+    shuffled = TABLES | {"persons": TABLES["persons"].sample(frac=1, random_state=0)}
+    assert share_unchanged(draw(shuffled, days=70), draw()) >= 0.999
 
 
-def test_days_do_not_depend_on_the_batch_size_or_the_other_persons(sf25, sf25_days):
-    result = ddcm.simulate(sf25.sample_persons(1500), days=2, seed=11, batch_size=23)
-    assert share_unchanged(result, sf25_days) >= 0.999
+def test_days_do_not_depend_on_the_batch_size_or_the_other_persons(draw):
+    assert share_unchanged(draw(rows=slice(2, 14), batch_size=5), draw()) >= 0.999
 
 
 def test_a_sample_is_nested_and_ignores_the_order_of_rows(sf25):

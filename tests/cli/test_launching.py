@@ -7,6 +7,7 @@ import pytest
 from ddcm_jax.cli.entry import CONF
 from ddcm_jax.cli.launching import worker_number
 from tests.command import run_installed
+from tests.compiling import slow
 from tests.fleets import fleet_tables
 from tests.regions import write_tables
 
@@ -25,6 +26,7 @@ def test_a_launcher_runs_jobs_and_reports_the_one_that_fails(tmp_path, launcher)
     assert json.loads((tmp_path / "out/0/metrics.json").read_text())["days"] == 8
 
 
+SWEEPS = sorted(file.stem for file in CONF.glob("experiment/*.yaml"))
 # For each shipped sweep: its jobs with one seed, and what makes them short.
 SHORT = {
     "day_learners": (8, "persons=2 train.iterations=1 evaluate.persons=0 model.step_minutes=120"),
@@ -34,7 +36,9 @@ SHORT = {
 }
 
 
-@pytest.mark.parametrize("name", [file.stem for file in sorted(CONF.glob("experiment/*.yaml"))])
+@pytest.mark.parametrize(
+    "name", [slow(name) if name == "day_learners" else name for name in SWEEPS]
+)
 def test_every_job_of_a_shipped_sweep_runs(ddcm, tmp_path, name):
     write_tables(fleet_tables(0), tmp_path / "taxis")
     jobs, settings = SHORT[name]

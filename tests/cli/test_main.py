@@ -1,21 +1,23 @@
 """The command, run as users run it."""
 
 import json
+from collections import defaultdict
 
 import pandas as pd
 import pytest
 
 from tests.command import run_installed
+from tests.continuous_reference import ContinuousReference
 from tests.fleets import fleet_tables
 from tests.models import TABLES, write_model
-from tests.regions import awkward_tables, write_tables
+from tests.regions import SF25, awkward_tables, read_tables, write_tables
 from tests.surveys import surveyed
 
 # The clock of the other tests, whose compiled kernels these can then share.
 GRID = ("model.step_minutes=120", "model.duration_cap_minutes=250")
 
 
-def test_the_bare_command_simulates_sf25(tmp_path, sf25_days):
+def test_the_bare_command_simulates_lawful_days_in_sf25(tmp_path):
     done = run_installed(tmp_path)
     assert done.returncode == 0, done.stderr
     assert "3,337 persons" in done.stdout
@@ -32,7 +34,15 @@ def test_the_bare_command_simulates_sf25(tmp_path, sf25_days):
     )
     persons = pd.read_csv(run / "person_results.csv")
     assert list(persons.columns) == ["person", "status", "reason", "logsum", "trips"]
-    assert list(persons.logsum) == pytest.approx(list(sf25_days.persons.logsum))
+    assert persons.logsum.mean() == pytest.approx(metrics["mean_logsum"])
+    assert (metrics["time"], metrics["persons_redone_in_float64"]) == ("continuous", 0)
+    reference, days = ContinuousReference(read_tables(SF25)), defaultdict(list)
+    for trip in trips.astype(dict.fromkeys(["person", "origin", "destination"], str)).to_dict(
+        "records"
+    ):
+        days[trip["person"]].append(trip)
+    for person in reference.persons:
+        reference.check_day(person, days[person])
 
 
 def test_a_sweep_over_a_parameter_in_a_folder_with_an_awkward_name(ddcm, tmp_path):

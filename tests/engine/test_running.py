@@ -22,6 +22,7 @@ from ddcm_jax.engine.loop import Kernel
 from ddcm_jax.runtime.journal import Journal
 from ddcm_jax.runtime.packing import unpack
 from ddcm_jax.training import driver
+from tests.compiling import slow
 from tests.fleets import fleet_tables
 from tests.regions import ROOT, write_tables
 from tests.workloads import QUICK, WORKLOADS, learn_dispatch, personal, small_region
@@ -55,26 +56,23 @@ def on_two_hosts(command, folder):
     )
 
 
-@pytest.fixture(scope="module")
-def hosts(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("hosts")
-    done = on_two_hosts(lambda n: ["tests.workloads", ".", ",".join(WORKLOADS), str(n)], folder)
-    assert done.returncode == 0, done.stderr
-    return [unpack((folder / f"{index}-of-2").read_bytes()) for index in (0, 1)]
-
-
 def assert_agree(found, name):
     for own, alone in zip(found[name], WORKLOADS[name](), strict=True):
         np.testing.assert_allclose(own, alone, rtol=1e-4, atol=1e-4)
 
 
 @needs_namespaces
-@pytest.mark.parametrize("name", WORKLOADS)
-def test_two_hosts_agree_with_one(hosts, name):
-    jax.tree.map(np.testing.assert_array_equal, hosts[0][name], hosts[1][name])
-    assert_agree(hosts[0], name)
+@pytest.mark.parametrize("names", ["simulate,ppo", slow("estimate,neural")])
+def test_two_hosts_agree_with_one(tmp_path, names):
+    done = on_two_hosts(lambda n: ["tests.workloads", ".", names, str(n)], tmp_path)
+    assert done.returncode == 0, done.stderr
+    first, second = (unpack((tmp_path / f"{index}-of-2").read_bytes()) for index in (0, 1))
+    jax.tree.map(np.testing.assert_array_equal, first, second)
+    for name in names.split(","):
+        assert_agree(first, name)
 
 
+@pytest.mark.slow
 def test_three_devices_agree_with_one(tmp_path):
     command = [sys.executable, "-m", "tests.workloads", tmp_path, "simulate,ppo"]
     subprocess.run(command, env=os.environ | ENVIRONMENT | {"JAX_NUM_CPU_DEVICES": "3"}, check=True)

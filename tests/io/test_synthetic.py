@@ -2,6 +2,7 @@ import pandas as pd
 import pytest
 
 import ddcm_jax as ddcm
+from tests.compiling import slow
 
 
 def test_report14_is_the_reports_case():
@@ -10,7 +11,7 @@ def test_report14_is_the_reports_case():
     assert region.rules.classes == 1 + 3
 
 
-@pytest.mark.parametrize("name", ["report14", "city144"])
+@pytest.mark.parametrize("name", ["report14", slow("city144")])
 def test_presets_give_plausible_days(name):
     result = ddcm.simulate(ddcm.load_region(name, persons=400))
     assert result.metrics["infeasible"] <= 4

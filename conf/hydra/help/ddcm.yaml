@@ -16,6 +16,8 @@ template: |
                     curves.csv, metrics.json and report.html.
     task=estimate   Fit the parameters to diaries. Writes parameters.csv, covariance.csv,
                     skipped_diaries.csv, metrics.json and report.html.
+    task=calibrate  Move constants until trips match targets=FILE. Writes parameters.csv.
+    task=accessibility   Write the day's logsum by home zone, and by home and work zone.
     task=compare    Set a scenario against the region. Writes exact changes in trips and
                     welfare, elasticities.csv, metrics.json and report.html.
     task=dispatch   Play a fleet's days. Writes day_results.csv, zone_results.csv, metrics.json
@@ -70,6 +72,7 @@ template: |
     diaries=FILE               in place of the region's own
     estimate.from_zeros=true   start the free parameters at 0, not at the table's values
     estimate.max_move_minutes=60   how far a departure may move to fit the rules
+    estimate.standard_errors=auto  or exact, simulated or none
     estimate.iterations=500
 
   Comparing
@@ -78,7 +81,14 @@ template: |
                                mode, period, origin, destination, into, activity, zone, scale,
                                shift, value, opens and closes
     covariance=FILE            from task=estimate, for standard errors
+    all_errors=true            for every row, not only the headline figures
     elasticities=false         skip those
+
+  Accessibility
+    accessibility.segment=NAME  accessibility.vehicles=[car,bike]     the kind of person
+    accessibility.activity=work  accessibility.minutes=480            their working day,
+    accessibility.earliest_start=07:00  accessibility.latest_start=09:00
+    accessibility.pairs=false  or none
 
   Fleets
     fleet=NAME_OR_FOLDER       five_region (default), manhattan, or a folder of tables

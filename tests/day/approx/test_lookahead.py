@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 import ddcm_jax as ddcm
 from ddcm_jax.day.approx.evaluate import evaluate_policy
 from ddcm_jax.day.approx.lookahead import FactoredLookahead
+from tests.compiling import optimiser, slow
 from tests.reference import Reference
 from tests.regions import awkward_tables
 
@@ -183,8 +184,9 @@ def test_the_evaluation_agrees_with_a_plain_recursion_and_with_sampling(seed):
 
 
 @pytest.mark.parametrize(
-    ("reward", "converges"), [("expected", 0.02), ("realised", 0.1), ("utility", None)]
+    ("reward", "converges"), [("expected", 0.02), slow("realised", 0.1), ("utility", None)]
 )
+@optimiser(on=True)
 def test_one_hot_features_learn_the_exact_values_unless_the_reward_drops_the_errors(
     reward, converges
 ):

@@ -14,7 +14,7 @@ from tests.regions import (
     reference_sf25,
 )
 
-UMEA = pytest.param("umea90", marks=needs_umea90)
+UMEA = pytest.param("umea90", marks=[needs_umea90, pytest.mark.slow])
 
 
 def listed_persons(name, kind, **model):

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 import ddcm_jax as ddcm
 from ddcm_jax.day.exact.arithmetic import Linear, Log
 from ddcm_jax.day.exact.leave import _log_matrix, _trip_list, leave_for_other_zones
-from tests.compiling import optimiser
+from tests.compiling import slow
 from tests.reference import Reference
 from tests.regions import SF25, assert_logsums_close, awkward_tables, read_tables, scaled
 
@@ -68,8 +68,9 @@ def test_only_vehicles_and_no_free_activities(discount):
         assert flows.trips.sum() == pytest.approx(trips @ tables["persons"].weight)
 
 
-@pytest.mark.parametrize(("step_minutes", "scale"), [(5, 1), (10, 1), (30, 1), (15, 20), (15, 0)])
-@optimiser(on=True)
+@pytest.mark.parametrize(
+    ("step_minutes", "scale"), [slow(5, 1), slow(10, 1), slow(30, 1), (15, 20), (15, 0)]
+)
 def test_default_precision_holds_against_float64(step_minutes, scale):
     tables = scaled(read_tables(SF25), scale)
     single, double = (

@@ -12,6 +12,7 @@ import ddcm_jax as ddcm
 from ddcm_jax.api.dispatching import fulfilment_bound
 from ddcm_jax.fleet.policies.agents import AtomicDispatcher, ZoneDispatcher
 from ddcm_jax.fleet.policies.baselines import Greedy, Random
+from tests.compiling import optimiser, slow
 from tests.fleets import fleet_tables
 from tests.regions import ROOT, write_tables
 
@@ -30,8 +31,11 @@ def load(source, **model):
 
 
 @pytest.mark.parametrize(
-    ("source", "policy"), [(s, p) for s in REFERENCE for p in REFERENCE[s]], ids=str
+    ("source", "policy"),
+    [slow(s, p) if s == NINE else (s, p) for s in REFERENCE for p in REFERENCE[s]],
+    ids=str,
 )
+@optimiser(on=True)
 def test_the_baselines_reach_their_reference_values(source, policy):
     metrics = ddcm.dispatch(load(source), policy, days=1000, upper_bound=False).metrics
     gap = 100 * metrics["fulfilment"] - REFERENCE[source][policy]
