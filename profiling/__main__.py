@@ -18,6 +18,7 @@ def tables(seed: int, quick: bool) -> dict[str, Iterator[Row]]:
         "tasks": tasks.rows(sizes, seed),
         "kernels": kernels.rows(sizes, seed),
         "sweeps": scale.sweep_rows(),
+        "commuters": scale.commuter_rows(20_000 if quick else 200_000),
         "population": scale.population_rows(100_000 if quick else 1_000_000),
     }
 

@@ -7,10 +7,16 @@ from pathlib import Path
 
 import ddcm_jax as ddcm
 from ddcm_jax.runtime.devices import device_name
-from profiling import fleet, likelihood, throughput
+from profiling import fleet, likelihood, scale, throughput
 from profiling.measure import Row, in_new_process, report
 
-CHECKS = ["day/exact", "api/test_simulation.py", "api/test_estimation.py", "fleet/test_dynamics.py"]
+CHECKS = [
+    "day/exact",
+    "api/test_simulation.py",
+    "api/test_estimation.py",
+    "api/test_functions.py",
+    "fleet/test_dynamics.py",
+]
 TRAINING_SECONDS = 10
 
 
@@ -38,6 +44,7 @@ if __name__ == "__main__":
         sys.exit("The reference checks failed on this device, so nothing was timed.")
     report(
         throughput.rows(throughput.REGIONS, seed=1),
+        scale.commuter_rows(200_000),
         likelihood.rows(likelihood.CASES[:3], seed=1),
         fleet.rollouts(["five_region"]),
         training_rows(),

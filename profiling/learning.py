@@ -24,7 +24,7 @@ def seconds_each(region: ddcm.Region, checkpoint: ddcm.Checkpoint | None) -> flo
 def rows(options: argparse.Namespace) -> Iterator[Row]:
     per_zone = float("inf")
     for name in options.regions:
-        region, label = ddcm.load_region(name), Path(name).name
+        region, label = ddcm.load_region(name, step_minutes=15), Path(name).name
         zones, crowd = len(region.zones), region.sample_persons(options.simulated)
         exact = seconds_each(crowd, None)
         for learner in options.learners:

@@ -5,8 +5,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import numpy as np
+
+import ddcm_jax as ddcm
 from profiling.cities import write_distinct_city144
-from profiling.measure import MAX_GIGABYTES, Row, in_new_process, run_ddcm
+from profiling.measure import MAX_GIGABYTES, Row, gigabytes, in_new_process, run_ddcm
 
 MAX_TIME_GROWTH, MAX_MEMORY_GROWTH = 11, 1.5  # for ten times the persons
 JOBS, MAX_SWEEP_RATIO = 20, 1.5
@@ -39,6 +42,24 @@ def population_rows(most: int) -> Iterator[Row]:
                 "peak GB": f"{peak:.1f}",
             }
             yield row, [f"{count:,} persons: {text}" for text, missed in limits.items() if missed]
+
+
+def _commuters(zones: int, persons: int) -> Row:
+    tables = ddcm.synthetic_city(zones, 2 * persons, seed=1)
+    region = ddcm.load_region(tables | {"agenda": tables["agenda"].drop_duplicates("person")})
+    region = region.take_persons(np.flatnonzero(region.persons.agenda.length)[:persons])
+    metrics = ddcm.simulate(region).metrics
+    row = {
+        "zones": f"{zones:,}",
+        "persons with one agenda item": f"{metrics['persons']:,}",
+        "persons/s": f"{metrics['persons_per_second']:,.0f}",
+        "peak GB": f"{gigabytes():.1f}",
+    }
+    return row, []
+
+
+def commuter_rows(persons: int) -> Iterator[Row]:
+    return (in_new_process(_commuters, zones, persons) for zones in (90, 400))
 
 
 def sweep_rows() -> Iterator[Row]:

@@ -76,6 +76,17 @@ def cases(size: Size) -> dict[str, Case]:
         "compare": Case(
             "task=compare region=city scenario=cordon_toll elasticities=false", compare, *everyone
         ),
+        "calibrate": Case(
+            "task=calibrate region=city targets=targets.csv",
+            lambda: ddcm.calibrate(city(), "targets.csv"),
+            *everyone,
+        ),
+        "accessibility": Case(
+            "task=accessibility region=city",
+            lambda: ddcm.accessibility(city()),
+            size.zones**2,
+            "pairs",
+        ),
         "learn td_post": learn("td_post"),
         "learn neural": learn("neural"),
         "learn ppo_zone": Case(
@@ -121,6 +132,7 @@ def cases(size: Size) -> dict[str, Case]:
 
 def write_inputs(folder: Path, size: Size, seed: int) -> None:
     write_surveyed_city(folder / "city", size.zones, size.persons, seed)
+    (folder / "targets.csv").write_text("by,name,share\nmode,bus,0.2\npurpose,shop,0.1\n")
     write_tables(folder / "taxis", synthetic_fleet(size.fleet_zones, size.cars, 6, seed))
     importing.write_model(folder / "model", size.zones, 10 * size.persons, seed)
     importing.write_records(folder, size.records, seed)

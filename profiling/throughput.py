@@ -1,4 +1,4 @@
-"""Persons per second, compile time and peak memory, against the Numba baseline in the same run."""
+"""Persons per second in continuous time and on the grid, against Numba's in the same run."""
 
 import argparse
 from collections.abc import Iterator, Sequence
@@ -14,7 +14,7 @@ from profiling.cities import distinct_persons
 from profiling.measure import Row, gigabytes, in_new_process, matmul_rate, median_seconds, report
 
 REGIONS = ["report14", "sf25", "60", "city144", "400", "city1240"]
-TARGET_RATIO = 25
+TARGET_RATIO, TARGET_DISCOUNTED_RATIO, MAX_CONTINUOUS_COST = 25, 10, 3
 
 
 def needed_operations(region: ddcm.Region) -> float:
@@ -38,8 +38,13 @@ def measure(name: str, seed: int, discount: float | None) -> Row:
         distinct_persons(name, seed, discount=discount, step_minutes=15),
         Path(name).name,
     )
-    first = ddcm.simulate(region)
+    default = distinct_persons(name, seed, discount=discount)
+    compile_seconds, first = (
+        ddcm.simulate(default).metrics["compile_seconds"],
+        ddcm.simulate(region),
+    )
     count, seconds = first.metrics["persons"], median_seconds(lambda: ddcm.simulate(region).trips)
+    speed = len(default.person_ids) / median_seconds(lambda: ddcm.simulate(default).trips)
     on_device = (jax.local_devices()[0].memory_stats() or {}).get("peak_bytes_in_use")
     memory = f"{gigabytes():.1f}" + (
         f", and {on_device / 1e9:.1f} on the device" if on_device else ""
@@ -57,20 +62,23 @@ def measure(name: str, seed: int, discount: float | None) -> Row:
     row = {
         "region": label,
         "zones": f"{len(region.zones):,}",
-        "distinct persons": f"{count:,}",
-        "persons/s": f"{count / seconds:,.0f}",
-        "baseline persons/s": f"{baseline_speed:,.1f}",
-        "ratio": f"{ratio:.1f}×",
+        "distinct persons": f"{len(default.person_ids):,}",
+        "persons/s": f"{speed:,.0f}",
+        "on the grid": f"{count / seconds:,.0f}",
+        "baseline": f"{baseline_speed:,.1f}",
+        "grid / baseline": f"{ratio:.1f}×",
         "of matmul rate": f"{needed_operations(region) / seconds / matmul_rate():.0%}",
         "largest logsum gap": f"{np.abs(ours[feasible] - theirs[feasible]).max():.0e}",
-        "compile s": f"{first.metrics['compile_seconds']:.1f}",
+        "compile s": f"{compile_seconds:.1f}",
         "peak GB": memory,
     }
     faults = []
     if not np.allclose(ours, theirs, atol=2e-4, rtol=1e-5):
         faults.append(f"{label}: the logsums differ from the baseline's")
-    if ratio < TARGET_RATIO and region.discount == 1:
-        faults.append(f"{label}: under {TARGET_RATIO} times the baseline")
+    if ratio < (target := TARGET_RATIO if region.discount == 1 else TARGET_DISCOUNTED_RATIO):
+        faults.append(f"{label}: under {target} times the baseline")
+    if count / seconds > MAX_CONTINUOUS_COST * speed:
+        faults.append(f"{label}: continuous time costs over {MAX_CONTINUOUS_COST} times the grid")
     return row, faults
 
 

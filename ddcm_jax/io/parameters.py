@@ -70,7 +70,9 @@ def set_parameters(region: Region, values: Mapping[str, float], segment: str = E
     for name, value in values.items():
         place = f"set.{segment}.{name}"
         if isinstance(value, jax.core.Tracer):
-            raise InputError(f"{place}: to differentiate, use day_model(region, parameters)")
+            raise InputError(
+                f"{place}: to differentiate, pass parameters to logsum_fn or day_model"
+            )
         number = checked(place, value, float, parsed(parse_number))
         rows.append(_Row(name_key(name), str(segment), number, place))
     return _with_rows(region, rows)
