@@ -52,10 +52,8 @@ def _rollouts(name: str) -> list[Row]:
     for policy in ("random", network):
         play = partial(ddcm.dispatch, fleet, policy, days=DAYS, upper_bound=False)
         metrics = play().metrics
-        speed, kind = (
-            metrics["decisions_per_day"] * DAYS / median_seconds(play),
-            metrics["policy"],
-        )
+        speed = metrics["decisions_per_day"] * DAYS / median_seconds(play)
+        kind = metrics["policy"]
         faults = []
         if speed < MIN_RATIOS[kind] * baseline:
             faults.append(f"{kind} on {label}: under {MIN_RATIOS[kind]} times the baseline")

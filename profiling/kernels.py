@@ -25,16 +25,12 @@ def day_kernels(zones: int, batch: int, seed: int) -> Kernels:
     states = start(model, rows).replace(step=24 + rows % 48)
     actions = ddcm.Action(rows % 2 == 0, rows % 4, rows % zones, 1 + rows % 4)
     acted, each = (model, states, actions), partial(jax.vmap, in_axes=(None, 0, 0))
-    safe, steps, items = (
-        ddcm.safe_model(model),
-        region.clock.steps,
-        region.persons.agenda.zone.shape[1],
-    )
-    who, network, env = (
-        jnp.flatnonzero(safe.feasible)[: 1 + batch // 512],
-        ddcm.NeuralValue(64),
-        ddcm.SafeDayEnv(),
-    )
+    safe = ddcm.safe_model(model)
+    steps = region.clock.steps
+    items = region.persons.agenda.zone.shape[1]
+    who = jnp.flatnonzero(safe.feasible)[: 1 + batch // 512]
+    network = ddcm.NeuralValue(64)
+    env = ddcm.SafeDayEnv()
 
     def episodes(weights: Any, safe: Any, keys: jax.Array) -> Any:
         policy = ddcm.logit_policy(env, network(weights, safe, who[0]), safe, who[0])
@@ -73,10 +69,8 @@ def fleet_kernels(zones: int, batch: int, seed: int) -> Kernels:
     fleet = jax.device_put(ddcm.load_fleet(synthetic_fleet(zones, 100 * zones, 2, seed)))
     keys, pair = jax.random.split(jax.random.key(seed), batch), jnp.arange(batch) % zones
     state, env = ddcm.first_minute(keys, fleet), ddcm.FleetEnv()
-    actions, states = (
-        ddcm.atomic_action(state, pair, pair),
-        jax.vmap(env.reset, (0, None))(keys, fleet)[0],
-    )
+    actions = ddcm.atomic_action(state, pair, pair)
+    states = jax.vmap(env.reset, (0, None))(keys, fleet)[0]
     step = jax.vmap(env.step, (0, 0, 0, None))
     return {
         "first_minute": (ddcm.first_minute, (keys, fleet), batch),

@@ -78,10 +78,8 @@ def run_ddcm(settings: str, folder: str | Path) -> tuple[float, float]:
 def matmul_rate() -> float:
     """Floating-point operations per second in a large float32 product, on one device."""
     size = 2_048 if jax.default_backend() == "cpu" else 8_192
-    square, matrix = (
-        jax.jit(lambda a: jnp.matmul(a, a, precision="highest")),
-        jnp.ones((size, size)),
-    )
+    square = jax.jit(lambda a: jnp.matmul(a, a, precision="highest"))
+    matrix = jnp.ones((size, size))
     square(matrix).block_until_ready()
     return 2 * size**3 / median_seconds(lambda: square(matrix).block_until_ready(), 1)
 

@@ -22,10 +22,8 @@ def needed_operations(region: ddcm.Region) -> float:
     rules, persons = region.rules, region.persons
     trips = np.count_nonzero(rules.travel_steps, axis=(2, 3))[rules.period].mean(axis=0)
     usable = persons.owns[:, list(rules.mode_class)] @ trips
-    (first, last), length = (
-        layer_windows(persons, make_tables(rules, rules.clock)),
-        persons.agenda.length,
-    )
+    first, last = layer_windows(persons, make_tables(rules, rules.clock))
+    length = persons.agenda.length
     own = np.sum(last - first + 1, axis=1, where=np.arange(first.shape[1]) < length[:, None])
     order, group = sharing_order(persons)
     starts = np.flatnonzero(np.diff(group, prepend=-1))
@@ -34,15 +32,11 @@ def needed_operations(region: ddcm.Region) -> float:
 
 
 def measure(name: str, seed: int, discount: float | None) -> Row:
-    region, label = (
-        distinct_persons(name, seed, discount=discount, step_minutes=15),
-        Path(name).name,
-    )
+    region = distinct_persons(name, seed, discount=discount, step_minutes=15)
+    label = Path(name).name
     default = distinct_persons(name, seed, discount=discount)
-    compile_seconds, first = (
-        ddcm.simulate(default).metrics["compile_seconds"],
-        ddcm.simulate(region),
-    )
+    compile_seconds = ddcm.simulate(default).metrics["compile_seconds"]
+    first = ddcm.simulate(region)
     count, seconds = first.metrics["persons"], median_seconds(lambda: ddcm.simulate(region).trips)
     speed = len(default.person_ids) / median_seconds(lambda: ddcm.simulate(default).trips)
     on_device = (jax.local_devices()[0].memory_stats() or {}).get("peak_bytes_in_use")

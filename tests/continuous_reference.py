@@ -103,12 +103,10 @@ class ContinuousReference(Reference):
             (option,) = (o for o in options if o[:2] == (trip["activity"], trip["on_agenda"]))
             activity, listed, least, allowed, start_utility = option
             assert allowed
-            zone, vehicle, h, ready = (
-                trip["destination"],
-                self.vehicle[trip["mode"]],
-                h + listed,
-                s + least,
-            )
+            zone = trip["destination"]
+            vehicle = self.vehicle[trip["mode"]]
+            h = h + listed
+            ready = s + least
             yield skim, start_utility, (activity, zone), (s, minutes_of(end) - self.start, least)
         assert (activity, h) == ("home", len(self.agenda[person]))
 

@@ -66,10 +66,8 @@ def _agenda(
     if settings.pairs:
         advice = " To do without a working day, set accessibility.pairs=false."
         activity += _position("activity", settings.activity, region.activities[1:], advice)
-    earliest, latest = (
-        clock.since_start(parse_time(settings.earliest_start)),
-        clock.deadline(parse_time(settings.latest_start)),
-    )
+    earliest = clock.since_start(parse_time(settings.earliest_start))
+    latest = clock.deadline(parse_time(settings.latest_start))
     if not earliest <= latest <= DAY_MINUTES:
         raise InputError(
             f"accessibility.latest_start: {settings.latest_start} is not between earliest_start "
@@ -105,11 +103,9 @@ def accessibility(
     Returns:
         The logsums.
     """
-    chosen, zones, real = (
-        checked("accessibility", settings, AccessibilitySettings),
-        len(region.zones),
-        region.persons,
-    )
+    chosen = checked("accessibility", settings, AccessibilitySettings)
+    zones = len(region.zones)
+    real = region.persons
     segment = int(np.bincount(real.segment, real.weight).argmax())
     if chosen.segment is not None:
         segment = _position("segment", chosen.segment, region.segments)

@@ -148,9 +148,9 @@ def flows_fn(
     ) -> Float[Array, "periods modes zones zones"]:
         bonus = jnp.zeros(region.rules.travel_steps.shape, region.precision)
         point = _point(region, parameters, skims)._replace(bonus=bonus)
-        by_bonus = values.gradient(
-            point, jnp.asarray(region.persons.weight, region.precision)
-        ).bonus
+        weight = jnp.asarray(region.persons.weight, region.precision)
+        by_bonus = values.gradient(point, weight).bonus
+        assert by_bonus is not None
         return by_bonus * jnp.where(jnp.all(_vouched(region, values, point)), 1, jnp.nan)
 
     return jax.jit(flows)

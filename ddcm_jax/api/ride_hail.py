@@ -42,11 +42,9 @@ def make_fleet(
         The tables for `load_fleet`, with a summary.
     """
     check_run(region, batch_size)
-    settings, clock, rules = (
-        checked("demand", demand, DemandSettings),
-        region.rules.clock,
-        region.rules,
-    )
+    settings = checked("demand", demand, DemandSettings)
+    clock = region.rules.clock
+    rules = region.rules
     if name_key(mode) not in (keys := [name_key(name) for name in region.modes]):
         raise InputError(f"mode: the region has no mode {mode!r}.{suggestion(mode, region.modes)}")
     start, edges = settings.edges(clock.day_start)

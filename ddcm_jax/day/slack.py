@@ -156,10 +156,8 @@ def find_slack(rules: Rules, persons: Persons, clock: Clock) -> Slack:
             np.maximum(spare[rows], np.diff(depart)[..., 0], out=spare[rows])
 
     tight = exists & (spare <= TIGHT_STEPS * step_seconds) & clock.continuous
-    who, gaps = (
-        np.flatnonzero(tight.any(axis=1)),
-        Gaps(*np.zeros((2, 0, spare.shape[1], 2), np.int32)),
-    )
+    who = np.flatnonzero(tight.any(axis=1))
+    gaps = Gaps(*np.zeros((2, 0, spare.shape[1], 2), np.int32))
     if len(who):
         some, modes = persons.take(who), [*range(len(rules.mode_class))]
         # These bounds must hold for every day, and for trips before they were rounded to seconds.

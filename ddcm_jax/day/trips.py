@@ -46,10 +46,8 @@ class Trips(NamedTuple):
         ready = arrive + np.where(
             listed, of_item, np.take(rules.min_steps, self.purpose, mode="clip")
         )
-        minute, person = (
-            self.depart * rules.clock.step_minutes,
-            np.arange(len(region.persons.home)).repeat(days),
-        )
+        minute = self.depart * rules.clock.step_minutes
+        person = np.arange(len(region.persons.home)).repeat(days)
         place = (self.origin, self.destination, self.mode, self.purpose, self.items_before)
         reported = Reported(self.person * days + self.day, self.person, minute, *place)
         times = TripTimes(0 * minute, ready > 0, self.depart, arrive, ready)

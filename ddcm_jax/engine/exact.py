@@ -119,12 +119,12 @@ def _solve_in(
     here, thread = resident((shared, tables.replace(rules=None))), threading.local()
 
     def build(compile: Compiler) -> Callable[[tuple[np.ndarray, Plan]], PyTree]:
-        (persons, *rest), zero = cut.padded(*chunks[0]), np.zeros((), np.int32)
+        (persons, plan, gaps), zero = cut.padded(*chunks[0]), np.zeros((), np.int32)
         part = shared.replace(persons=persons)
         segment = compile(_segment, arithmetic, shared, tables, zero)
         items = compile(_items, arithmetic.dtype, part)
         buffer = compile(_buffer, arithmetic, tables, layout.rows, layout.lanes)
-        chunk = cut.chunk_of(part, tables, items.shapes, *rest)
+        chunk = cut.chunk_of(part, tables, items.shapes, plan, gaps)
         work.compile(compile, arithmetic, Inputs(chunk, buffer.shapes, part, zero, *segment.shapes))
 
         def on_device() -> tuple[Region, Tables]:
@@ -136,14 +136,12 @@ def _solve_in(
             return segment(*on_device(), index)
 
         def run(chunk: tuple[np.ndarray, Plan]) -> PyTree:
-            index, (persons, *rest) = (
-                everyone.segment[chunk[0][0]],
-                jax.device_put(cut.padded(*chunk)),
-            )
+            index = everyone.segment[chunk[0][0]]
+            persons, plan, gaps = jax.device_put(cut.padded(*chunk))
             part, tables = on_device()
             part = part.replace(persons=persons)
             own_buffer = getattr(thread, "buffer", None) or buffer(tables)
-            given = (cut.chunk_of(part, tables, items(part), *rest), own_buffer, part, index)
+            given = (cut.chunk_of(part, tables, items(part), plan, gaps), own_buffer, part, index)
             inputs = Inputs(*given, *of_segment(own_devices()[0], index))
             thread.buffer, *result = work.run(chunk[0], inputs)
             return result

@@ -57,14 +57,10 @@ class PersonValues:
     """Each person's logsum or, with `diaries`, their log-likelihood."""
 
     def __init__(self, region: Region, diaries: Diaries | None, batch_size: int | None) -> None:
-        self.count, self.arithmetic = (
-            len(region.persons.home),
-            arithmetics(region.discount, region.precision)[0],
-        )
-        slack, outcome = (
-            find_slack(region.rules, region.persons, region.clock),
-            Outcome(np.zeros(0)),
-        )
+        self.count = len(region.persons.home)
+        self.arithmetic = arithmetics(region.discount, region.precision)[0]
+        slack = find_slack(region.rules, region.persons, region.clock)
+        outcome = Outcome(np.zeros(0))
         explain_infeasible(region, np.flatnonzero(~slack.feasible), outcome)
         self.infeasible = np.isin(np.arange(self.count), list(outcome.reasons))
         self.little_slack = self.infeasible | slack.gaps.tight.any(axis=1)[slack.row]
@@ -74,11 +70,9 @@ class PersonValues:
         size, cut_diaries = self.cut.layout.persons, diaries and ChunkDiaries(diaries)
 
         def part(rows: np.ndarray, plan: Plan) -> Part:
-            row, visits, factor = (
-                np.pad(rows, (0, size - len(rows)), constant_values=self.count),
-                None,
-                np.ones(size),
-            )
+            row = np.pad(rows, (0, size - len(rows)), constant_values=self.count)
+            visits = None
+            factor = np.ones(size)
             if cut_diaries:
                 visits = cut_diaries.visits_of(rows, cut_diaries.no_visits(size))[0]
                 factor = -cut_diaries.diaries.days.take(row, mode="clip")
@@ -111,10 +105,8 @@ class PersonValues:
         self, part: Part, utilities: Counts
     ) -> tuple[Chunk, Solution, Float[Array, "persons"], Bool[Array, "persons"]]:
         arithmetic, cut = self.arithmetic, self.cut
-        tables, region = (
-            jax.tree.map(jnp.asarray, cut.tables),
-            cut.shared.replace(persons=part.persons),
-        )
+        tables = jax.tree.map(jnp.asarray, cut.tables)
+        region = cut.shared.replace(persons=part.persons)
         chunk = cut.chunk_of(region, tables, utilities.items, part.plan, part.gaps)
         weights = segment_weights(arithmetic, tables, utilities.shared)
         buffer = empty_values(arithmetic, tables, cut.layout.rows, cut.layout.lanes)

@@ -102,10 +102,8 @@ def test_a_scenario_may_list_its_zones_in_another_order(base):
 
 
 def test_standard_errors_follow_the_delta_method(base, monkeypatch):
-    rows, labels = (
-        [("cost", "all"), ("cost", "rich"), ("drive.constant", "all")],
-        ["cost", "cost[rich]", "drive.constant"],
-    )
+    rows = [("cost", "all"), ("cost", "rich"), ("drive.constant", "all")]
+    labels = ["cost", "cost[rich]", "drive.constant"]
     root = np.array([[0.05, 0, 0], [-0.02, 0.04, 0], [0.1, 0.05, 0.2]])
     covariance = pd.DataFrame(root @ root.T, pd.Index(labels, name="parameter"), labels)
     table = tables_of_base()["parameters"].replace("", "all").set_index(["parameter", "segment"])

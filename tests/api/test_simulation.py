@@ -31,14 +31,10 @@ def days_of(result):
 
 @given(seed=st.integers(0, 10_000), scale=st.sampled_from([1, 20, 300]))
 def test_every_day_in_awkward_regions_obeys_every_rule(seed, scale):
-    tables, model = (
-        scaled(awkward_tables(seed), scale),
-        {"step_minutes": 120, "duration_cap_minutes": 250},
-    )
-    reference, result = (
-        Reference(tables, **model),
-        ddcm.simulate(ddcm.load_region(tables, **model), days=8),
-    )
+    tables = scaled(awkward_tables(seed), scale)
+    model = {"step_minutes": 120, "duration_cap_minutes": 250}
+    reference = Reference(tables, **model)
+    result = ddcm.simulate(ddcm.load_region(tables, **model), days=8)
     days = days_of(result)
     for (person, _), trips in days.items():
         reference.check_day(person, trips)
@@ -79,10 +75,8 @@ def test_days_do_not_depend_on_the_batch_size_or_the_other_persons(draw):
 
 def test_a_sample_is_nested_and_ignores_the_order_of_rows(sf25):
     backwards = sf25.take_persons(np.arange(3337)[::-1])
-    few, more = (
-        set(backwards.sample_persons(50).person_ids),
-        set(sf25.sample_persons(80).person_ids),
-    )
+    few = set(backwards.sample_persons(50).person_ids)
+    more = set(sf25.sample_persons(80).person_ids)
     assert len(few) == 50
     assert few < more
     assert not few <= set(sf25.person_ids[:1000])
@@ -90,10 +84,8 @@ def test_a_sample_is_nested_and_ignores_the_order_of_rows(sf25):
 
 def test_a_samples_weights_add_up_to_the_whole_regions():
     tables = awkward_tables(0)
-    weight, sample = (
-        tables["persons"].set_index("person").weight,
-        ddcm.load_region(tables, persons=7),
-    )
+    weight = tables["persons"].set_index("person").weight
+    sample = ddcm.load_region(tables, persons=7)
     own = weight[sample.person_ids]
     np.testing.assert_allclose(sample.persons.weight, own * weight.sum() / own.sum())
     assert ddcm.load_region("report14", persons=250).persons.weight.tolist() == 250 * [4]

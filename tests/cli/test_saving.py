@@ -113,10 +113,8 @@ FLEET = ("task=dispatch", "fleet=taxis", "evaluate.upper_bound=false", "batch_si
 
 
 def test_a_run_records_its_inputs_and_replaces_no_other_runs_results_unasked(ddcm, tmp_path):
-    demand, command = (
-        write_tables(fleet_tables(0), tmp_path / "taxis") / "demand.csv",
-        (*FLEET, "days=9", "hydra.run.dir=out"),
-    )
+    demand = write_tables(fleet_tables(0), tmp_path / "taxis") / "demand.csv"
+    command = (*FLEET, "days=9", "hydra.run.dir=out")
     assert ddcm(*command).returncode == 0
     results = (tmp_path / "out/day_results.csv").read_text()
     origin = json.loads((tmp_path / "out/.hydra/provenance.json").read_text())

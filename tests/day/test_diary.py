@@ -128,10 +128,8 @@ def test_surveyed_days_without_rows_are_days_at_home():
 
 
 def test_at_most_one_in_a_hundred_with_an_agenda_may_have_no_rows(sf25):
-    diaries, due = (
-        pd.read_csv(SF25 / "diaries.csv"),
-        pd.read_csv(SF25 / "agenda.csv").person.unique(),
-    )
+    diaries = pd.read_csv(SF25 / "diaries.csv")
+    due = pd.read_csv(SF25 / "agenda.csv").person.unique()
 
     def without(count):
         return read_survey(sf25, diaries[~diaries.person.isin(due[:count])])

@@ -152,10 +152,8 @@ def test_requests_are_poisson_at_any_rate():
 
 def test_apportioned_parts_add_up_and_are_unbiased():
     rng = np.random.default_rng(0)
-    count, weights = (
-        rng.integers(0, 50, (40, 1)),
-        rng.random((40, 6, 1)) * (rng.random((40, 6, 1)) < 0.6),
-    )
+    count = rng.integers(0, 50, (40, 1))
+    weights = rng.random((40, 6, 1)) * (rng.random((40, 6, 1)) < 0.6)
     weights[:, 2] += 0.01
     uniform = np.tile(np.linspace(0, 1, 1000, endpoint=False), (40, 1))
     parts = np.asarray(apportion(jnp.asarray(count), jnp.asarray(weights), uniform))

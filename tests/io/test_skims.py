@@ -71,10 +71,8 @@ def test_a_column_that_the_utility_reads_is_no_stray():
     assert "fare" in load(fares, terms=terms.assign(variable="fare")).skims
 
     def by_body_weight(parameters, region):
-        own, weight = (
-            ddcm.default_utility(parameters, region),
-            region.persons.columns["body_weight"],
-        )
+        own = ddcm.default_utility(parameters, region)
+        weight = region.persons.columns["body_weight"]
         return own.replace(item_duration=own.item_duration + weight[:, None])
 
     tables = TABLES | {"persons": TABLES["persons"].assign(body_weight=70)}

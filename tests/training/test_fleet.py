@@ -61,10 +61,8 @@ def trained(name):
 
 @pytest.mark.parametrize("name", SETTINGS)
 def test_it_learns_to_decline_and_to_drive_back(name):
-    metrics, others = (
-        trained(name).metrics,
-        trained("ppo_zone").policies.set_index("policy").fulfilment,
-    )
+    metrics = trained(name).metrics
+    others = trained("ppo_zone").policies.set_index("policy").fulfilment
     assert (
         1.5 * max(others["greedy"], others["random"])
         < metrics["fulfilment"]
@@ -86,10 +84,8 @@ def test_it_beats_the_fluid_policy(name):
 @pytest.mark.parametrize("name", SETTINGS)
 def test_a_checkpoint_repeats_its_evaluation_and_serves_other_demand(name, tmp_path):
     ddcm.save_checkpoint(trained(name).checkpoint, tmp_path / "policy.npz")
-    checkpoint, fleet = (
-        ddcm.load_checkpoint(tmp_path / "policy.npz"),
-        trained(name).evaluation.fleet,
-    )
+    checkpoint = ddcm.load_checkpoint(tmp_path / "policy.npz")
+    fleet = trained(name).evaluation.fleet
     again = ddcm.dispatch(fleet, checkpoint, days=128)
     pd.testing.assert_frame_equal(again.days, trained(name).evaluation.days)
     tables = one_way_tables(rate=0.5)

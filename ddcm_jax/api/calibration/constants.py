@@ -33,10 +33,8 @@ def _usual_names(region: Region, by: str, position: int) -> list[str]:
 def _with_knots(region: Region, names: list[str]) -> tuple[Region, dict[str, str]]:
     """Add knots without changing any curve. It also gives the name that each has in the table."""
     old, added, own_name = region.parameters, {}, {}
-    curves, table = (
-        knots_by_curve(old.names, region.clock),
-        np.column_stack([old.base, old.by_segment]),
-    )
+    curves = knots_by_curve(old.names, region.clock)
+    table = np.column_stack([old.base, old.by_segment])
     for curve, wanted in knots_by_curve(names, region.clock).items():
         known = dict(curves.get(curve, []))
         values = table[[old.names.index(name) for name in known.values()]].T
@@ -78,10 +76,8 @@ class Constants:
             except InputError as error:
                 targets.table.fail(str(error).partition(": ")[2], row)
             moved.append(rows)
-        self.region, self.cells = (
-            region,
-            Cells(region, dict.fromkeys(row for own in moved for row in own)),
-        )
+        self.region = region
+        self.cells = Cells(region, dict.fromkeys(row for own in moved for row in own))
         self.directions = np.array(
             [[row in own for row in self.cells.rows] for own in moved], float
         )

@@ -77,7 +77,7 @@ def _simulates(region: Region, method: str) -> bool:
             "estimate.standard_errors: simulated days give them only with the built-in utility "
             "and a discount of 1; use exact"
         )
-    is_large = np.count_nonzero(~search_space(region).fixed) > MAX_EXACT_PARAMETERS
+    is_large = int(np.count_nonzero(~search_space(region).fixed)) > MAX_EXACT_PARAMETERS
     return method == "simulated" or (is_large and is_concave(region))
 
 
@@ -87,10 +87,8 @@ def _from_zeros(likelihood: Likelihood) -> Float[np.ndarray, "free"]:
     At zeros everyone would travel all day, which is slow to compute and far from any survey.
     """
     region, features, diaries = likelihood.region, likelihood.features, likelihood.diaries
-    trips, size = (
-        np.diff(diaries.first_visit) - diaries.days,
-        np.linalg.norm(features, axis=0).clip(1e-9),
-    )
+    trips = np.diff(diaries.first_visit) - diaries.days
+    size = np.linalg.norm(features, axis=0).clip(1e-9)
     each_trip = np.linalg.lstsq(features / size, trips, rcond=1e-5)[0] / size
     can = is_concave(region) and np.allclose(features @ each_trip, trips, atol=1e-2)
     cost = 1 + math.log(len(region.zones) * len(region.modes) * len(region.activities))

@@ -49,11 +49,9 @@ def simulated_information(
     weight, observed = region.persons.weight * surveyed, likelihood.features / surveyed[:, None]
     rounds = math.ceil(days / max(MAX_DAYS_AT_A_TIME // len(weight), 1))
     each, mean = math.ceil(days / rounds), np.zeros_like(observed)
-    days, weights, squares = (
-        rounds * each,
-        np.stack([weight, weight**2]),
-        np.zeros((2, len(values), len(values))),
-    )
+    days = rounds * each
+    weights = np.stack([weight, weight**2])
+    squares = np.zeros((2, len(values), len(values)))
 
     def products(rows: Float[np.ndarray, "persons days free"]) -> Float[np.ndarray, "2 free free"]:
         """Their sums by the persons' weights, and by the squares of those."""
@@ -82,10 +80,8 @@ def exact_information(
     wanted: Bool[np.ndarray, "free"],
 ) -> Information:
     """Take differences of the gradient and of each person's log-likelihood, in float64."""
-    hessian, scores = (
-        np.zeros((len(values), len(values))),
-        np.zeros((len(here.by_person), len(values))),
-    )
+    hessian = np.zeros((len(values), len(values)))
+    scores = np.zeros((len(here.by_person), len(values)))
     for row in np.flatnonzero(wanted):
         step = (
             STEP

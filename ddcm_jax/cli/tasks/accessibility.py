@@ -20,10 +20,8 @@ def run(config: Config) -> TaskOutput:
         "pair_accessibility.csv": None if result.pairs is None else [result.pairs],
         "metrics.json": metrics_json(result.metrics, region=config.region),
     }
-    vehicles, logsum = (
-        " and ".join(config.accessibility.vehicles) or "no vehicle",
-        result.homes.logsum,
-    )
+    vehicles = " and ".join(config.accessibility.vehicles) or "no vehicle"
+    logsum = result.homes.logsum
     lines = [
         f"Accessibility of {config.region}, for {result.metrics['segment']} with {vehicles}",
         f"  in {region.clock.description}",

@@ -4,7 +4,7 @@ The *forward weight* of a state is the summed weight of all beginnings of days t
 in the forward-backward algorithm. Times the state's value, it is the state's probability.
 """
 
-from functools import partial
+from functools import partial, reduce
 from typing import NamedTuple
 
 import jax
@@ -126,16 +126,12 @@ def forward_step(
     `trips` are transposed, and the free activities' `weights` are by their last step.
     """
     shortest, lane = tables.clock.shortest_trip, jnp.arange(len(batch.home))
-    at_home, travel, free = (
-        home_indicator(tables, batch, arithmetic.dtype),
-        weights.travel * weights.depart,
-        weights.free,
-    )
+    at_home = home_indicator(tables, batch, arithmetic.dtype)
+    travel = weights.travel * weights.depart
+    free = weights.free
 
-    started, past_cap = (
-        with_row(past.started, (step - 1) % len(past.started), past.last_started),
-        past.past_cap,
-    )
+    started = with_row(past.started, (step - 1) % len(past.started), past.last_started)
+    past_cap = past.past_cap
     if free.by_lag is not None:
         past_cap = free.stay[0, :, None, :, None] * past_cap
         past_cap = lax.optimization_barrier(past_cap + free.entry[:, None, :, None] * past.oldest)
@@ -146,10 +142,8 @@ def forward_step(
     home, ending = jax.vjp(
         lambda later, now: home_step(later, weights.home_stay, now), past.home, leave_home
     )[1](past.home)
-    onward, leave_home = (
-        tables.rules.after_transfers(jnp.add, leave, forward=True),
-        leave_home + ending,
-    )
+    onward = tables.rules.after_transfers(jnp.add, leave, forward=True)
+    leave_home = leave_home + ending
     from_home = batch.owns * leave_home
 
     def send(own: int, matrix: Float[Array, "lags*zones zones"]) -> tuple[Array, list[Array]]:
@@ -172,7 +166,7 @@ def forward_step(
     nearby = trips.within[:, :, batch.home] * travel[: len(trips.within), None, None] * from_home
     to_home_zone = padded(past.to_home_zone, len(nearby) + shortest).at[shortest:].add(nearby)
     arrived = jnp.stack(arrivals)
-    arrive_home = sum(arrived[:, batch.home, lane])
+    arrive_home = reduce(jnp.add, arrived[:, batch.home, lane])
     later = Past(
         list(under_way),
         padded(to_home_zone[1:], len(nearby)),

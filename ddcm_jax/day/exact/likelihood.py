@@ -64,10 +64,8 @@ def visit_utilities(
         start = curve_at(clock, table.start, times[0] / 60, row)
         earned = integral_to(clock, table.rate, times / 60, row)
     else:
-        start, earned = (
-            table.start[row, times[0]],
-            clock.step_hours * sums_before(table.rate)[row, times],
-        )
+        start = table.start[row, times[0]]
+        earned = clock.step_hours * sums_before(table.rate)[row, times]
     extra = (visits.end - visits.ready) * (clock.steps / rules.clock.steps)
     stayed = earned[1] - earned[0] + table.duration[row] * duration_term(clock, extra)
     entry = rules.trip(visits.depart, visits.mode, visits.origin, visits.zone).entry

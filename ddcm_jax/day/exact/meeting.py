@@ -44,11 +44,9 @@ def sweep_forward(
     arithmetic: Linear, chunk: Chunk, weights: Weights, buffer: StepValues
 ) -> StepValues:
     """Fill the rows of the plan's forward batches."""
-    tables, free, remaining = (
-        chunk.tables,
-        by_last_step(weights.free),
-        weights.scaling.remaining_charge,
-    )
+    tables = chunk.tables
+    free = by_last_step(weights.free)
+    remaining = weights.scaling.remaining_charge
 
     def of_batch(index: Array, kept: StepValues) -> StepValues:
         batch, row_zero = link_batch(chunk, index).batch, chunk.plan.row_of_step_zero[index]

@@ -51,10 +51,8 @@ def first_item(policy: Policy, person: Int[Array, ""], uniforms: Float[Array, "3
     chance = policy.solution.meetings[jnp.divmod(chunk.plan.slot[person, 0], chunk.plan.lanes)]
     step = draw_index(chance.sum(axis=1), uniforms[0])
     classes = np.arange(tables.rules.classes) == draw_index(chance[step], uniforms[1])
-    item, time = (
-        chunk.persons.agenda.item(person, 0),
-        (around(step, uniforms[2]) * tables.fineness).astype(jnp.int32),
-    )
+    item = chunk.persons.agenda.item(person, 0)
+    time = (around(step, uniforms[2]) * tables.fineness).astype(jnp.int32)
     first, last = tables.rules.window(item)
     time = jnp.clip(2 * jnp.clip(time, first, last) - time, first, last)  # reflected at the window
     return Arrival(person, step, time, item.zone, classes, jnp.array(False), jnp.int32(0))
@@ -65,10 +63,8 @@ def trip_before(policy: Policy, at: Arrival, uniforms: Float[Array, "2"]) -> Dep
     tables, rules, person = chunk.tables, chunk.tables.rules, chunk.persons.take(at.person)
     periods, mode_class = tables.recent_periods[at.step], np.array(rules.mode_class)[:, None]
     # Home is one more origin, after the zones.
-    origin, is_home = (
-        jnp.append(jnp.arange(rules.zones), person.home),
-        np.arange(rules.zones + 1) == rules.zones,
-    )
+    origin = jnp.append(jnp.arange(rules.zones), person.home)
+    is_home = np.arange(rules.zones + 1) == rules.zones
 
     def into_zone(table: Array) -> Float[Array, "recent modes origins"]:
         own = table[periods, :, :, at.zone]
@@ -133,14 +129,10 @@ def stay_before(
     start = jnp.where(opening > 0, utilities.start[:, :, left.zone] + jnp.log(opening), -jnp.inf)
     own = earned[left.zone]
     begun = arrived + start + own[:, left.step, None] - own[:, :-1]
-    least, duration = (
-        np.array(rules.min_steps)[:, None] / tables.fineness,
-        utilities.duration[:, None],
-    )
-    extra, ends = (
-        left.step - step - tables.minimum(purposes),
-        tables.end_weight(purposes, left.step - step - tables.minimum(purposes)),
-    )
+    least = np.array(rules.min_steps)[:, None] / tables.fineness
+    duration, extra = utilities.duration[:, None], left.step - step - tables.minimum(purposes)
+    ends = tables.end_weight(purposes, extra)
+    assert ends is not None
     logits = jnp.where(
         extra >= 0,
         begun + duration * duration_term(clock, left.step - step - least) + ends,

@@ -207,10 +207,8 @@ def sample_days(
         return after, days.with_visit(job, at.visit, record, failed), complete | failed
 
     zero = jnp.zeros(size, jnp.int32)
-    home, days = (
-        chunk.persons.home[jobs.person],
-        Days(zero, lax.empty((max_visits, size, 5), jnp.int32)),
-    )
+    home = chunk.persons.home[jobs.person]
+    days = Days(zero, lax.empty((max_visits, size, 5), jnp.int32))
     at = Traveller(jobs.person, zero, zero, home, zero + NO_MODE, zero, zero == 0, zero, zero, zero)
     if solution.meetings is not None:
         at, days = _retrace(policy, jobs, uniforms, at, days)

@@ -67,9 +67,8 @@ class Tables(PyTreeNode):
     period_share: Float[AnyArray, "steps parts"]
     run: Int[AnyArray, "steps"]  # the same for neighbours with the same periods and shares
     opening: Float[AnyArray, "purposes steps"]  # the weight of a start
-    recent_periods: Int[
-        AnyArray, "steps recent"
-    ]  # in which its arrivals may have left, and then −1
+    # The periods in which a step's arrivals may have left, and then −1.
+    recent_periods: Int[AnyArray, "steps recent"]
 
     @property
     def fineness(self) -> int:
@@ -108,13 +107,13 @@ class Tables(PyTreeNode):
         part: int,
         steps: Int[Array, "*trips"],
         minutes: Float[Array, "*trips"],
-        share: ArrayLike,
+        share: Float[AnyArray, ""] | float,
     ) -> list[Leg]:
         """The two legs of trips in continuous time, which take so many of the rules' `steps`."""
         length = minutes / self.clock.step_minutes
         whole = lax.stop_gradient(jnp.floor(length))
         return [
-            Leg(part, share * own, jnp.where(steps >= 0, whole + lag, 0).astype(jnp.int16))
+            Leg(part, own * share, jnp.where(steps >= 0, whole + lag, 0).astype(jnp.int16))
             for lag, own in ((1, 1 - (length - whole)), (2, length - whole))
         ]
 

@@ -79,7 +79,7 @@ class Weights(NamedTuple):
 
     def without(self, *fields: str) -> Weights:
         """Leave out some fields, so that a derivative has no zeros to make for them."""
-        return Weights(**self._asdict() | dict.fromkeys(fields))
+        return Weights._make((self._asdict() | dict.fromkeys(fields)).values())
 
 
 def segment_weights(arithmetic: Arithmetic, tables: Tables, utilities: SegmentUtilities) -> Weights:

@@ -69,10 +69,8 @@ def import_region(
     free = settings["activities"].items()
     sizes = {f"size_{name_key(name)}": land_use.size(own["size"]) for name, own in free}
     people = People(folder, settings)
-    persons, clock = (
-        persons_table(people, land_use, settings),
-        DaySettings(step_minutes=GRID_MINUTES).clock(),
-    )
+    persons = persons_table(people, land_use, settings)
+    clock = DaySettings(step_minutes=GRID_MINUTES).clock()
     survey = import_survey(folder, settings, people, land_use, clock)
     if not (files := input_files(folder, settings["files"]["skims"])):
         settings["files"]["skims"].fail(f"{folder} has no such file")

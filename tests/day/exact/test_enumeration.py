@@ -85,11 +85,9 @@ def test_expected_flows_and_time_use(tiny):
     flows, present = Counter(), Counter()
     for person, (_, days) in enumerate(enumerated):
         for day, probability in days.items():
-            weight, zone, item = (
-                probability * region.persons.weight[person],
-                region.persons.home[person],
-                0,
-            )
+            weight = probability * region.persons.weight[person]
+            zone = region.persons.home[person]
+            item = 0
             doing = np.full(region.clock.steps, "home", object)
             for depart, mode, destination, purpose in day:
                 period, listed = rules.period[depart], purpose == rules.agenda_purpose

@@ -33,10 +33,8 @@ def result():
 def test_omx_holds_the_weighted_trips_of_a_mean_day(result, tmp_path):
     openmatrix = pytest.importorskip("openmatrix")
     ddcm.export(result, tmp_path, "omx")
-    weight, reference = (
-        placed_tables()["persons"].set_index("person").weight,
-        Reference(placed_tables(), **COARSE),
-    )
+    weight = placed_tables()["persons"].set_index("person").weight
+    reference = Reference(placed_tables(), **COARSE)
     with openmatrix.open_file(tmp_path / "trips.omx") as file:
         assert (file.shape(), len(file)) == ((3, 3), 15)
         row = {zone.decode(): at for zone, at in file.mapping("zone").items()}
