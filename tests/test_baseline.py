@@ -3,7 +3,7 @@
 import pytest
 
 import ddcm_jax as ddcm
-from profiling.baseline import prepare
+from profiling.baseline import comparable, prepare
 from tests.compiling import slow
 from tests.regions import SF25, assert_logsums_close, awkward_tables, read_tables, scaled
 
@@ -14,6 +14,13 @@ def test_on_sf25(scale, discount):
         scaled(read_tables(SF25), scale), persons=200, discount=discount, step_minutes=15
     )
     assert_logsums_close(ddcm.solve(region).logsum, prepare(region)())
+
+
+def test_in_continuous_time():
+    region = ddcm.load_region("sf25", persons=200)
+    same = comparable(region)
+    assert same.mean() > 0.5
+    assert_logsums_close(ddcm.solve(region).logsum[same], prepare(region)()[same])
 
 
 def test_on_an_awkward_region():

@@ -112,8 +112,7 @@ def _solve_in(
 ) -> Int[np.ndarray, "untrusted"]:
     """Take the `pending` persons through the work, and return those whom it cannot vouch for."""
     everyone, untrusted = region.persons, []
-    meets = work.meets and region.clock.continuous and isinstance(arithmetic, Linear)
-    limits = (batch_size, work.derivatives, work.max_persons, meets)
+    limits = (batch_size, work.derivatives, work.max_persons, work.always_meets)
     cut = Population(arithmetic, region, slack, pending, *limits)
     tables, layout, chunks, shared = cut.tables, cut.layout, cut.chunks, cut.shared
     here, thread = resident((shared, tables.replace(rules=None))), threading.local()

@@ -54,9 +54,8 @@ class Expecting(Work):
         if not trusted.any():
             return Solved(solution.values, logsum, trusted)
         weight = padded_like(inputs, self.region.persons.weight[rows] * trusted)
-        shared, items = jax.device_get(
-            self.count(inputs.chunk, inputs.utilities, solution, weight, None)
-        )
+        counts, solution = self.count(inputs.chunk, inputs.utilities, solution, weight, None)
+        shared, items = jax.device_get(counts)
         items = jax.tree.map(lambda part: part[np.flatnonzero(trusted)], items)
         if overflowed((shared, items)):
             return Solved(solution.values, logsum, np.zeros_like(trusted))

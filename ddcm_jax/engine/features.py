@@ -20,7 +20,7 @@ def drawn_features(
 ) -> tuple[Float[np.ndarray, "persons days changes"], Trips, float]:
     """Draw days for persons who are all feasible. It also returns the seconds spent compiling."""
     sampling = Sampling(region, days, seed, lambda _: None)
-    sampling.meets = False  # so that it shares the solver that the gradients have compiled
+    sampling.always_meets = False  # so that it shares the solver that the gradients have compiled
     outcomes = [solve_population(region, sampling, batch_size)]
     trips = sampling.trips()
     observing = Observing(Diaries.of(trips.visits(region, days))[0], changes)

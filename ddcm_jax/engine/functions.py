@@ -149,7 +149,7 @@ class PersonValues:
             wanted = weight[part.row]
             _, observed, by_leave = self._observed(part, own, chunk, solution, wanted)
             given = (chunk, own.shared, solution, wanted * part.logsum_factor, by_leave)
-            counts = logsum_gradient(self.arithmetic, *given)
+            counts = logsum_gradient(self.arithmetic, *given)[0]
             counts = counts if observed is None else jax.tree.map(jnp.add, counts, observed)
             vouched = jnp.where((trusted | (wanted == 0)).all(), 1, jnp.nan)
             return jax.tree.map(

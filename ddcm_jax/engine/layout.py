@@ -14,6 +14,8 @@ from ddcm_jax.day.persons import Persons
 from ddcm_jax.engine.loop import power_of_two_above, power_of_two_below
 from ddcm_jax.runtime.devices import device_count, device_limits
 
+MEETING_SWEEPS = 3  # what the derivatives of a forward sweep cost, in first layers
+MIN_SWEEPS_SAVED = 512  # fewer do not repay the longer compilation
 MEETING_PERSONS = 4  # times as many in a chunk, so that their shared sweeps fill its lanes
 
 
@@ -34,10 +36,14 @@ def lay_out(
     batch_size: int | None,
     derivatives: int = 0,
     max_persons: int = 2**31,
-    meets: bool = False,
+    always_meets: bool = False,
 ) -> Layout:
     """Chunks of at most `batch_size` persons, or as many as memory allows, each of one segment."""
     device, steps, length = device_limits(), tables.clock.steps, persons.agenda.length
+    order, group = sharing_order(persons)
+    met = group[length[order] > 0]
+    pays = always_meets or len(met) - MEETING_SWEEPS * len(np.unique(met)) >= MIN_SWEEPS_SAVED
+    meets = pays and tables.clock.continuous and isinstance(arithmetic, Linear)
     step_bytes = tables.rules.classes * tables.rules.zones * np.dtype(arithmetic.dtype).itemsize
     kept_bytes = step_bytes * (2, 3.5, 6)[derivatives]
     free = jax.eval_shape(lambda: no_free_values(arithmetic, tables, 1))
@@ -60,7 +66,6 @@ def lay_out(
     if len(np.unique(persons.segment)) < (workers := threads * device_count()):
         largest = min(largest, max(-(-len(length) // workers), 4 * lanes))
 
-    order, group = sharing_order(persons)
     first, last = layer_windows(persons, tables)
     item = np.arange(first.shape[1])
     own_steps = np.sum(last - first + 1, axis=1, where=(item < length[:, None]) & (item >= meets))

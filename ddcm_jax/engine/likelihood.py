@@ -97,7 +97,7 @@ class Scoring(_WithDiaries):
         given, leaving = (shapes.chunk, shapes.utilities), self._leaving(solution)
         self.differentiate = compile(logsum_gradient, arithmetic, *given, solution, weight, leaving)
         self.observe = compile(observed_utility, arithmetic, *given, leaving, self.spare, weight)
-        counts = (self.observe.shapes[1], self.differentiate.shapes)
+        counts = (self.observe.shapes[1], self.differentiate.shapes[0])
         self.chain = compile(
             parameter_gradient, arithmetic.dtype, shapes.region, shapes.segment, *counts
         )
@@ -114,7 +114,8 @@ class Scoring(_WithDiaries):
         observed, counts, by_leave = self.observe(
             *given, self._leaving(solution), visits, padded_like(inputs, weight)
         )
-        rest = self.differentiate(*given, solution, padded_like(inputs, -weight * days), by_leave)
+        by_logsum = padded_like(inputs, -weight * days)
+        rest, solution = self.differentiate(*given, solution, by_logsum, by_leave)
         gradient, check = jax.device_get(self.chain(inputs.region, inputs.segment, counts, rest))
         if overflowed(check):
             return Solved(solution.values, logsum, np.zeros_like(trusted))
@@ -147,13 +148,17 @@ class LogsumSlopes(Work):
         )
         self.count = compile(logsum_gradient, arithmetic, *given, None)
         self.chain = compile(
-            parameter_gradient, arithmetic.dtype, shapes.region, shapes.segment, self.count.shapes
+            parameter_gradient,
+            arithmetic.dtype,
+            shapes.region,
+            shapes.segment,
+            self.count.shapes[0],
         )
 
     def run(self, rows: Int[np.ndarray, "chunk"], inputs: Inputs) -> Solved:
         solution, logsum, trusted = self.solved(rows, inputs)
         weight = padded_like(inputs, self.persons.weight[rows] * trusted)
-        counts = self.count(inputs.chunk, inputs.utilities, solution, weight, None)
+        counts, solution = self.count(inputs.chunk, inputs.utilities, solution, weight, None)
         gradient, check = jax.device_get(self.chain(inputs.region, inputs.segment, counts))
         if overflowed(check) or not trusted.any():
             return Solved(solution.values, logsum, np.zeros_like(trusted))

@@ -28,13 +28,13 @@ class Population:
         batch_size: int | None,
         derivatives: int,
         max_persons: int = 2**31,
-        meets: bool = False,
+        always_meets: bool = False,
     ) -> None:
         self.persons, self.slack, self.tight = region.persons, slack, slack.gaps.tight
         self.tables = make_tables(region.rules, region.clock)
         some = (self.persons.take(rows), self.tight[slack.row[rows]])
         self.layout = lay_out(
-            arithmetic, self.tables, *some, batch_size, derivatives, max_persons, meets
+            arithmetic, self.tables, *some, batch_size, derivatives, max_persons, always_meets
         )
         self.chunks = [(rows[own], plan) for own, plan in self.layout.chunks]
         discount = np.dtype(arithmetic.dtype).type(region.discount)

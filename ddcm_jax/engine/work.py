@@ -54,7 +54,8 @@ class Work:
 
     def __init__(self, advance: Advance) -> None:
         self.advance = advance
-        self.meets = self.derivatives == 0  # in the middle, which the adjoints do not follow
+        # Drawn days must not depend on who else is there. Other work meets only where it pays.
+        self.always_meets = self.derivatives == 0
 
     def compile(self, compile: Compiler, arithmetic: Arithmetic, shapes: Inputs) -> None:
         self.solve = compile(_solve, arithmetic, shapes.chunk, shapes.weights, shapes.buffer)

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from ddcm_jax import PPO, ActorCritic, Categorical
+from ddcm_jax.rl.ppo import clipped_surrogate
 from tests.rl.test_toy_learning import COSTS, STONES, River, logsum, table
 
 STARTS, ONE = jnp.arange(STONES), jnp.float32(1)
@@ -54,3 +55,8 @@ def test_the_passes_stop_once_the_policy_has_moved_too_far(kl_limit, passes):
     state = learn(river_ppo(1.0, kl_limit=kl_limit), 1)
     assert state.optimizer_state.count == 2 * passes
     assert state.critic_optimizer_state.count == 2 * 3
+
+
+def test_the_surrogate_stops_rewarding_a_move_past_the_clip_but_not_punishing_one():
+    found = clipped_surrogate(np.log([[0.5], [1.1], [2]]), np.array([1, -1]), 0.2)
+    np.testing.assert_allclose(found, [[0.5, -0.8], [1.1, -1.1], [1.2, -2]], rtol=1e-6)

@@ -20,6 +20,7 @@ from ddcm_jax.day.exact.leave import TripWeights
 from ddcm_jax.day.exact.linear_adjoint import linear_adjoint
 from ddcm_jax.day.exact.links import Chunk, Solution, link_batch
 from ddcm_jax.day.exact.log_adjoint import log_adjoint
+from ddcm_jax.day.exact.meeting import meeting_adjoint, morning_weights, sweep_seeds
 from ddcm_jax.day.exact.solver import (
     Morning,
     Onward,
@@ -54,6 +55,7 @@ class _Adjoints(NamedTuple):
     leave_home: Float[Array, "rows lanes"]
     targets: Target | None
     buffer: Float[Array, "steps classes zones lanes"]  # working space, for `Linear` only
+    values: StepValues  # the solution's, in which forward batches are overwritten
 
 
 def _added[Tree](sums: Tree, index: object, parts: Tree | None) -> Tree:
@@ -85,7 +87,7 @@ def solve_with_trips(
     return solution, logsum, trusted, trips
 
 
-@partial(jax.jit, static_argnums=0)
+@partial(jax.jit, static_argnums=0, donate_argnums=3)
 def logsum_gradient(
     arithmetic: Arithmetic,
     chunk: Chunk,
@@ -93,10 +95,11 @@ def logsum_gradient(
     solution: Solution,
     person_weight: Float[Array, "persons"],
     by_leave: tuple[Array, Array] | None = None,
-) -> Counts:
+) -> tuple[Counts, Solution]:
     """Push the persons' weights through their days: first layers first, forward in time.
 
     `by_leave` adds derivatives by the solution's `leave` and `leave_home`, in `Log` arithmetic.
+    The solution is used up, and comes back only so that its memory can serve again.
     """
     plan, values, tables = chunk.plan, solution.values, chunk.tables
     weights, to_utilities = jax.vjp(partial(segment_weights, arithmetic, tables), utilities)
@@ -109,28 +112,59 @@ def logsum_gradient(
     by_start = jnp.zeros(solution.start.size, arithmetic.dtype)
     by_start = by_start.at[plan.slot[:, 0]].add(scale * person_weight).reshape(plan.person.shape)
 
+    meeting = (
+        arithmetic if isinstance(arithmetic, Linear) and solution.meetings is not None else None
+    )
+
     def through_batch(done: Array, sums: _Adjoints) -> _Adjoints:
         index = plan.batches - 1 - done
         links, row_zero = link_batch(chunk, index), plan.row_of_step_zero[index]
-        morning = Morning.of(chunk, links, weights, solution, index)
-        _, to_morning = jax.vjp(partial(start_of_day, arithmetic, chunk, links), small, morning)
-        at_start, morning = to_morning(by_start[index])
+        batch, values, leave, is_forward = (
+            links.batch,
+            sums.values,
+            sums.leave,
+            index < plan.forward_batches,
+        )
+        onward = Onward.of(chunk, links, weights, solution._replace(values=values))
+        gather = partial(batch_weights, arithmetic, chunk, links)
+        (by_step, _), to_onward = jax.vjp(lambda *own: gather(*own)[0], small, onward)
+        if meeting:
+            batch = batch._replace(final=batch.final & ~is_forward)
+            forward = batch._replace(last_step=jnp.where(is_forward, batch.last_step, -1))
+            values, leave = sweep_seeds(
+                meeting, chunk, forward, row_zero, weights.trip, by_step, values, leave
+            )
+
+        def starts(weights: Weights, morning: Morning) -> Float[Array, ""]:
+            own = start_of_day(arithmetic, chunk, links, weights, morning)
+            total = (own * jnp.where(batch.is_met, 0, by_start[index])).sum()
+            if meeting:
+                covered = jnp.arange(tables.clock.steps)[:, None] <= forward.last_step
+                leaving = jnp.where(covered, morning.leave_home, 0)
+                total += (morning_weights(meeting, tables.clock, weights, batch) * leaving).sum()
+            return total
+
+        morning = Morning.of(chunk, links, weights, solution._replace(values=values), index)
+        at_start, morning = jax.grad(starts, (0, 1))(small, morning)
         trip, targets = sums.trip, sums.targets
         if chunk.tight_mornings:
             trip = _added(trip, links.gap_before.direct, morning.direct)
             targets = _added(targets, index, morning.target)
         leave_home = sums.leave_home.at[links.own_rows].add(morning.leave_home)
 
-        onward = Onward.of(chunk, links, weights, solution)
-        gather = partial(batch_weights, arithmetic, chunk, links)
-        (by_step, _), to_onward = jax.vjp(lambda *own: gather(*own)[0], small, onward)
-        seeds, buffer = Seeds(morning.home, sums.leave, leave_home), sums.buffer
-        given = (tables, links.batch, weights.trip, by_step, trip, seeds)
+        seeds, buffer = Seeds(morning.home, leave, leave_home), sums.buffer
+        given = (tables, batch, weights.trip, by_step, trip, seeds)
         if isinstance(arithmetic, Log):
-            trip, by_step = log_adjoint(arithmetic, *given, chunk.discount, row_zero)
+            trip, adjoint = log_adjoint(arithmetic, *given, chunk.discount, row_zero)
         else:
-            trip, by_step, buffer = linear_adjoint(arithmetic, *given, values, row_zero, buffer)
-        shared, onward = to_onward((by_step, take_rows(targets, index)))
+            trip, adjoint, buffer = linear_adjoint(arithmetic, *given, values, row_zero, buffer)
+            adjoint, leave = lax.optimization_barrier((adjoint, leave))
+        if solution.meetings is not None:
+            met = jnp.where(batch.is_met, jnp.moveaxis(solution.meetings[index], 0, -1), 0)
+            sides = (links.item[0], values, by_step.item_arrival)
+            by_arrival, leave = meeting_adjoint(chunk, *sides, by_start[index] * met, leave)
+            adjoint = adjoint._replace(item_arrival=adjoint.item_arrival + by_arrival)
+        shared, onward = to_onward((adjoint, take_rows(targets, index)))
         if chunk.gaps is not None:
             trip = _added(trip, links.gap_after.direct, onward.direct)
             targets = _added(targets, links.gap_after.slot, onward.target)
@@ -138,17 +172,16 @@ def logsum_gradient(
             jax.tree.map(lambda *parts: sum(parts), sums.weights, at_start, shared),
             trip,
             _added(sums.items, links.item, onward.items),
-            sums.leave.at[links.leave_item].add(onward.leave_item),
+            leave.at[links.leave_item].add(onward.leave_item),
             leave_home,
             targets,
             buffer,
+            values,
         )
 
     by_leave = by_leave or (jnp.zeros_like(values.leave), jnp.zeros_like(values.leave_home))
-    like = _Adjoints(small, weights.trip, chunk.items, *by_leave, solution.targets, buffer)
-    start = jax.tree.map(jnp.zeros_like, like)._replace(
-        leave=by_leave[0], leave_home=by_leave[1], buffer=buffer
-    )
+    nothing = jax.tree.map(jnp.zeros_like, (small, weights.trip, chunk.items, solution.targets))
+    start = _Adjoints(*nothing[:3], *by_leave, nothing[3], buffer, values)
     sums = lax.fori_loop(0, plan.batches, through_batch, start)
     counts = Counts(to_utilities(sums.weights._replace(trip=sums.trip))[0], sums.items)
-    return jax.tree.map(lambda part: part / scale, counts)
+    return jax.tree.map(lambda part: part / scale, counts), solution._replace(values=sums.values)

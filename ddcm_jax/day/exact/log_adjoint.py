@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, ArrayLike, Int
 
-from ddcm_jax.core.arrays import take_rows, with_rows
+from ddcm_jax.core.arrays import row_of, take_rows, with_rows
 from ddcm_jax.day.exact.arithmetic import Log
 from ddcm_jax.day.exact.leave import (
     PeriodTrips,
@@ -55,7 +55,9 @@ def log_adjoint(
     buffer = jax.tree.map(
         lambda part: lax.empty((tables.clock.steps, *part.shape), part.dtype), blank
     )
-    _, futures = sweep(replace(arithmetic, counting=False), *model, trip, weights, keep, buffer)
+    _, futures = sweep(
+        replace(arithmetic, counting=False), *model, trip, partial(row_of, weights), keep, buffer
+    )
 
     def through_run(
         first: Array, last: Array, carry: tuple[TripWeights, StepWeights, Future]

@@ -15,7 +15,7 @@ from jaxtyping import Array, Float, Int
 
 from ddcm_jax.core.arrays import row_of, take_rows, with_rows
 from ddcm_jax.day.clock import Clock
-from ddcm_jax.day.exact.arithmetic import Linear
+from ddcm_jax.day.exact.arithmetic import Linear, quotient
 from ddcm_jax.day.exact.forward import (
     Past,
     by_last_step,
@@ -23,9 +23,9 @@ from ddcm_jax.day.exact.forward import (
     start_of_sweep,
     transposed_trips,
 )
-from ddcm_jax.day.exact.leave import PeriodTrips, for_each_run, of_periods
+from ddcm_jax.day.exact.leave import PeriodTrips, TripWeights, for_each_run, of_periods
 from ddcm_jax.day.exact.links import Chunk, link_batch, locate
-from ddcm_jax.day.exact.sweep import StepValues, StepWeights
+from ddcm_jax.day.exact.sweep import Batch, Future, StepValues, StepWeights, sweep
 from ddcm_jax.day.exact.weights import ItemUtilities, Weights
 from ddcm_jax.day.utility import duration_term
 
@@ -40,23 +40,25 @@ def morning_utility(clock: Clock, home: ItemUtilities) -> Float[Array, "*lanes s
     return hours + home.duration[..., None] * duration_term(clock, steps)
 
 
+def morning_weights(
+    arithmetic: Linear, clock: Clock, weights: Weights, batch: Batch
+) -> Float[Array, "steps lanes"]:
+    """The forward weights of leaving home for the first time."""
+    remaining = weights.scaling.remaining_charge
+    morning = morning_utility(clock, take_rows(weights.home, batch.home)) + remaining - remaining[0]
+    return jnp.exp(morning[:, :-1].T + arithmetic.log_end)
+
+
 def sweep_forward(
     arithmetic: Linear, chunk: Chunk, weights: Weights, buffer: StepValues
 ) -> StepValues:
     """Fill the rows of the plan's forward batches."""
-    tables = chunk.tables
-    free = by_last_step(weights.free)
-    remaining = weights.scaling.remaining_charge
+    tables, free = chunk.tables, by_last_step(weights.free)
 
     def of_batch(index: Array, kept: StepValues) -> StepValues:
         batch, row_zero = link_batch(chunk, index).batch, chunk.plan.row_of_step_zero[index]
         at_home = (weights.home_entry[:, batch.home], weights.home_stay[:, :, batch.home])
-        morning = (
-            morning_utility(tables.clock, take_rows(weights.home, batch.home))
-            + remaining
-            - remaining[0]
-        )
-        morning = jnp.exp(morning[:, :-1].T + arithmetic.log_end)
+        morning = morning_weights(arithmetic, tables.clock, weights, batch)
         by_step = StepWeights(weights.depart, weights.travel, free, *at_home, morning)
         past = start_of_sweep(arithmetic, tables, batch, jnp.zeros_like(morning[0]))
 
@@ -86,6 +88,15 @@ def sweep_forward(
     return lax.fori_loop(0, chunk.plan.forward_batches, of_batch, buffer)
 
 
+def _at_first_item(chunk: Chunk, person: Int[Array, "lanes"]) -> tuple[tuple[Array, ...], Array]:
+    """An index of `[steps, classes, lanes]` into the forward weights, and where it is valid."""
+    assert chunk.plan.forward_slot is not None
+    step = jnp.arange(chunk.tables.clock.steps)[:, None, None]
+    row, lane, covered = locate(chunk.plan, chunk.plan.forward_slot[person], step)
+    classes = jnp.arange(chunk.tables.rules.classes)[:, None]
+    return (row, classes, chunk.persons.agenda.zone[person, 0], lane), covered
+
+
 def meet(
     arithmetic: Linear,
     chunk: Chunk,
@@ -94,16 +105,57 @@ def meet(
     item_arrival: Float[Array, "steps classes lanes"],
 ) -> tuple[Float[Array, "lanes"], Float[Array, "lanes steps classes"]]:
     """The scaled log of the day's value, and the probability of each start of the first item."""
-    assert chunk.plan.forward_slot is not None
-    steps, classes, _ = item_arrival.shape
-    row, lane, covered = locate(
-        chunk.plan, chunk.plan.forward_slot[person], jnp.arange(steps)[:, None, None]
-    )
-    before = values.arrive_away[
-        row, np.arange(classes)[:, None], chunk.persons.agenda.zone[person, 0], lane
-    ]
+    index, covered = _at_first_item(chunk, person)
+    before = values.arrive_away[index]
     # Both start from `end`, so their plain product could overflow.
     larger, smaller = jnp.maximum(before, item_arrival), jnp.minimum(before, item_arrival)
     weight = jnp.where(covered, larger / arithmetic.end * smaller, 0)
     total = weight.sum(axis=(0, 1))
-    return arithmetic.finite_log(total) - arithmetic.log_end, jnp.moveaxis(weight / total, -1, 0)
+    chance = jnp.moveaxis(quotient(weight, total), -1, 0)
+    return arithmetic.finite_log(total) - arithmetic.log_end, chance
+
+
+def meeting_adjoint(
+    chunk: Chunk,
+    person: Int[Array, "lanes"],
+    values: StepValues,
+    item_arrival: Float[Array, "steps classes lanes"],
+    starts: Float[Array, "steps classes lanes"],
+    seeds: Float[Array, "rows classes zones lanes"],
+) -> tuple[Float[Array, "steps classes lanes"], Float[Array, "rows classes zones lanes"]]:
+    """Given the expected `starts` of first items, differentiate by both sides of their meetings.
+
+    The derivatives by the forward weights are added to the `seeds`, in the forward batches' rows.
+    """
+    index, _ = _at_first_item(chunk, person)
+    by_before = quotient(starts, values.arrive_away[index])
+    return quotient(starts, item_arrival), seeds.at[index].add(by_before)
+
+
+def sweep_seeds(
+    arithmetic: Linear,
+    chunk: Chunk,
+    batch: Batch,
+    row_zero: Int[Array, ""],
+    trip: TripWeights,
+    weights: StepWeights,
+    values: StepValues,
+    seeds: Float[Array, "rows classes zones lanes"],
+) -> tuple[StepValues, Float[Array, "rows classes zones lanes"]]:
+    """Turn a forward batch into one first layer that stands for all its persons' first layers.
+
+    Its `seeds` are the values of arriving for their items. They are used up, and become 0.
+    """
+
+    def weights_at(step: Array) -> StepWeights:
+        return row_of(weights, step)._replace(item_arrival=row_of(seeds, row_zero + step))
+
+    def keep(kept: StepValues, step: Array, _: Future, own: StepValues) -> StepValues:
+        return with_rows(kept, row_zero + step, own)
+
+    def clear(step: Array, rest: Array) -> Array:
+        return with_rows(rest, row_zero + step, jnp.zeros(rest.shape[1:], rest.dtype))
+
+    values = sweep(arithmetic, chunk.tables, 1, batch, trip, weights_at, keep, values)[1]
+    values, seeds = lax.optimization_barrier((values, seeds))  # so that they are cleared in place
+    return values, lax.fori_loop(batch.first_step, batch.last_step + 1, clear, seeds)

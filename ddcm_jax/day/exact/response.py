@@ -48,7 +48,7 @@ def trip_response(
         persons = chunk.replace(items=own.items)
         weights = segment_weights(arithmetic, chunk.tables, own.shared)
         solution = solve_chunk(arithmetic, persons, weights, buffer)
-        return logsum_gradient(counting(arithmetic), persons, own.shared, solution, weight)
+        return logsum_gradient(counting(arithmetic), persons, own.shared, solution, weight)[0]
 
     at_rest = jnp.zeros_like(direction)
     to_perturbation = jax.vjp(utilities, at_rest)[1]

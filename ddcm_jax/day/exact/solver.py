@@ -10,7 +10,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float
 
-from ddcm_jax.core.arrays import take_rows, with_rows
+from ddcm_jax.core.arrays import row_of, take_rows, with_rows
 from ddcm_jax.day.exact.arithmetic import Arithmetic, Linear, Log
 from ddcm_jax.day.exact.gaps import (
     Gap,
@@ -192,7 +192,7 @@ def solve_chunk(
         def keep(kept: StepValues, step: Array, _: Future, values: StepValues) -> StepValues:
             return with_rows(kept, row_zero + step, values)
 
-        model = (chunk.tables, chunk.discount, links.batch, weights.trip, by_step)
+        model = (chunk.tables, chunk.discount, links.batch, weights.trip, partial(row_of, by_step))
         earliest, values = sweep(arithmetic, *model, keep, solution.values)
 
         def accumulate(by_slot: Array, added: Array) -> Array:
@@ -210,7 +210,7 @@ def solve_chunk(
         start = start_of_day(arithmetic, chunk, links, weights, morning)
         if isinstance(arithmetic, Linear) and meets:
             met, meeting = meet(arithmetic, chunk, links.item[0], values, arrival.value)
-            start = jnp.where(links.batch.first_step > links.batch.last_step, met, start)
+            start = jnp.where(links.batch.is_met, met, start)
             solution = solution._replace(meetings=with_rows(solution.meetings, index, meeting))
         return solution._replace(start=solution.start.at[index].set(start))
 

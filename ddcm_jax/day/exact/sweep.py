@@ -46,6 +46,11 @@ class Batch(NamedTuple):
     item_zone: Int[Array, "lanes"]
     final: Bool[Array, "lanes"]
 
+    @property
+    def is_met(self) -> Bool[Array, ""]:
+        """Whether it holds first layers that meet a sweep forward, and so covers no step."""
+        return self.first_step > self.last_step
+
     def needs(self, vehicle_class: int) -> Bool[ArrayLike, ""]:
         return vehicle_class == 0 or self.owns[vehicle_class].any()
 
@@ -58,7 +63,7 @@ class StepWeights(NamedTuple):
     free: FreeWeights
     home_entry: Float[Array, "*steps lanes"]
     home_stay: Float[Array, "*steps extra lanes"]
-    item_arrival: Float[Array, "*steps classes lanes"]
+    item_arrival: Float[Array, "*steps classes *zones lanes"]  # without zones, in the item's own
 
 
 class Future(NamedTuple):
@@ -123,7 +128,10 @@ def backward_step(
         arithmetic, tables, discount, step, weights.free, future.free, future.next_leave
     )
     zone = jnp.arange(rules.zones)[:, None]
-    away = jnp.where(zone == batch.item_zone, plus(away, weights.item_arrival[:, None]), away)
+    if weights.item_arrival.shape == away.shape:
+        away = plus(away, weights.item_arrival)
+    else:
+        away = jnp.where(zone == batch.item_zone, plus(away, weights.item_arrival[:, None]), away)
     away = lax.optimization_barrier(away)  # or each of its users works it out again
     arrive_home = times(weights.home_entry, arithmetic.discounted(future.home[0], discount))
     arrive = jnp.where(zone == batch.home, plus(away, arrive_home), away)
@@ -161,7 +169,7 @@ def sweep[Record](
     discount: ArrayLike,
     batch: Batch,
     trip: TripWeights,
-    weights: StepWeights,
+    weights_at: Callable[[Array], StepWeights],
     keep: Callable[[Record, Array, Future, StepValues], Record],
     record: Record,
 ) -> tuple[Future, Record]:
@@ -175,7 +183,7 @@ def sweep[Record](
         def one_step(done: Array, carry: tuple[Future, Record]) -> tuple[Future, Record]:
             (future, record), step = carry, last - done
             earlier, values = backward_step(
-                arithmetic, tables, discount, batch, step, trips, row_of(weights, step), future
+                arithmetic, tables, discount, batch, step, trips, weights_at(step), future
             )
             return earlier, keep(record, step, future, values)
 

@@ -11,7 +11,10 @@ from scipy import stats
 
 import ddcm_jax as ddcm
 from ddcm_jax.day.exact.arithmetic import Log
+from ddcm_jax.day.exact.tables import span_weight
 from ddcm_jax.day.regrid import on_grid
+from ddcm_jax.engine.exact import solve_population
+from ddcm_jax.engine.expectations import Expecting
 from tests.api.test_simulation import days_of
 from tests.continuous_reference import ContinuousReference
 from tests.io.test_reading import assert_same_region
@@ -118,6 +121,28 @@ def test_drawn_days_have_the_expected_frequencies_times_and_stays(exact, drawn):
 
 def test_meeting_in_the_middle_gives_the_logsums_of_plain_sweeps(exact, drawn):
     np.testing.assert_allclose(drawn.persons.logsum, exact.persons.logsum, atol=1e-10)
+
+
+def test_meeting_in_the_middle_gives_the_expectations_of_plain_sweeps(exact, monkeypatch):
+    monkeypatch.setattr("ddcm_jax.engine.layout.MIN_SWEEPS_SAVED", -100)
+    region = load()
+    solve_population(region, met := Expecting(region, lambda _: None), None)
+    assert met.solve.shapes[0].meetings is not None
+    np.testing.assert_allclose(met.flows[met.flows > 0], exact.flows.trips, rtol=1e-8, atol=1e-12)
+    use = exact.time_use.query("activity != '(travel)'")
+    np.testing.assert_allclose(met.starts.T.ravel(), use.starts, atol=1e-9)
+    np.testing.assert_allclose(met.hours.T.ravel().clip(0) * 6, use.persons, atol=1e-9)
+
+
+def test_the_weights_next_to_a_limit_integrate_a_quadratic_exactly():
+    step = np.arange(30)
+    for begin, end in np.random.default_rng(0).uniform((2, 15), (8, 25), (20, 2)):
+        weight = span_weight(step, np.array(begin), np.array(end))
+        for power in (1, 2, 3):
+            integral = (end**power - begin**power) / power
+            assert weight @ (step + 0.5) ** (power - 1) == pytest.approx(
+                integral, abs=0.1 * (power == 3) + 1e-9
+            )
 
 
 def test_the_adjoint_agrees_with_the_tangent(exact):
