@@ -57,9 +57,14 @@ def _vouched(region: Region, values: PersonValues, point: Point) -> Bool[ArrayLi
         steps = jnp.ceil(minutes / clock.step_minutes).clip(min=1)
         return jnp.all(steps == rules.travel_steps, where=rules.exists)
     tables = values.cut.tables
-    lags = np.array(tables.lags)[list(rules.mode_class), None, None]
-    lags = np.where(np.eye(rules.zones), np.minimum(lags, tables.same_zone_lags), lags)
-    fits = jnp.all((minutes >= 0) & (minutes < (lags - 1) * clock.step_minutes), where=rules.exists)
+    # Each trip is split between two lags, and the solver must have both.
+    earlier, fits = jnp.floor(minutes / clock.step_minutes) + 1, minutes >= 0
+    for own, lags in enumerate(tables.lags):
+        has_both = jnp.isin(earlier, np.intersect1d(lags.each, lags.each - 1))
+        within = earlier < min(lags.near, tables.same_zone_lags)
+        is_other = (np.array(rules.mode_class) != own)[:, None, None]
+        fits &= is_other | jnp.where(np.eye(rules.zones), within, has_both)
+    fits = jnp.all(fits, where=rules.exists)
     change = jnp.abs(minutes - region.skims["minutes"]).max(where=rules.exists, initial=0)
     # Everyone else has `TIGHT_STEPS` to spare in each gap, and must keep half of that.
     spare = np.where(values.little_slack, 1 / 60, TIGHT_STEPS * clock.step_minutes / 2)

@@ -48,7 +48,7 @@ def lay_out(
     kept_bytes = step_bytes * (2, 3.5, 6)[derivatives]
     free = jax.eval_shape(lambda: no_free_values(arithmetic, tables, 1))
     future_bytes = sum(part.size * part.dtype.itemsize for part in free)
-    future_bytes += max(tables.lags) * step_bytes
+    future_bytes += tables.longest_lag * step_bytes
     # What an adjoint sweep keeps of each step.
     noted = step_bytes if isinstance(arithmetic, Linear) else future_bytes
     lane_bytes = 3 * future_bytes + derivatives * steps * noted

@@ -25,6 +25,9 @@ class Past(NamedTuple):
     """The forward weights that a step gets from earlier ones."""
 
     under_way: list[list[Array]]  # by class: arrivals from this step on, in blocks of steps
+    sent_far: list[
+        Float[Array, "ring far zones lanes"]
+    ]  # by class: freak trips, by their departure
     to_home_zone: Float[Array, "lags classes lanes"]  # the same from home, for any other purpose
     last_started: Float[Array, "classes zones lanes"]  # free activities, in the step before
     started: Float[Array, "lags classes zones lanes"]  # before that, in a ring indexed by step
@@ -100,7 +103,8 @@ def start_of_sweep(
 ) -> Past:
     end, near = end_of_day(arithmetic, tables, batch.final), tables.same_zone_lags
     return Past(
-        [_blocks(end.arrive[:lags, 0], min(near, lags)) for lags in tables.lags],
+        [_blocks(end.arrive[: lags.near, 0], min(near, lags.near)) for lags in tables.lags],
+        [end.arrive[:, :1].repeat(len(lags.far), axis=1) for lags in tables.lags],
         end.arrive_away_in_home_zone[:near],
         end.next_leave,
         end.free.recent,
@@ -146,20 +150,29 @@ def forward_step(
     leave_home = leave_home + ending
     from_home = batch.owns * leave_home
 
-    def send(own: int, matrix: Float[Array, "lags*zones zones"]) -> tuple[Array, list[Array]]:
-        lags, near = tables.lags[own], min(tables.lags[own], len(trips.within))
-        sent = class_product(
-            arithmetic, matrix, onward[own] + at_home * from_home[own], batch.needs(own)
+    def send(
+        own: int, matrix: Float[Array, "lags*zones zones"]
+    ) -> tuple[Array, list[Array], Array]:
+        (lags, far), leaving = tables.lags[own], onward[own] + at_home * from_home[own]
+        near, sent_far = min(lags, len(trips.within)), past.sent_far[own]
+        sent = class_product(arithmetic, matrix, leaving, batch.needs(own)).reshape(
+            -1, *at_home.shape
         )
-        blocks = _blocks(sent.reshape(lags, *at_home.shape), near)
+        blocks = _blocks(sent[:lags], near)
         blocks[:near] = [
             row + trips.within[lag, own, :, None] * onward[own]
             for lag, row in enumerate(blocks[:near])
         ]
         charged = map(jnp.multiply, _blocks(travel[:lags, None, None], near), blocks, strict=True)
-        return _send(past.under_way[own], [*charged], shortest)
+        arriving, under_way = _send(past.under_way[own], [*charged], shortest)
+        if far:
+            charged_far = travel[np.array(far) - 1, None, None] * sent[lags:]
+            sent_far = with_row(sent_far, step % len(sent_far), charged_far)
+        for nth, lag in enumerate(far):
+            arriving += row_of(sent_far, (step + 1 - shortest - lag) % len(sent_far))[nth]
+        return arriving, under_way, sent_far
 
-    arrivals, under_way = zip(
+    arrivals, under_way, sent_far = zip(
         *(send(*own) for own in enumerate(jax.tree.leaves(trips.between))), strict=True
     )
     # A trip from home within its zone may not end at home, so it is carried apart.
@@ -169,6 +182,7 @@ def forward_step(
     arrive_home = reduce(jnp.add, arrived[:, batch.home, lane])
     later = Past(
         list(under_way),
+        list(sent_far),
         padded(to_home_zone[1:], len(nearby)),
         arrived + at_home * to_home_zone[0][:, None],
         started,

@@ -66,7 +66,7 @@ def arrive_for_item(
         # A day holds each item once, so dividing by the most that the item can magnify a value
         # changes no choice. A further class, whose every departure weighs 1, measures that.
         both = visit(entry - best, jnp.concatenate([leave, jnp.ones_like(leave[:, :1])], axis=1))
-        gain = lax.stop_gradient(both[:, -1]).sum(axis=0).clip(min=1) * max(tables.lags)
+        gain = lax.stop_gradient(both[:, -1]).sum(axis=0).clip(min=1) * tables.longest_lag
         value, offset = both[:, :-1] / gain, best + jnp.log(gain)
     else:
         value, offset = visit(entry, leave), jnp.zeros_like(best)

@@ -120,8 +120,8 @@ def period_trips(
     lag = jnp.arange(1, tables.same_zone_lags + 1)[:, None]
     between: list[Array | LogMatrix | TripList] = []
     within = []
-    for vehicle_class, lags in enumerate(tables.lags):
-        modes = rules.modes_of(vehicle_class)
+    for vehicle_class, used in enumerate(tables.lags):
+        modes, lags = rules.modes_of(vehicle_class), len(used.each)
         weights = [weight[mode] for weight in by_leg for mode in modes]
         steps = [leg.lag[mode] for leg in legs for mode in modes]
         terms = [
@@ -130,7 +130,7 @@ def period_trips(
         ]
         nothing = jnp.full((len(lag), rules.zones), arithmetic.zero, arithmetic.dtype)
         within.append(total(arithmetic, terms or [nothing]))
-        steps = [jnp.where(zone[:, None] == zone, 0, own) for own in steps]
+        steps = [jnp.where(zone[:, None] == zone, 0, used.position(own)) for own in steps]
         if isinstance(arithmetic, Log) and modes:
             between.append(_log_matrix(arithmetic, jnp.stack(weights), jnp.stack(steps), lags))
         elif (

@@ -127,6 +127,7 @@ def _long_stays(
 
 def _trips_adjoint(
     arithmetic: Linear,
+    tables: Tables,
     batch: Batch,
     travel: Float[Array, "lags"],
     at_home: Float[Array, "zones lanes"],
@@ -137,10 +138,10 @@ def _trips_adjoint(
     """`next_door` is the value of arriving in the home zone for any purpose but home."""
     from_home, between, within = batch.owns * leave.home, [], []
     for own, rows in enumerate(arrive):
-        (lags, zones, lanes), near = rows.shape, min(len(next_door), len(rows))
+        (_, zones, lanes), near = rows.shape, min(len(next_door), len(rows))
         leaving = leave.onward[own] + at_home * from_home[own]
         met = class_product(arithmetic, rows.reshape(-1, lanes), leaving.T, batch.needs(own))
-        between.append(travel[:lags].repeat(zones)[:, None] * met)
+        between.append(travel[tables.lags[own].each - 1].repeat(zones)[:, None] * met)
         within.append(padded(_over_lanes(leave.onward[own] * rows[:near]), len(next_door)))
     nearby = jnp.matmul(from_home * next_door, at_home.T, precision="highest")
     return PeriodTrips(
@@ -188,10 +189,10 @@ def linear_adjoint(
         return jnp.where(step <= last, value, 0)
 
     def fetch(step: Array, before: list[Array]) -> _Present:
-        arrivals = [
-            jnp.concatenate([rows[1:], arrive(step + shortest + len(rows) - 1, own)[None]])
-            for own, rows in enumerate(before)
-        ]
+        arrivals = []
+        for own, (rows, (near, far)) in enumerate(zip(before, tables.lags, strict=True)):
+            fresh = [arrive(step + shortest + lag - 1, own)[None] for lag in (near, *far)]
+            arrivals.append(jnp.concatenate([rows[1:near], *fresh]))
         return _Present(kept(step).leave, arrivals)
 
     def one_step(
@@ -218,21 +219,16 @@ def linear_adjoint(
         next_door = values.arrive_away[
             row + soon, np.arange(rules.classes)[:, None], batch.home, lane
         ]
-        given = (
-            own.travel * own.depart,
-            at_home,
-            leave,
-            present.arrive,
-            jnp.where(step + soon <= last, next_door, 0),
-        )
-        return jax.tree.map(
-            jnp.add, trips_adjoint, _trips_adjoint(arithmetic, batch, *given)
-        ), _Carry(
+        next_door = jnp.where(step + soon <= last, next_door, 0)
+        given = (own.travel * own.depart, at_home, leave, present.arrive, next_door)
+        by_trips = _trips_adjoint(arithmetic, tables, batch, *given)
+        carry = _Carry(
             with_rows(adjoint, step, by_weights),
             later,
             fetch(step + 1, present.arrive),
             with_row(buffer, step, later.last_started),
         )
+        return jax.tree.map(jnp.add, trips_adjoint, by_trips), carry
 
     def through_run(
         begin: Array, until: Array, both: tuple[TripWeights, _Carry]
@@ -244,7 +240,7 @@ def linear_adjoint(
         return add_to_periods(tables, begin, both[0], *to_trip(by_trips)), carry
 
     before = [
-        jax.vmap(partial(arrive, vehicle_class=own))(first + shortest - 1 + jnp.arange(lags))
+        jax.vmap(partial(arrive, vehicle_class=own))(first + shortest - 2 + lags.each)
         for own, lags in enumerate(tables.lags)
     ]
     past = start_of_sweep(arithmetic, tables, batch, seeds.start)

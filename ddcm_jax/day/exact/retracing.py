@@ -76,7 +76,7 @@ def trip_before(policy: Policy, at: Arrival, uniforms: Float[Array, "2"]) -> Dep
     lag = jnp.stack([leg.lag for leg in legs]).astype(jnp.int32).clip(min=1) - 1
 
     # All that depends only on the step of departure and the period, for each lag.
-    back = np.arange(max(tables.lags))
+    back = np.arange(tables.longest_lag)
     step = at.step - back
     row, lane, covered = _rows(policy, at.person, step)
     share = (tables.period_share[step] * (tables.period[step] == periods[:, None, None])).sum(

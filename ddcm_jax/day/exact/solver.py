@@ -113,7 +113,7 @@ def _refine(
     charged = fine.by_step + scaling.shift - scaling.remaining_charge[:-1, None]
     offset = plain.offset
     if isinstance(arithmetic, Linear):
-        needed = jax.nn.logsumexp(charged, axis=(1, 2)) + math.log(max(tables.lags))
+        needed = jax.nn.logsumexp(charged, axis=(1, 2)) + math.log(tables.longest_lag)
         offset = jnp.where(tight, jnp.maximum(offset, lax.stop_gradient(needed)), offset)
     is_fine, taken_out = tight[:, None, None], offset[:, None, None]
     value = arithmetic.from_log(jnp.where(is_fine, charged - taken_out + arithmetic.log_end, 0))

@@ -32,7 +32,7 @@ from ddcm_jax.day.exact.leave import (
     of_periods,
     period_trips,
 )
-from ddcm_jax.day.exact.tables import Tables
+from ddcm_jax.day.exact.tables import Lags, Tables
 from ddcm_jax.day.rules import HOME
 
 
@@ -95,7 +95,7 @@ class Seeds(NamedTuple):
 
 def end_of_day(arithmetic: Arithmetic, tables: Tables, final: Bool[Array, "lanes"]) -> Future:
     rules, lanes = tables.rules, len(final)
-    rows = max(tables.lags) + tables.clock.shortest_trip
+    rows = tables.longest_lag + tables.clock.shortest_trip
     home = jnp.where(final, arithmetic.end, arithmetic.zero).astype(arithmetic.dtype)
     return Future(
         jnp.full((rules.classes, rules.zones, lanes), arithmetic.zero, home.dtype),
@@ -140,10 +140,10 @@ def backward_step(
     home_zone_ring = with_row(future.arrive_away_in_home_zone, slots[0], away[:, batch.home, lane])
     slots, travel = slots[tables.clock.shortest_trip :], times(weights.travel, weights.depart)
 
-    def ahead(ring: Array, count: int, *vehicle_class: int) -> Array | list[Array]:
-        if count > MAX_SPELLED_OUT:
-            return jax.vmap(times)(travel[:count], ring[slots[:count], *vehicle_class])
-        return [times(travel[n], row_of(ring, slots[n])[vehicle_class]) for n in range(count)]
+    def ahead(ring: Array, lags: Lags, *vehicle_class: int) -> Array | list[Array]:
+        if len(nth := lags.each - 1) > MAX_SPELLED_OUT:
+            return jax.vmap(times)(travel[nth], ring[slots[nth], *vehicle_class])
+        return [times(travel[n], row_of(ring, slots[n])[vehicle_class]) for n in nth.tolist()]
 
     by_class = [
         leave_for_other_zones(
@@ -151,7 +151,7 @@ def backward_step(
         )
         for own, (matrix, lags) in enumerate(zip(trips.between, tables.lags, strict=True))
     ]
-    elsewhere, near = jnp.stack(by_class), len(trips.within)
+    elsewhere, near = jnp.stack(by_class), Lags(len(trips.within), ())
     same_zone = map(times, trips.within[..., None], ahead(ring, near), strict=True)
     leave = rules.after_transfers(plus, total(arithmetic, [elsewhere, *same_zone]))
     nearby = map(times, trips.within[:, :, batch.home], ahead(home_zone_ring, near), strict=True)

@@ -25,6 +25,7 @@ from ddcm_jax.day.utility import duration_term
 
 CORRECTED_NODES = 3
 MAX_END_WEIGHT = 2.0
+MAX_FAR_LAGS = 12  # which are kept apart if more unused ones than that lie before them
 
 
 def edge_weight(node: AnyArray, limit: AnyArray, first: AnyArray) -> Float[AnyArray, "*nodes"]:
@@ -55,11 +56,37 @@ class Leg(NamedTuple):
     lag: Int[Array, "*trips"]  # 1 for the earliest step that any trip can reach, and 0 for no trip
 
 
+class Lags(NamedTuple):
+    """The values of `Leg.lag` in one vehicle class. A freak trip adds only its own."""
+
+    near: int  # all from 1 to this, which covers the trips within a zone
+    far: tuple[int, ...]
+
+    @classmethod
+    def of(cls, used: Int[np.ndarray, "lags"], same_zone: int) -> Lags:
+        """From the lags that are `used`, in order."""
+        used = np.union1d(used, np.arange(1, same_zone + 1)).tolist()
+        for count in range(max(len(used) - MAX_FAR_LAGS, 1), len(used)):
+            if used[count] - used[count - 1] > MAX_FAR_LAGS:
+                return cls(used[count - 1], tuple(used[count:]))
+        return cls(used[-1], ())
+
+    @property
+    def each(self) -> Int[np.ndarray, "lags"]:
+        return np.array([*range(1, self.near + 1), *self.far])
+
+    def position(self, lag: Int[Array, "*trips"]) -> Int[Array, "*trips"]:
+        """Where a lag stands in `each`, counted from 1. No trip stays 0."""
+        if not self.far:
+            return lag
+        return sum(((lag >= own).astype(lag.dtype) for own in self.far), lag.clip(max=self.near))
+
+
 class Tables(PyTreeNode):
     """The rules, and the weights that stand for them. Times are in the steps of `clock`."""
 
     clock: Clock = field(pytree_node=False)
-    lags: tuple[int, ...] = field(pytree_node=False)  # the largest `Leg.lag` of each class
+    lags: tuple[Lags, ...] = field(pytree_node=False)  # by class
     same_zone_lags: int = field(pytree_node=False)
     min_steps: tuple[int, ...] = field(pytree_node=False)  # by purpose; home has 1
     rules: Rules
@@ -74,6 +101,10 @@ class Tables(PyTreeNode):
     def fineness(self) -> int:
         """The number of the rules' steps in one of these."""
         return self.rules.clock.steps // self.clock.steps
+
+    @property
+    def longest_lag(self) -> int:
+        return max(int(own.each[-1]) for own in self.lags)
 
     @property
     def max_extra(self) -> int:
@@ -199,18 +230,27 @@ def make_tables(rules: Rules, clock: Clock) -> Tables:
         opening = (purposes[:, None] == hours.row) @ weights.T
         opening[HOME] = 1
 
-    def lags(travel_steps: Int[np.ndarray, "*trips"]) -> int:
-        longest = int(travel_steps.max(initial=1))
-        return (longest + 1) // fineness + 2 if clock.continuous else longest
+    def lags_of(travel_steps: Int[np.ndarray, "*trips"]) -> Int[np.ndarray, "lags"]:
+        is_used = np.zeros(int(travel_steps.max(initial=0)) + 2, bool)
+        is_used[travel_steps] = True  # a missing trip's −1 marks the spare last place
+        steps = np.flatnonzero(is_used[:-1])
+        if not clock.continuous:
+            return np.union1d(steps[steps > 0], 1)
+        # The rules' steps are rounded, so the true minutes may lie on either side.
+        whole = np.append(steps + np.array([[-1], [1]]), 0).clip(min=0) // fineness
+        return np.union1d(whole + 1, whole + 2)
 
-    longest = rules.travel_steps.max(axis=(0, 2, 3))
-    so_far = np.cumsum(np.pad(share > 0, ((lags(longest), 0), (0, 0))), axis=0)
-    is_recent = so_far[lags(longest) :] > so_far[: clock.steps]
+    by_class = [rules.travel_steps[:, rules.modes_of(own)] for own in range(rules.classes)]
+    same_zone = [int(lags_of(np.diagonal(own, 0, 2, 3))[-1]) for own in by_class]
+    lags = tuple(map(Lags.of, map(lags_of, by_class), same_zone, strict=True))
+    longest = max(int(own.each[-1]) for own in lags)
+    so_far = np.cumsum(np.pad(share > 0, ((longest, 0), (0, 0))), axis=0)
+    is_recent = so_far[longest:] > so_far[: clock.steps]
     recent = np.sort(np.where(is_recent, np.arange(share.shape[1]), -1))[:, ::-1]
     return Tables(
         clock=clock,
-        lags=tuple(lags(longest[rules.modes_of(own)]) for own in range(rules.classes)),
-        same_zone_lags=lags(np.diagonal(rules.travel_steps, 0, 2, 3)),
+        lags=lags,
+        same_zone_lags=max(same_zone),
         min_steps=(1, *(max((own + fineness // 2) // fineness, 1) for own in rules.min_steps[1:])),
         rules=rules,
         period=period.astype(np.int32),

@@ -111,7 +111,7 @@ def segment_weights(arithmetic: Arithmetic, tables: Tables, utilities: SegmentUt
     entry = entries(charge) + shift
     stay = stay - charge[:, None, None, None]
     step, remaining = np.arange(clock.steps)[:, None], scaling.remaining_charge
-    arrival = np.minimum(step + clock.shortest_trip + np.arange(max(tables.lags)), clock.steps)
+    arrival = np.minimum(step + clock.shortest_trip + np.arange(tables.longest_lag), clock.steps)
     return Weights(
         trip=TripWeights(arithmetic.lift(trip - shift), utilities.minutes),
         depart=arithmetic.lift(depart),
@@ -136,7 +136,7 @@ def _growth_bound(
 
     Returns each step's growth, and the log of the best summed weight of one zone pair's trips.
     """
-    steps, lags = tables.clock.steps, max(tables.lags)
+    steps, lags = tables.clock.steps, tables.longest_lag
     best_trip = jnp.nan_to_num(trip.max(), neginf=0)
     pair = sum(jnp.exp(trip[:, mode] - best_trip) for mode in range(trip.shape[1]))
     best_entry = entry.max(axis=2)

@@ -11,11 +11,12 @@ from scipy import stats
 
 import ddcm_jax as ddcm
 from ddcm_jax.day.exact.arithmetic import Log
-from ddcm_jax.day.exact.tables import span_weight
+from ddcm_jax.day.exact.tables import make_tables, span_weight
 from ddcm_jax.day.regrid import on_grid
 from ddcm_jax.engine.exact import solve_population
 from ddcm_jax.engine.expectations import Expecting
 from tests.api.test_simulation import days_of
+from tests.compiling import slow
 from tests.continuous_reference import ContinuousReference
 from tests.io.test_reading import assert_same_region
 from tests.regions import continuous_tables, scaled, write_tables
@@ -132,6 +133,24 @@ def test_meeting_in_the_middle_gives_the_expectations_of_plain_sweeps(exact, mon
     use = exact.time_use.query("activity != '(travel)'")
     np.testing.assert_allclose(met.starts.T.ravel(), use.starts, atol=1e-9)
     np.testing.assert_allclose(met.hours.T.ravel().clip(0) * 6, use.persons, atol=1e-9)
+
+
+@pytest.mark.parametrize("model", [{"step_minutes": 30}, slow({})])
+def test_keeping_the_longest_trips_apart_changes_nothing(model, monkeypatch):
+    skims = TABLES["skims"].copy()
+    skims.loc[skims.query("mode == 'drive' and origin != destination").index[:2], "minutes"] = 425
+    # Such a drive would otherwise be too rare to tell.
+    value = TABLES["parameters"].value.mask(TABLES["parameters"].parameter == "drive.minutes", 0.01)
+    region = ddcm.load_region(
+        with_values(TABLES, value) | {"skims": skims}, precision="float64", **model
+    )
+    assert any(lags.far for lags in make_tables(region.rules, region.clock).lags)
+    apart = solve_population(region, found := Expecting(region, lambda _: None), None)
+    assert found.flows[region.skims["minutes"] == 425].sum() > 1e-3
+    monkeypatch.setattr("ddcm_jax.day.exact.tables.MAX_FAR_LAGS", 0)
+    plain = solve_population(region, wanted := Expecting(region, lambda _: None), None)
+    np.testing.assert_allclose(apart.logsum, plain.logsum, atol=1e-10)
+    np.testing.assert_allclose(found.flows, wanted.flows, atol=1e-10)
 
 
 def test_the_weights_next_to_a_limit_integrate_a_quadratic_exactly():
