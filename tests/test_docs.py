@@ -24,7 +24,7 @@ EXAMPLES = {
 def test_examples_run_and_print(page, as_written, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     if not as_written:  # the grid compiles in a third of the time
-        grid = Clock(15 if page == "python.md" else 60, 180, 105)
+        grid = Clock(60 if page in ("README.md", "tutorial.md") else 15, 180, 105)
         monkeypatch.setattr("ddcm_jax.io.settings.DaySettings.clock", lambda *_: grid)
         monkeypatch.setattr("ddcm_jax.api.estimation.estimate.ERROR_DAYS", 0)
     with optimiser(on=as_written):

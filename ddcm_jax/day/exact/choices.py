@@ -80,8 +80,11 @@ def _leaving(policy: Policy, at: Traveller) -> Float[Array, "purposes+1 steps+1"
     complete = (step == step[-1]) & rules.completes(HOME, items_left) & (at.bound >= 0)
     home = jnp.where(complete, 0, of_layer(at.item, solution.values.leave_home))
     place = (solution.values.leave, jnp.asarray(rules.mode_class)[at.mode], at.zone)
-    by_kind = jnp.stack([home, of_layer(at.item, *place), of_layer(at.item + 1, *place)])
-    return by_kind[np.array([0, *[1] * (rules.agenda_purpose - 1), 2])]
+    purpose = np.arange(rules.agenda_purpose + 1)[:, None]
+    away = jnp.where(
+        purpose == rules.agenda_purpose, *(of_layer(at.item + own, *place) for own in (1, 0))
+    )
+    return jnp.where(purpose == HOME, home, away)
 
 
 def choose_activity(
@@ -111,14 +114,10 @@ def choose_activity(
     node = jnp.minimum(step, clock.steps - clock.continuous / 2)
     extra = node - at.step + morning * clock.continuous / 2 - least / tables.fineness
     stayed = earned - earned[:, at.step, None] + duration * duration_term(clock, extra)
-    if (
-        ends := tables.end_weight(purposes[:, None], step - at.step - steps, next_item.min_steps)
-    ) is not None:
-        leave_soon = leave + jnp.where(
-            (step == clock.steps) | (morning & clock.continuous), 0, ends
-        )
-    else:
-        leave_soon = leave
+    leave_soon = leave
+    ends = tables.end_weight(purposes[:, None], step - at.step - steps, next_item.min_steps)
+    if ends is not None:
+        leave_soon += jnp.where((step == clock.steps) | (morning & clock.continuous), 0, ends)
     may_leave = step >= at.step + steps
     if isinstance(arithmetic, Log) and not clock.continuous:
         stay = jnp.diff(stayed, append=0)

@@ -84,6 +84,8 @@ def trip_matrix(
 ) -> Float[Array, "zones lags*zones"]:
     """Sum some modes' weights into the column of their travel steps and destination."""
     lag = jnp.arange(1, lags + 1, dtype=jnp.int16)[:, None]
+    # Fused with the sum, the weights would be worked out again for each lag.
+    weights, travel_steps = lax.optimization_barrier((weights, travel_steps))
     matrix = jnp.zeros((zones, lags, zones), jnp.result_type(float, *weights))
     for weight, steps in zip(weights, travel_steps, strict=True):
         weight = jnp.broadcast_to(weight, steps.shape)

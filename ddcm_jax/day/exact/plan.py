@@ -121,7 +121,8 @@ def plan_layers(
         by = (tight[person, item] | tight[person, item + 1], item > 0)
         slot[person, item] = add(person, item, first[person, item], last[person, item], by=by)
     person = np.flatnonzero(met)
-    slot[person, 0] = add(person, 0 * person, 0 * person + 1, 0 * person, by=(tight[person, 1],))
+    by = (persons.agenda.zone[person, 0], tight[person, 1])  # so that lanes read the same memory
+    slot[person, 0] = add(person, 0 * person, 0 * person + 1, 0 * person, by=by)
 
     person, item, begin, end = (np.concatenate(column) for column in zip(*batches, strict=True))
     begin, end = begin.min(axis=1), end.max(axis=1)

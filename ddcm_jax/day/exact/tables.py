@@ -171,7 +171,11 @@ class Tables(PyTreeNode):
             )
         least, steps = rules.minimum(purpose, item_minimum), self.minimum(purpose, item_minimum)
         first = jnp.maximum(self.item_steps(least), steps)
-        weight = jnp.log(edge_weight(steps + extra, least / self.fineness, first))
+        nodes = first[..., None] + np.arange(CORRECTED_NODES)  # the only logs to take
+        logs = jnp.log(edge_weight(nodes, least[..., None] / self.fineness, first[..., None]))
+        weight = jnp.where((nth := steps + extra - first) < 0, -jnp.inf, 0)
+        for own in range(CORRECTED_NODES):
+            weight = jnp.where(nth == own, logs[..., own], weight)
         return weight + rules.end_weight(purpose, (steps + extra) * self.fineness - least, least)
 
     def duration_term(

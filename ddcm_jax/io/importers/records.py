@@ -113,7 +113,8 @@ class RecordReader:
             if has_offsets:
                 lacking = (~offset & times.notna()).to_numpy()
                 table.forbid(lacking, key, "'{}' lacks the others' offset")
-            if (unread := (times.isna() & (text != "")).to_numpy()).mean() > MAX_UNREADABLE:
+            unread = (times.isna() & (text != "")).to_numpy()
+            if unread.sum() > MAX_UNREADABLE * len(unread):
                 advice = 'For another form, give the mapping a time_format: "%m/%d/%Y %H:%M"'
                 cause = f"'{{}}' is no date and time such as 2027-01-31 17:30. {advice}"
                 table.forbid(unread, key, cause)
