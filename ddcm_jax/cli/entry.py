@@ -1,5 +1,6 @@
 """Where the `ddcm` command starts. It prints the help before the slow imports."""
 
+import gc
 import sys
 from pathlib import Path
 
@@ -14,6 +15,7 @@ def main() -> None:
     if {"-h", "--help"} & set(sys.argv[1:]):
         print(yaml.safe_load((CONF / "hydra/help/ddcm.yaml").read_bytes())["template"])
         return
+    gc.disable()  # until the imports are done, since they leave nothing to collect
     from ddcm_jax.cli.main import run_command
 
     run_command()

@@ -1,5 +1,6 @@
 """The `ddcm` command."""
 
+import atexit
 import gc
 import logging
 import os
@@ -28,7 +29,9 @@ from ddcm_jax.cli.overrides import explain, for_hydra
 from ddcm_jax.core.errors import InputError
 from ddcm_jax.io.journal import journal_files
 from ddcm_jax.io.output import publish
+from ddcm_jax.io.provenance import versions
 from ddcm_jax.io.runs import ERROR, ERROR_FOOTER, METRICS, has_error, unfinished_jobs
+from ddcm_jax.runtime.kernel_store import STORE
 from ddcm_jax.training.presets import LEARNERS
 
 CACHE_BYTES = 2**29
@@ -43,6 +46,9 @@ def prepare_process() -> None:
         jax.config.update("jax_compilation_cache_dir", str(user_cache_path("ddcm-jax")))
         jax.config.update("jax_compilation_cache_max_size", CACHE_BYTES)
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+    cache = jax.config.jax_compilation_cache_dir
+    if cache and "://" not in cache:
+        STORE.folder, STORE.versions = Path(cache, "traces"), versions()
     # Tracing makes many small objects, and collecting them often takes a quarter of its time.
     gc.set_threshold(50_000)
     logging.getLogger("jax").setLevel(logging.WARNING)  # Hydra would print its search for a TPU
@@ -106,6 +112,8 @@ def run_command() -> None:
     for name, settings in LEARNERS.items():
         ConfigStore.instance().store(name, settings, group="learner")
     gc.freeze()
+    gc.enable()
+    atexit.register(gc.freeze)  # collecting all that the kernels left would only delay the exit
     os.environ["HYDRA_FULL_ERROR"] = "1"  # so that Hydra raises its errors instead of printing them
     try:
         sys.argv[1:] = for_hydra(sys.argv[1:])

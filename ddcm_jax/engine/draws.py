@@ -18,11 +18,13 @@ from ddcm_jax.day.types import Region
 from ddcm_jax.engine.loop import Advance, Compiler, is_abandoned, padded_rows
 from ddcm_jax.engine.work import Inputs, Solved, Work
 from ddcm_jax.runtime.devices import device_limits
+from ddcm_jax.runtime.kernel_store import in_results, stored_jit
 
 # In continuous time, the steps blur deadlines. A day that cannot meet them is drawn again.
 MAX_ATTEMPTS = 1_000
 CALLS_PER_CHUNK = 128  # of the sampler, so that many days are shared out and saved as they go
-_sample_days = jax.jit(sample_days, static_argnums=0)
+_sample_days = stored_jit(sample_days)
+in_results(Days)
 
 
 class Sampling(Work):

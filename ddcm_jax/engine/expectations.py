@@ -7,10 +7,16 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from ddcm_jax.day.exact.arithmetic import Arithmetic, counting
-from ddcm_jax.day.exact.expectation import logsum_gradient, solve_with_trips
+from ddcm_jax.day.exact.expectation import Counts, logsum_gradient, solve_with_trips
+from ddcm_jax.day.exact.weights import ItemUtilities, SegmentUtilities
 from ddcm_jax.day.types import Region
 from ddcm_jax.engine.loop import Advance, Compiler
 from ddcm_jax.engine.work import Inputs, Solved, Work
+from ddcm_jax.runtime.kernel_store import in_results, stored_jit
+
+adjoint = stored_jit(logsum_gradient, donate_argnums=3)
+_solve_with_trips = stored_jit(solve_with_trips, donate_argnums=3)
+in_results(Counts, SegmentUtilities, ItemUtilities)
 
 
 def padded_like(inputs: Inputs, values: Float[np.ndarray, "chunk"]) -> Float[np.ndarray, "persons"]:
@@ -43,11 +49,13 @@ class Expecting(Work):
     def compile(self, compile: Compiler, arithmetic: Arithmetic, shapes: Inputs) -> None:
         chunk = shapes.chunk
         if self.each_person:
-            self.solve = compile(solve_with_trips, arithmetic, chunk, shapes.weights, shapes.buffer)
+            self.solve = compile(
+                _solve_with_trips, arithmetic, chunk, shapes.weights, shapes.buffer
+            )
         else:
             super().compile(compile, arithmetic, shapes)
         given = (chunk, shapes.utilities, self.solve.shapes[0], padded_like(shapes, np.zeros(0)))
-        self.count = compile(logsum_gradient, counting(arithmetic), *given, None)
+        self.count = compile(adjoint, counting(arithmetic), *given, None)
 
     def run(self, rows: Int[np.ndarray, "chunk"], inputs: Inputs) -> Solved:
         solution, logsum, trusted, *trips = self.solved(rows, inputs)

@@ -8,11 +8,10 @@ from jaxtyping import Array, Int
 
 from ddcm_jax.day.diary import Diaries, Visits
 from ddcm_jax.day.exact.arithmetic import Arithmetic, Log
-from ddcm_jax.day.exact.expectation import logsum_gradient
 from ddcm_jax.day.exact.likelihood import observed_features, observed_utility, parameter_gradient
 from ddcm_jax.day.exact.links import Solution
 from ddcm_jax.day.types import Parameters, Region
-from ddcm_jax.engine.expectations import overflowed, padded_like
+from ddcm_jax.engine.expectations import adjoint, overflowed, padded_like
 from ddcm_jax.engine.loop import Advance, Compiler
 from ddcm_jax.engine.work import Inputs, Solved, Work
 
@@ -95,7 +94,7 @@ class Scoring(_WithDiaries):
         self.discounts = isinstance(arithmetic, Log) and not shapes.region.clock.continuous
         solution, weight = self.solve.shapes[0], padded_like(shapes, np.zeros(0))
         given, leaving = (shapes.chunk, shapes.utilities), self._leaving(solution)
-        self.differentiate = compile(logsum_gradient, arithmetic, *given, solution, weight, leaving)
+        self.differentiate = compile(adjoint, arithmetic, *given, solution, weight, leaving)
         self.observe = compile(observed_utility, arithmetic, *given, leaving, self.spare, weight)
         counts = (self.observe.shapes[1], self.differentiate.shapes[0])
         self.chain = compile(
@@ -146,7 +145,7 @@ class LogsumSlopes(Work):
             self.solve.shapes[0],
             padded_like(shapes, np.zeros(0)),
         )
-        self.count = compile(logsum_gradient, arithmetic, *given, None)
+        self.count = compile(adjoint, arithmetic, *given, None)
         self.chain = compile(
             parameter_gradient,
             arithmetic.dtype,

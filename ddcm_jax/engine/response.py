@@ -14,6 +14,9 @@ from ddcm_jax.day.types import Region
 from ddcm_jax.engine.expectations import overflowed, padded_like
 from ddcm_jax.engine.loop import Advance, Compiler, is_abandoned
 from ddcm_jax.engine.work import Inputs, Solved, Work
+from ddcm_jax.runtime.kernel_store import stored_jit
+
+_trip_response = stored_jit(trip_response)
 
 
 class Responding(Work):
@@ -50,7 +53,7 @@ class Responding(Work):
     def compile(self, compile: Compiler, arithmetic: Arithmetic, shapes: Inputs) -> None:
         super().compile(compile, arithmetic, shapes)
         given = self._arguments(shapes, shapes.buffer, np.zeros(0), self.slopes[0, 0])
-        self.respond = compile(trip_response, arithmetic, *given)
+        self.respond = compile(_trip_response, arithmetic, *given)
 
     def run(self, rows: Int[np.ndarray, "chunk"], inputs: Inputs) -> Solved:
         solution, logsum, trusted = self.solved(rows, inputs)

@@ -3,20 +3,23 @@
 from functools import partial
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from ddcm_jax.day.exact.arithmetic import Arithmetic
+from ddcm_jax.day.exact.gaps import Target
 from ddcm_jax.day.exact.links import Chunk, Solution
 from ddcm_jax.day.exact.solver import logsums, solve_chunk
 from ddcm_jax.day.exact.sweep import StepValues
 from ddcm_jax.day.exact.weights import SegmentUtilities, Weights
 from ddcm_jax.day.types import Region
 from ddcm_jax.engine.loop import Advance, Compiler
+from ddcm_jax.runtime.kernel_store import in_results, stored_jit
+
+in_results(Solution, StepValues, Target)
 
 
-@partial(jax.jit, static_argnums=0, donate_argnums=3)
+@partial(stored_jit, donate_argnums=3)
 def _solve(
     arithmetic: Arithmetic, chunk: Chunk, weights: Weights, buffer: StepValues
 ) -> tuple[Solution, Float[Array, "persons"], Bool[Array, "persons"]]:

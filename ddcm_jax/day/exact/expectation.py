@@ -68,7 +68,6 @@ def chunk_utilities(dtype: str, region: Region, segment: Int[ArrayLike, ""]) -> 
     return Counts(SegmentUtilities.of(region, utilities, segment), ItemUtilities.of(utilities))
 
 
-@partial(jax.jit, static_argnums=0, donate_argnums=3)
 def solve_with_trips(
     arithmetic: Arithmetic, chunk: Chunk, weights: Weights, buffer: StepValues
 ) -> tuple[Solution, Float[Array, "persons"], Bool[Array, "persons"], Float[Array, "persons"]]:
@@ -87,7 +86,6 @@ def solve_with_trips(
     return solution, logsum, trusted, trips
 
 
-@partial(jax.jit, static_argnums=0, donate_argnums=3)
 def logsum_gradient(
     arithmetic: Arithmetic,
     chunk: Chunk,

@@ -1,7 +1,5 @@
 """How expected trips respond to the skims: forward differentiation of the adjoint sweep."""
 
-from functools import partial
-
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Int
@@ -18,7 +16,6 @@ from ddcm_jax.day.types import Region
 VARIABLES = ("minutes", "cost")
 
 
-@partial(jax.jit, static_argnums=0)
 def trip_response(
     arithmetic: Arithmetic,
     region: Region,
