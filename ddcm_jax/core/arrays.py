@@ -16,6 +16,11 @@ def take_rows[Tree](tree: Tree, rows: ArrayLike | slice | tuple[ArrayLike | slic
     return jax.tree.map(lambda part: part[rows], tree)
 
 
+def gather(array: Array, *index: ArrayLike) -> Array:
+    """`array[index]` for indices that are not negative, which compiles to less."""
+    return array.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+
 def strongly_typed[Tree](tree: Tree) -> Tree:
     """Drop weak types from a learner's first state, which would make its second step recompile."""
     return jax.tree.map(lambda part: jnp.asarray(part, jnp.result_type(part)), tree)

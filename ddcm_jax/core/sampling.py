@@ -20,6 +20,7 @@ def draw_pair(
     logits: Float[Array, "rows columns"], uniforms: Float[Array, "2"]
 ) -> tuple[Int[Array, ""], Int[Array, ""], Float[Array, ""]]:
     """Draw a row and a column from a logit over a matrix, and return its logsum too."""
+    logits = lax.optimization_barrier(logits)  # or each row is compiled apart, for each use
     best = reduce(jnp.maximum, logits)
     best = lax.optimization_barrier(best.max())  # keeps XLA from a slow fusion
     best = jnp.where(best > -jnp.inf, best, 0)

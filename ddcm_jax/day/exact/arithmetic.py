@@ -62,6 +62,9 @@ class Linear:
     def plus(self, a: Array, b: Array) -> Array:
         return a + b
 
+    def sum(self, values: Array, axes: tuple[int, ...]) -> Array:
+        return values.sum(axis=axes)
+
     def times(self, a: Array, b: Array) -> Array:
         return a * b
 
@@ -106,6 +109,9 @@ class Log:
 
     def plus(self, a: Array, b: Array) -> Array:
         return jnp.logaddexp(a, b)
+
+    def sum(self, values: Array, axes: tuple[int, ...]) -> Array:
+        return jax.nn.logsumexp(values, axis=axes)
 
     def times(self, a: Array, b: Array) -> Array:
         return a + b

@@ -9,7 +9,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
-from ddcm_jax.core.arrays import take_rows
+from ddcm_jax.core.arrays import gather, take_rows
 from ddcm_jax.core.sampling import draw_index, draw_pair
 from ddcm_jax.day.exact.arithmetic import Arithmetic, Log, discount_loss
 from ddcm_jax.day.exact.gaps import Gap, cross, nodes, stay_to_nodes
@@ -61,7 +61,7 @@ class Traveller(NamedTuple):
 def fetch(chunk: Chunk, kept: Array, *index: Array) -> Array:
     """`kept[index]`, in a branch that is always taken. Fused with it, a log would not vectorise."""
     nothing = jnp.zeros(jnp.broadcast_shapes(*(part.shape for part in index)), kept.dtype)
-    return lax.cond(chunk.plan.batches > 0, lambda: kept[index], lambda: nothing)
+    return lax.cond(chunk.plan.batches > 0, lambda: gather(kept, *index), lambda: nothing)
 
 
 def _leaving(policy: Policy, at: Traveller) -> Float[Array, "purposes+1 steps+1"]:
@@ -264,7 +264,9 @@ def choose_trip(
     )
     part = np.array([leg.part for leg in legs])
     logits = (
-        utilities.trip[period[part], :, at.zone] + arithmetic.lower(arrive) + remaining[arrival]
+        utilities.trip[period[part], :, at.zone]
+        + arithmetic.lower(arrive)
+        + gather(remaining, arrival.clip(0, len(remaining) - 1))
     )
     logits = jnp.where(usable & (lag > 0) & covered, logits, -jnp.inf)
     if route is not None:

@@ -6,7 +6,7 @@ A mode fills one of a destination's columns, so where trips are long a processor
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
@@ -16,8 +16,8 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from ddcm_jax.core.arrays import AnyArray, row_of, take_rows, with_rows
-from ddcm_jax.day.exact.arithmetic import Arithmetic, Linear, Log, total
+from ddcm_jax.core.arrays import AnyArray, gather, row_of, take_rows, with_rows
+from ddcm_jax.day.exact.arithmetic import Arithmetic, Linear, Log
 from ddcm_jax.day.exact.tables import Tables
 
 BLOCK = 8  # destinations whose arrivals stay in the fastest cache while every origin reads them
@@ -77,19 +77,13 @@ def for_each_run[Carry](
 
 
 def trip_matrix(
-    weights: Sequence[ArrayLike],
-    travel_steps: list[Int[Array, "zones zones"]],
-    lags: int,
-    zones: int,
+    weights: Float[Array, "legs zones zones"], steps: Int[Array, "legs zones zones"], lags: int
 ) -> Float[Array, "zones lags*zones"]:
-    """Sum some modes' weights into the column of their travel steps and destination."""
-    lag = jnp.arange(1, lags + 1, dtype=jnp.int16)[:, None]
-    # Fused with the sum, the weights would be worked out again for each lag.
-    weights, travel_steps = lax.optimization_barrier((weights, travel_steps))
-    matrix = jnp.zeros((zones, lags, zones), jnp.result_type(float, *weights))
-    for weight, steps in zip(weights, travel_steps, strict=True):
-        weight = jnp.broadcast_to(weight, steps.shape)
-        matrix += jnp.where(steps[:, None, :] == lag, weight[:, None, :], 0)
+    """Sum some weights into the column of their travel steps and destination."""
+    lag, zones = jnp.arange(1, lags + 1, dtype=jnp.int16)[:, None], weights.shape[-1]
+    matrix = jnp.zeros((zones, lags, zones), weights.dtype)
+    for weight, own in zip(weights[:, :, None], steps[:, :, None], strict=True):
+        matrix += jnp.where(own == lag, weight, 0)
     return matrix.reshape(zones, lags * zones)
 
 
@@ -118,48 +112,43 @@ def period_trips(
     """
     rules, zone = tables.rules, jnp.arange(tables.rules.zones)
     legs = tables.legs(step, trip.minutes, slice(None))
-    by_leg = [arithmetic.scaled(trip.weight[leg.part], leg.share) for leg in legs]
-    lag = jnp.arange(1, tables.same_zone_lags + 1)[:, None]
-    between: list[Array | LogMatrix | TripList] = []
-    within = []
-    for vehicle_class, used in enumerate(tables.lags):
-        modes, lags = rules.modes_of(vehicle_class), len(used.each)
-        weights = [weight[mode] for weight in by_leg for mode in modes]
-        steps = [leg.lag[mode] for leg in legs for mode in modes]
-        terms = [
-            jnp.where(jnp.diagonal(own) == lag, jnp.diagonal(weight), arithmetic.zero)
-            for weight, own in zip(weights, steps, strict=True)
-        ]
-        nothing = jnp.full((len(lag), rules.zones), arithmetic.zero, arithmetic.dtype)
-        within.append(total(arithmetic, terms or [nothing]))
-        steps = [jnp.where(zone[:, None] == zone, 0, used.position(own)) for own in steps]
-        if isinstance(arithmetic, Log) and modes:
-            between.append(_log_matrix(arithmetic, jnp.stack(weights), jnp.stack(steps), lags))
-        elif (
-            isinstance(arithmetic, Linear)
-            and arithmetic.lists
-            and 0 < LISTING_COST * len(steps) <= lags
-        ):
-            between.append(_trip_list(weights, steps))
-        else:
-            between.append(trip_matrix(weights, steps, lags, rules.zones))
-    return PeriodTrips(between, jnp.stack(within, axis=1))
+    weight = jnp.stack([arithmetic.scaled(trip.weight[leg.part], leg.share) for leg in legs])
+    # Fused with a matrix, these would be worked out again for each of its lags.
+    weight, lag = lax.optimization_barrier((weight, jnp.stack([leg.lag for leg in legs])))
+    near = np.arange(1, tables.same_zone_lags + 1)[:, None, None]
+    is_of = (np.array(rules.mode_class)[:, None] == np.arange(rules.classes))[:, None, :, None]
+    same_weight, same_lag = (jnp.diagonal(own, 0, 2, 3)[:, :, None, None] for own in (weight, lag))
+    within = jnp.where(is_of & (same_lag == near), same_weight, arithmetic.zero)
+
+    def between(vehicle_class: int) -> Array | LogMatrix | TripList:
+        used, modes = tables.lags[vehicle_class], rules.modes_of(vehicle_class)
+        if not modes:
+            return jnp.zeros((rules.zones, len(used.each) * rules.zones), weight.dtype)
+        weights, steps = (
+            jnp.concatenate([own[:, mode] for mode in modes]) for own in (weight, lag)
+        )
+        steps, lags = jnp.where(zone[:, None] == zone, 0, used.position(steps)), len(used.each)
+        if isinstance(arithmetic, Log):
+            return _log_matrix(arithmetic, weights, steps, lags)
+        if arithmetic.lists and LISTING_COST * len(steps) <= lags:
+            return _trip_list(weights, steps)
+        return trip_matrix(weights, steps, lags)
+
+    return PeriodTrips([*map(between, range(rules.classes))], arithmetic.sum(within, (0, 1)))
 
 
 def _trip_list(
-    weights: list[Float[Array, "zones zones"]], steps: list[Int[Array, "zones zones"]]
+    weights: Float[Array, "legs zones zones"], steps: Int[Array, "legs zones zones"]
 ) -> TripList:
-    zones = len(steps[0])
+    zones = steps.shape[-1]
 
-    def in_blocks(by_mode: list[Array]) -> Array:
-        padded = jnp.pad(jnp.stack(by_mode), ((0, 0), (0, 0), (0, -zones % BLOCK)))
-        by_destination = padded.reshape(len(by_mode), zones, -1, BLOCK).transpose(2, 0, 1, 3)
+    def in_blocks(by_leg: Array) -> Array:
+        padded = jnp.pad(by_leg, ((0, 0), (0, 0), (0, -zones % BLOCK)))
+        by_destination = padded.reshape(len(by_leg), zones, -1, BLOCK).transpose(2, 0, 1, 3)
         return by_destination.reshape(-1, zones, BLOCK)
 
-    real = [jnp.where(own > 0, weight, 0) for weight, own in zip(weights, steps, strict=True)]
-    destination = jnp.arange(zones, dtype=jnp.int32)
-    columns = [(own.astype(jnp.int32) - 1).clip(0) * zones + destination for own in steps]
-    return TripList(in_blocks(real), in_blocks(columns))
+    columns = (steps.astype(jnp.int32) - 1).clip(0) * zones + jnp.arange(zones, dtype=jnp.int32)
+    return TripList(in_blocks(jnp.where(steps > 0, weights, 0)), in_blocks(columns))
 
 
 def _list_product(
@@ -168,10 +157,7 @@ def _list_product(
     def add_block(index: Array, leave: Array) -> Array:
         weight, column = row_of(trips, index)
         for nth in range(BLOCK):  # spelled out, it fuses into one vectorised loop
-            onward = arrive.at[column[:, nth]].get(
-                mode="promise_in_bounds", wrap_negative_indices=False
-            )
-            leave += weight[:, nth, None] * onward
+            leave += weight[:, nth, None] * gather(arrive, column[:, nth])
         return leave
 
     blocks, zones, _ = trips.weight.shape
@@ -227,7 +213,7 @@ def _log_matrix(
     utility = jnp.where(steps > 0, utility, arithmetic.zero)
     row_peak = lax.stop_gradient(utility.max(axis=(0, 2)))[:, None]
     weights = _factor(arithmetic, utility, row_peak)
-    scaled = trip_matrix(list(weights), list(steps), lags, len(row_peak))
+    scaled = trip_matrix(lax.optimization_barrier(weights), steps, lags)
     return LogMatrix(
         scaled, row_peak, utility.swapaxes(0, 1), steps.swapaxes(0, 1).astype(np.float32)
     )

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from flax.struct import PyTreeNode, field
+from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from ddcm_jax.core.arrays import take_rows
@@ -49,8 +50,10 @@ def locate(
 ) -> tuple[Int[Array, "*slots"], Int[Array, "*slots"], Bool[Array, "*slots"]]:
     """The row and lane that hold a layer's step, and whether its batch covers that step."""
     batch, lane = jnp.divmod(slot, plan.lanes)
-    first, last = plan.first_step[batch], plan.last_step[batch]
-    row = plan.row_of_step_zero[batch] + jnp.clip(step, first, last)
+    by_batch = take_rows((plan.first_step, plan.last_step, plan.row_of_step_zero), batch)
+    # Fused with the gather that follows, these would be worked out again for every element.
+    lane, (first, last, row_zero) = lax.optimization_barrier((lane, by_batch))
+    row = row_zero + jnp.clip(step, first, last)
     return row, lane, (step >= first) & (step <= last)
 
 

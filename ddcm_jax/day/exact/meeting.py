@@ -13,7 +13,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float, Int
 
-from ddcm_jax.core.arrays import row_of, take_rows, with_rows
+from ddcm_jax.core.arrays import gather, row_of, take_rows, with_rows
 from ddcm_jax.day.clock import Clock
 from ddcm_jax.day.exact.arithmetic import Linear, quotient
 from ddcm_jax.day.exact.forward import (
@@ -106,7 +106,7 @@ def meet(
 ) -> tuple[Float[Array, "lanes"], Float[Array, "lanes steps classes"]]:
     """The scaled log of the day's value, and the probability of each start of the first item."""
     index, covered = _at_first_item(chunk, person)
-    before = values.arrive_away[index]
+    before = gather(values.arrive_away, *index)
     # Both start from `end`, so their plain product could overflow.
     larger, smaller = jnp.maximum(before, item_arrival), jnp.minimum(before, item_arrival)
     weight = jnp.where(covered, larger / arithmetic.end * smaller, 0)
@@ -128,7 +128,7 @@ def meeting_adjoint(
     The derivatives by the forward weights are added to the `seeds`, in the forward batches' rows.
     """
     index, _ = _at_first_item(chunk, person)
-    by_before = quotient(starts, values.arrive_away[index])
+    by_before = quotient(starts, gather(values.arrive_away, *index))
     return quotient(starts, item_arrival), seeds.at[index].add(by_before)
 
 

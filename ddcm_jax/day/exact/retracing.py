@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from ddcm_jax.core.arrays import take_rows
+from ddcm_jax.core.arrays import gather, take_rows
 from ddcm_jax.core.sampling import draw_index, draw_pair
 from ddcm_jax.day.exact.arithmetic import Log
 from ddcm_jax.day.exact.choices import STUCK, Policy, around, fetch, real_end_of
@@ -83,10 +83,12 @@ def trip_before(policy: Policy, at: Arrival, uniforms: Float[Array, "2"]) -> Dep
         axis=2
     )
     by_lag = jnp.where(covered, share * weights.depart[step] * weights.travel[step, back], 0)
-    leave = fetch(chunk, solution.values.leave, row[lag], jnp.asarray(mode_class), origin, lane)
+    leave = fetch(
+        chunk, solution.values.leave, gather(row, lag), jnp.asarray(mode_class), origin, lane
+    )
     leave = jnp.where(is_home, solution.values.leave_home[row, lane][lag[..., -1:]], leave)
     shares = jnp.stack([jnp.asarray(leg.share) for leg in legs])
-    chance = leave * by_lag[np.arange(len(periods))[:, None, None], lag] * shares * trip
+    chance = leave * gather(by_lag, np.arange(len(periods))[:, None, None], lag) * shares * trip
 
     sums = chance.sum(axis=-1)
     leg, recent, mode = jnp.unravel_index(draw_index(sums.ravel(), uniforms[0]), sums.shape)

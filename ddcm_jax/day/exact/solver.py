@@ -10,7 +10,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float
 
-from ddcm_jax.core.arrays import row_of, take_rows, with_rows
+from ddcm_jax.core.arrays import gather, row_of, take_rows, with_rows
 from ddcm_jax.day.exact.arithmetic import Arithmetic, Linear, Log
 from ddcm_jax.day.exact.gaps import (
     Gap,
@@ -59,7 +59,7 @@ class Onward(NamedTuple):
         gap = links.gap_after
         return cls(
             take_rows(chunk.items, links.item),
-            solution.values.leave[links.leave_item],
+            gather(solution.values.leave, *links.leave_item),
             chunk.gaps and take_rows(weights.trip, gap.direct),
             take_rows(solution.targets, gap.slot),
         )
