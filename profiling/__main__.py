@@ -4,7 +4,7 @@ import argparse
 import secrets
 from collections.abc import Iterator
 
-from profiling import fleet, kernels, likelihood, scale, tasks, throughput
+from profiling import estimation, fleet, kernels, likelihood, scale, tasks, throughput
 from profiling.measure import Row, report
 
 
@@ -14,11 +14,12 @@ def tables(seed: int, quick: bool) -> dict[str, Iterator[Row]]:
     return {
         "exact": throughput.rows(throughput.REGIONS[:most], seed),
         "likelihood": likelihood.rows(likelihood.CASES[:most], seed),
+        "estimation": estimation.rows(["sf25"]),
         "fleet": fleet.rollouts(["five_region"]),
         "tasks": tasks.rows(sizes, seed),
         "kernels": kernels.rows(sizes, seed),
         "sweeps": scale.sweep_rows(),
-        "commuters": scale.commuter_rows(20_000 if quick else 200_000),
+        "commuters": scale.commuter_rows(quick),
         "population": scale.population_rows(100_000 if quick else 1_000_000),
     }
 

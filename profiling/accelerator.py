@@ -44,7 +44,7 @@ if __name__ == "__main__":
         sys.exit("The reference checks failed on this device, so nothing was timed.")
     report(
         throughput.rows(throughput.REGIONS, seed=1),
-        scale.commuter_rows(200_000),
+        scale.commuter_rows(),
         likelihood.rows(likelihood.CASES[:3], seed=1),
         fleet.rollouts(["five_region"]),
         training_rows(),

@@ -1,15 +1,23 @@
-"""The cost of a likelihood and its gradient, against a solve of the same persons."""
+"""The cost of a gradient and of expected flows, against a solve of the same persons."""
 
 import argparse
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 import ddcm_jax as ddcm
+from ddcm_jax.engine.exact import solve_population
+from ddcm_jax.engine.expectations import Expecting
 from ddcm_jax.io.synthetic import PRESETS
 from profiling.measure import Row, gigabytes, in_new_process, median_seconds, report
 
-CASES = ["report14", "sf25", "city144", "city144:50000", "400:500"]
-MAX_SOLVES = 3
+CASES = ["sf25", "city144", "city144:30000", "city1240:64"]
+MAX_SOLVES, MAX_MEMORY_RATIO = 3, 2
+
+
+def _timed(work: Callable[[], object]) -> tuple[float, float]:
+    """Its seconds once it is compiled, and the process's peak memory so far."""
+    work()
+    return median_seconds(work, 3), gigabytes()
 
 
 def measure(case: str, seed: int, model: dict[str, object]) -> Row:
@@ -24,19 +32,24 @@ def measure(case: str, seed: int, model: dict[str, object]) -> Row:
     if source is not name:
         diaries = ddcm.simulate(region).trips
     likelihood = ddcm.Likelihood(region, diaries)
-    calls = (partial(ddcm.solve, likelihood.region), partial(likelihood, likelihood.start))
-    for call in calls:
-        call()
-    solve, gradient = map(median_seconds, calls)
+    used = likelihood.region
+    solve, solve_memory = _timed(partial(ddcm.solve, used))
+    gradient, memory = _timed(partial(likelihood, likelihood.start))
+    flows = _timed(lambda: solve_population(used, Expecting(used, lambda _: None), None))[0]
     row = {
         "region": name,
-        "diaries": f"{len(likelihood.region.person_ids):,}",
+        "diaries": f"{len(used.person_ids):,}",
         "solve s": f"{solve:.2f}",
-        "likelihood and gradient s": f"{gradient:.2f}",
-        "ratio": f"{gradient / solve:.1f}×",
-        "peak GB": f"{gigabytes():.1f}",
+        "likelihood and gradient, in solves": f"{gradient / solve:.1f}",
+        "expected flows, in solves": f"{flows / solve:.1f}",
+        "peak GB of a solve": f"{solve_memory:.1f}",
+        "of a gradient": f"{memory:.1f}",
     }
-    return row, [f"{case}: over {MAX_SOLVES} solves"] if gradient > MAX_SOLVES * solve else []
+    limits = {
+        f"over {MAX_SOLVES} solves": max(gradient, flows) > MAX_SOLVES * solve,
+        f"over {MAX_MEMORY_RATIO} times the memory": memory > MAX_MEMORY_RATIO * solve_memory,
+    }
+    return row, [f"{case}: {text}" for text, missed in limits.items() if missed]
 
 
 def rows(cases: Sequence[str], seed: int, **model: object) -> Iterator[Row]:

@@ -44,22 +44,27 @@ def population_rows(most: int) -> Iterator[Row]:
             yield row, [f"{count:,} persons: {text}" for text, missed in limits.items() if missed]
 
 
-def _commuters(zones: int, persons: int) -> Row:
+def _commuters(zones: int, persons: int, homes_apart: int) -> Row:
+    """Taking only some home zones keeps the size of each group, and so the speed, of everyone."""
     tables = ddcm.synthetic_city(zones, 2 * persons, seed=1)
     region = ddcm.load_region(tables | {"agenda": tables["agenda"].drop_duplicates("person")})
-    region = region.take_persons(np.flatnonzero(region.persons.agenda.length)[:persons])
+    del tables
+    rows = np.flatnonzero(region.persons.agenda.length)[:persons]
+    region = region.take_persons(rows[region.persons.home[rows] % homes_apart == 0])
     metrics = ddcm.simulate(region).metrics
     row = {
         "zones": f"{zones:,}",
-        "persons with one agenda item": f"{metrics['persons']:,}",
+        "persons with one agenda item": f"{len(rows):,}",
+        "of whom timed": f"{metrics['persons']:,}",
         "persons/s": f"{metrics['persons_per_second']:,.0f}",
         "peak GB": f"{gigabytes():.1f}",
     }
     return row, []
 
 
-def commuter_rows(persons: int) -> Iterator[Row]:
-    return (in_new_process(_commuters, zones, persons) for zones in (90, 400))
+def commuter_rows(quick: bool = False) -> Iterator[Row]:
+    cases = [(90, 200_000, 1), (1_240, 1_000_000, 40)]
+    return (in_new_process(_commuters, *case) for case in cases[: 1 if quick else None])
 
 
 def sweep_rows() -> Iterator[Row]:

@@ -2,10 +2,13 @@
 
 import argparse
 from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import jax
 import numpy as np
+import pandas as pd
 
 import ddcm_jax as ddcm
 from ddcm_jax.day.exact.plan import layer_windows, sharing_order
@@ -15,6 +18,7 @@ from profiling.measure import Row, gigabytes, in_new_process, matmul_rate, media
 
 REGIONS = ["report14", "sf25", "60", "city144", "400", "city1240"]
 TARGET_RATIO, TARGET_DISCOUNTED_RATIO, MAX_CONTINUOUS_COST = 25, 10, 3
+SECONDS = 3  # to spend on each measurement
 
 
 def needed_operations(region: ddcm.Region) -> float:
@@ -31,49 +35,57 @@ def needed_operations(region: ddcm.Region) -> float:
     return 2 * float(own @ usable + shared @ usable[order[starts]])
 
 
+class Speeds(NamedTuple):
+    """Persons per second under one model of time."""
+
+    ours: float
+    baseline: float
+    agree: bool  # on the logsums
+
+
+def _speeds(region: ddcm.Region, ours: float, logsums: pd.Series) -> Speeds:
+    from profiling.baseline import comparable, prepare  # late, to keep Numba out of the memory
+
+    prepare(region.sample_persons(1))()
+    sample = region.sample_persons(max(16, 1_500_000 // len(region.zones) ** 2))
+    baseline, found = prepare(sample), []
+    seconds = median_seconds(lambda: found.append(baseline()), SECONDS)
+    same = comparable(sample)
+    agree = np.allclose(logsums[sample.person_ids][same], found[0][same], atol=2e-4, rtol=1e-5)
+    return Speeds(ours, len(same) / seconds, agree)
+
+
 def measure(name: str, seed: int, discount: float | None) -> Row:
-    region = distinct_persons(name, seed, discount=discount, step_minutes=15)
-    label = Path(name).name
-    default = distinct_persons(name, seed, discount=discount)
-    compile_seconds = ddcm.simulate(default).metrics["compile_seconds"]
-    first = ddcm.simulate(region)
-    count, seconds = first.metrics["persons"], median_seconds(lambda: ddcm.simulate(region).trips)
-    speed = len(default.person_ids) / median_seconds(lambda: ddcm.simulate(default).trips)
+    label, grid = Path(name).name, distinct_persons(name, seed, discount=discount, step_minutes=15)
+    regions = (
+        {"grid": grid} if discount else {"continuous": distinct_persons(name, seed), "grid": grid}
+    )
+    timed, compile_seconds = {}, []
+    for model, region in regions.items():
+        first = ddcm.simulate(region)
+        compile_seconds.append(first.metrics["compile_seconds"])
+        seconds = median_seconds(partial(lambda own: ddcm.simulate(own).trips, region), SECONDS)
+        timed[model] = (len(first.persons) / seconds, first.persons.set_index("person").logsum)
     on_device = (jax.local_devices()[0].memory_stats() or {}).get("peak_bytes_in_use")
     memory = f"{gigabytes():.1f}" + (
         f", and {on_device / 1e9:.1f} on the device" if on_device else ""
     )
+    speeds = {model: _speeds(region, *timed[model]) for model, region in regions.items()}
 
-    from profiling.baseline import prepare  # late, so that Numba is not in the memory figure
-
-    prepare(region.sample_persons(1))()
-    sample = region.sample_persons(max(32, 4_000_000 // len(region.zones) ** 2))
-    baseline, logsums = prepare(sample), []
-    baseline_speed = len(sample.person_ids) / median_seconds(lambda: logsums.append(baseline()))
-    ours, theirs = first.persons.set_index("person").logsum[sample.person_ids], logsums[0]
-
-    ratio, feasible = count / seconds / baseline_speed, np.isfinite(theirs)
-    row = {
-        "region": label,
-        "zones": f"{len(region.zones):,}",
-        "distinct persons": f"{len(default.person_ids):,}",
-        "persons/s": f"{speed:,.0f}",
-        "on the grid": f"{count / seconds:,.0f}",
-        "baseline": f"{baseline_speed:,.1f}",
-        "grid / baseline": f"{ratio:.1f}×",
-        "of matmul rate": f"{needed_operations(region) / seconds / matmul_rate():.0%}",
-        "largest logsum gap": f"{np.abs(ours[feasible] - theirs[feasible]).max():.0e}",
-        "compile s": f"{compile_seconds:.1f}",
-        "peak GB": memory,
-    }
-    faults = []
-    if not np.allclose(ours, theirs, atol=2e-4, rtol=1e-5):
-        faults.append(f"{label}: the logsums differ from the baseline's")
-    if ratio < (target := TARGET_RATIO if region.discount == 1 else TARGET_DISCOUNTED_RATIO):
-        faults.append(f"{label}: under {target} times the baseline")
-    if count / seconds > MAX_CONTINUOUS_COST * speed:
+    row = {"region": label, "zones": f"{len(grid.zones):,}", "persons": f"{len(first.persons):,}"}
+    faults, target = [], TARGET_DISCOUNTED_RATIO if discount else TARGET_RATIO
+    for model, own in speeds.items():
+        row[f"{model}, persons/s"] = f"{own.ours:,.0f}"
+        row[f"{model} ÷ baseline"] = f"{own.ours / own.baseline:.1f}×"
+        faults += [f"{label}, {model}: the logsums differ from the baseline's"] * (not own.agree)
+        faults += [f"{label}, {model}: under {target} times the baseline"] * (
+            own.ours < target * own.baseline
+        )
+    if not discount and speeds["grid"].ours > MAX_CONTINUOUS_COST * speeds["continuous"].ours:
         faults.append(f"{label}: continuous time costs over {MAX_CONTINUOUS_COST} times the grid")
-    return row, faults
+    rate = needed_operations(grid) * speeds["grid"].ours / len(grid.person_ids)
+    row["grid's share of the matmul rate"] = f"{rate / matmul_rate():.0%}"
+    return row | {"compile s": f"{compile_seconds[0]:.1f}", "peak GB": memory}, faults
 
 
 def rows(regions: Sequence[str], seed: int, discount: float | None = None) -> Iterator[Row]:

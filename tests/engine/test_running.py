@@ -62,7 +62,7 @@ def assert_agree(found, name):
 
 
 @needs_namespaces
-@pytest.mark.parametrize("names", ["simulate,ppo", slow("estimate,neural")])
+@pytest.mark.parametrize("names", ["simulate", slow("estimate,neural,ppo")])
 def test_two_hosts_agree_with_one(tmp_path, names):
     done = on_two_hosts(lambda n: ["tests.workloads", ".", names, str(n)], tmp_path)
     assert done.returncode == 0, done.stderr
