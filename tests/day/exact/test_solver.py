@@ -107,6 +107,6 @@ def test_listed_trips_sum_like_the_plain_terms(seed):
     weight, steps = random.random((2, zones, zones)), random.integers(0, 8, (2, zones, zones))
     arrive = random.random((7, zones, 4))
     terms = (weight * (steps > 0))[..., None] * arrive[steps - 1, np.arange(zones)]
-    trips = _trip_list([*jnp.asarray(weight)], [*jnp.asarray(steps)])
+    trips = _trip_list(jnp.asarray(weight), jnp.asarray(steps))
     found = jax.jit(leave_for_other_zones, static_argnums=0)(Linear("float32"), trips, arrive)
     np.testing.assert_allclose(found, terms.sum(axis=(0, 2)), rtol=1e-5)
