@@ -16,6 +16,7 @@ def test_on_sf25(scale, discount):
     assert_logsums_close(ddcm.solve(region).logsum, prepare(region)())
 
 
+@pytest.mark.slow
 def test_in_continuous_time():
     region = ddcm.load_region("sf25", persons=200)
     same = comparable(region)

@@ -24,9 +24,10 @@ EXAMPLES = {
 def test_examples_run_and_print(page, as_written, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     if not as_written:  # the grid compiles in a third of the time
-        grid = Clock(60 if page in ("README.md", "tutorial.md") else 15, 180, 105)
+        grid = Clock(15 if page == "python.md" else 60, 180, 105)
         monkeypatch.setattr("ddcm_jax.io.settings.DaySettings.clock", lambda *_: grid)
         monkeypatch.setattr("ddcm_jax.api.estimation.estimate.ERROR_DAYS", 0)
+        monkeypatch.setattr("ddcm_jax.io.diaries.MAX_ABSENT_SHARE", 1)  # some become infeasible
     with optimiser(on=as_written):
         exec(compile("\n".join(EXAMPLES[page]), page, "exec"), names := {})
     if page == "functions.md":

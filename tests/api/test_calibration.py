@@ -62,6 +62,7 @@ def test_totals_and_shares_of_every_kind_are_met(region):
     assert list(result.targets.parameter[3:]) == ["*.start.h1330", "*.constant"]
 
 
+@pytest.mark.slow
 def test_a_full_set_of_shares_is_met_only_if_it_adds_up(region):
     shares = dict(zip(region.modes, (0.4, 0.1, 0.3, 0.05, 0.15), strict=True))
     wanted = targets(*(("mode", mode, "", None, share) for mode, share in shares.items()))

@@ -13,6 +13,7 @@ from ddcm_jax.day.exact.arithmetic import Linear
 from ddcm_jax.day.exact.tables import make_tables
 from ddcm_jax.engine.layout import lay_out
 from ddcm_jax.runtime.devices import Limits
+from tests.compiling import slow
 from tests.reference import Reference
 from tests.regions import awkward_tables, continuous_tables, scaled
 from tests.surveys import COARSE
@@ -69,6 +70,18 @@ def test_days_do_not_depend_on_the_order_of_persons_or_the_number_of_days(draw):
     assert share_unchanged(draw(shuffled, days=70), draw()) >= 0.999
 
 
+def test_twins_draw_other_days(draw):
+    names = {"p1": "twin"}
+    twins = {name: TABLES[name].replace({"person": names}) for name in ("persons", "agenda")}
+    one, other = days_of(draw()), days_of(draw(TABLES | twins))
+    times = [
+        [[trip["depart"] for trip in days[who, day]] for day in range(100)]
+        for days, who in ((one, "p1"), (other, "twin"))
+    ]
+    assert np.mean([a == b for a, b in zip(*times, strict=True)]) < 0.5
+
+
+@pytest.mark.parametrize("draw", [slow({}), COARSE], ids=["continuous", "grid"], indirect=True)
 def test_days_do_not_depend_on_the_batch_size_or_the_other_persons(draw):
     assert share_unchanged(draw(rows=slice(2, 14), batch_size=5), draw()) >= 0.999
 

@@ -17,6 +17,7 @@ from tests.surveys import surveyed
 GRID = ("model.step_minutes=120", "model.duration_cap_minutes=250")
 
 
+@pytest.mark.slow
 def test_the_bare_command_simulates_lawful_days_in_sf25(tmp_path):
     done = run_installed(tmp_path)
     assert done.returncode == 0, done.stderr

@@ -60,3 +60,16 @@ def test_the_passes_stop_once_the_policy_has_moved_too_far(kl_limit, passes):
 def test_the_surrogate_stops_rewarding_a_move_past_the_clip_but_not_punishing_one():
     found = clipped_surrogate(np.log([[0.5], [1.1], [2]]), np.array([1, -1]), 0.2)
     np.testing.assert_allclose(found, [[0.5, -0.8], [1.1, -1.1], [1.2, -2]], rtol=1e-6)
+
+
+def test_an_advantage_is_its_reward_and_a_share_of_the_next_advantage():
+    @jax.jit
+    def advantages(decay):
+        agent = ActorCritic(River(), hops, table, STONES, trace_decay=decay)
+        weights = jnp.zeros((STONES, 2))
+        batch = agent.collect(jax.random.key(0), weights, jnp.zeros(STONES), ONE, STARTS)
+        return batch.advantages(None)(STARTS).advantage
+
+    reward, found = advantages(0.0), advantages(0.5)
+    assert np.isin(reward[reward != 0], COSTS).all()
+    np.testing.assert_allclose(found[..., :-1], reward[..., :-1] + found[..., 1:] / 2, atol=1e-6)

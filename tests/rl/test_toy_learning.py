@@ -90,6 +90,24 @@ def test_a_sweep_over_numbers_is_one_vmap():
     np.testing.assert_allclose(weights[:, 0], logsum(0, 1.0), atol=1e-3)
 
 
+def test_the_trace_passes_a_share_of_the_next_update_back():
+    """From the last stone but one, an episode has one step or two."""
+    plain = {"epochs": 1, "buffer_rounds": 1}
+    learner, starts, one = TDLambda(River(), table, STONES, **plain), jnp.array([4]), jnp.float32(1)
+
+    def updated(decay):
+        state = learner.init(jnp.zeros(STONES), one, starts)
+        return (
+            learner.replace(trace_decay=decay)
+            .step(jax.random.key(0), state, one, starts)[0]
+            .weights
+        )
+
+    without, half = np.asarray(jax.jit(jax.vmap(updated))(jnp.array([0, 0.5])))
+    assert without[5] != 0
+    assert half[4] - without[4] == pytest.approx(without[5] / 2, rel=1e-4)
+
+
 def test_a_step_traces_once():
     chex.clear_trace_counter()
     learner, starts, discount = TDLambda(River(), table, STONES), jnp.arange(2), jnp.float32(1)

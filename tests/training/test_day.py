@@ -14,12 +14,13 @@ import pytest
 import ddcm_jax as ddcm
 from ddcm_jax.engine.fingerprint import describe_region
 from tests.api.test_simulation import days_of
-from tests.compiling import optimiser
+from tests.compiling import optimiser, slow
 from tests.reference import Reference
 from tests.regions import ROOT, awkward_tables
 
 CLOCK = {"step_minutes": 120, "duration_cap_minutes": 250}
 BUDGETS = {"td_post": 600, "fqi": 100, "neural": 9_600, "ppo_day": 9_600}
+LEARNERS = ["td_post", "fqi", "neural", slow("ppo_day")]
 STORED = ROOT / "tests" / "stored"
 
 
@@ -35,16 +36,18 @@ def region(tables):
 
 @pytest.fixture(scope="module")
 def trained(region):
-    with optimiser(on=True):
-        for name in ("td_post", "fqi"):
-            ddcm.train(region, name, iterations=1, evaluated_persons=0)
-    return {
-        name: ddcm.train(region, name, episodes=episodes, evaluated_persons=32)
-        for name, episodes in BUDGETS.items()
-    }
+    class WhenNeeded(dict):
+        def __missing__(self, name):
+            if name in ("td_post", "fqi"):
+                with optimiser(on=True):
+                    ddcm.train(region, name, iterations=1, evaluated_persons=0)
+            self[name] = ddcm.train(region, name, episodes=BUDGETS[name], evaluated_persons=32)
+            return self[name]
+
+    return WhenNeeded()
 
 
-@pytest.mark.parametrize("name", BUDGETS)
+@pytest.mark.parametrize("name", LEARNERS)
 def test_training_improves_the_score_and_sampling_confirms_it(trained, name):
     metrics, curves = trained[name].metrics, trained[name].curves
     assert metrics["episodes"] == BUDGETS[name] == curves.episodes.iloc[-1]
@@ -56,7 +59,7 @@ def test_training_improves_the_score_and_sampling_confirms_it(trained, name):
     json.dumps(metrics, allow_nan=False)
 
 
-@pytest.mark.parametrize("name", BUDGETS)
+@pytest.mark.parametrize("name", LEARNERS)
 def test_learned_days_obey_every_rule_and_everyone_feasible_gets_one(tables, region, trained, name):
     result = ddcm.simulate(region, days=20, checkpoint=trained[name].checkpoint)
     exact, reference = ddcm.solve(region), Reference(tables, **CLOCK)
@@ -80,6 +83,7 @@ def test_the_network_never_trains_on_those_who_score_it(tables, region, trained)
     )
 
 
+@pytest.mark.slow
 def test_a_networks_days_do_not_depend_on_who_else_is_there(tables, region, trained):
     checkpoint, persons = trained["neural"].checkpoint, tables["persons"]
     short = persons[persons.index % 3 < 2][::-1]

@@ -184,7 +184,7 @@ def test_the_evaluation_agrees_with_a_plain_recursion_and_with_sampling(seed):
 
 
 @pytest.mark.parametrize(
-    ("reward", "converges"), [("expected", 0.02), slow("realised", 0.1), ("utility", None)]
+    ("reward", "converges"), [("expected", 0.02), slow("realised", 0.1), slow("utility", None)]
 )
 @optimiser(on=True)
 def test_one_hot_features_learn_the_exact_values_unless_the_reward_drops_the_errors(
