@@ -90,6 +90,11 @@ def test_every_drawn_day_obeys_every_rule_to_the_second(drawn):
             reference.check_day(person, trips)
 
 
+def test_drawn_times_do_not_pile_up_at_a_limit(drawn):
+    starts = drawn.trips.activity_start[~drawn.trips.person.isin(TIGHT)]
+    assert starts.value_counts().max() < 20
+
+
 def assert_means_agree(by_day, wanted, what):
     """`by_day` has the weighted totals of each of the independent days."""
     score = (by_day.mean() - wanted).dropna() / (by_day.sem() + 1e-5)
