@@ -134,7 +134,9 @@ def logsum_gradient(
             )
 
         def starts(weights: Weights, morning: Morning) -> Float[Array, ""]:
-            own = start_of_day(arithmetic, chunk, links, weights, morning)
+            # A forward batch now holds derivatives, which may be negative and have no log.
+            plain = morning._replace(leave_home=jnp.where(is_forward, 0, morning.leave_home))
+            own = start_of_day(arithmetic, chunk, links, weights, plain)
             total = (own * jnp.where(batch.is_met, 0, by_start[index])).sum()
             if meeting:
                 covered = jnp.arange(tables.clock.steps)[:, None] <= forward.last_step

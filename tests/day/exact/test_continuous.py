@@ -131,13 +131,13 @@ def test_meeting_in_the_middle_gives_the_logsums_of_plain_sweeps(exact, drawn):
 
 def test_meeting_in_the_middle_gives_the_expectations_of_plain_sweeps(exact, monkeypatch):
     monkeypatch.setattr("ddcm_jax.engine.layout.MIN_SWEEPS_SAVED", -100)
-    region = load()
+    region = load().with_weights(-load().persons.weight)  # as a likelihood's gradient has them
     solve_population(region, met := Expecting(region, lambda _: None), None)
     assert met.solve.shapes[0].meetings is not None
-    np.testing.assert_allclose(met.flows[met.flows > 0], exact.flows.trips, rtol=1e-8, atol=1e-12)
+    np.testing.assert_allclose(-met.flows[met.flows < 0], exact.flows.trips, rtol=1e-8, atol=1e-12)
     use = exact.time_use.query("activity != '(travel)'")
-    np.testing.assert_allclose(met.starts.T.ravel(), use.starts, atol=1e-9)
-    np.testing.assert_allclose(met.hours.T.ravel().clip(0) * 6, use.persons, atol=1e-9)
+    np.testing.assert_allclose(-met.starts.T.ravel(), use.starts, atol=1e-9)
+    np.testing.assert_allclose(met.hours.T.ravel().clip(max=0) * -6, use.persons, atol=1e-9)
 
 
 @pytest.mark.parametrize("model", [{"step_minutes": 30}, slow({})])
