@@ -16,6 +16,7 @@ from ddcm_jax.runtime.devices import device_count, device_limits
 
 MEETING_SWEEPS = 3  # what the derivatives of a forward sweep cost, in first layers
 MIN_SWEEPS_SAVED = 512  # fewer do not repay the longer compilation
+MAX_THREADED_ZONES, MIN_THREADED_LANES = 200, 16
 MEETING_PERSONS = 4  # times as many in a chunk, so that their shared sweeps fill its lanes
 
 
@@ -62,6 +63,10 @@ def lay_out(
     lanes = min(device.lanes, power_of_two_below(device.memory / lane_bytes))
     lanes = min(lanes, max(power_of_two_above(largest), 8))
     # A large region keeps every core busy in its matrix products, and needs the memory for lanes.
+    # A small one does better with a thread for each core, and fewer lanes.
+    if tables.rules.zones <= MAX_THREADED_ZONES:
+        for_each = power_of_two_below(device.memory / (2 * device.threads * lane_bytes))
+        lanes = min(lanes, max(for_each, MIN_THREADED_LANES))
     threads = int(np.clip(device.memory // (2 * lanes * lane_bytes), 1, device.threads))
     if len(np.unique(persons.segment)) < (workers := threads * device_count()):
         largest = min(largest, max(-(-len(length) // workers), 4 * lanes))

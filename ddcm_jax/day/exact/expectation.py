@@ -14,13 +14,13 @@ from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from ddcm_jax.core.arrays import take_rows
-from ddcm_jax.day.exact.arithmetic import Arithmetic, Linear, Log, counting
+from ddcm_jax.day.exact.arithmetic import Arithmetic, Linear, Log, counting, quotient
 from ddcm_jax.day.exact.gaps import Target
 from ddcm_jax.day.exact.leave import TripWeights
 from ddcm_jax.day.exact.linear_adjoint import linear_adjoint
 from ddcm_jax.day.exact.links import Chunk, Solution, link_batch
 from ddcm_jax.day.exact.log_adjoint import log_adjoint
-from ddcm_jax.day.exact.meeting import meeting_adjoint, morning_weights, sweep_seeds
+from ddcm_jax.day.exact.meeting import add_meeting_seeds, morning_weights, sweep_seeds
 from ddcm_jax.day.exact.solver import (
     Morning,
     Onward,
@@ -117,21 +117,15 @@ def logsum_gradient(
     def through_batch(done: Array, sums: _Adjoints) -> _Adjoints:
         index = plan.batches - 1 - done
         links, row_zero = link_batch(chunk, index), plan.row_of_step_zero[index]
-        batch, values, leave, is_forward = (
-            links.batch,
-            sums.values,
-            sums.leave,
-            index < plan.forward_batches,
-        )
+        batch, values, leave = links.batch, sums.values, sums.leave
+        is_forward = index < plan.forward_batches
+        if meeting:  # before anything reads the values, or they would all be copied
+            batch = batch._replace(final=batch.final & ~is_forward)
+            forward = batch._replace(last_step=jnp.where(is_forward, batch.last_step, -1))
+            values = sweep_seeds(meeting, chunk, forward, row_zero, weights, values, leave)
         onward = Onward.of(chunk, links, weights, solution._replace(values=values))
         gather = partial(batch_weights, arithmetic, chunk, links)
         (by_step, _), to_onward = jax.vjp(lambda *own: gather(*own)[0], small, onward)
-        if meeting:
-            batch = batch._replace(final=batch.final & ~is_forward)
-            forward = batch._replace(last_step=jnp.where(is_forward, batch.last_step, -1))
-            values, leave = sweep_seeds(
-                meeting, chunk, forward, row_zero, weights.trip, by_step, values, leave
-            )
 
         def starts(weights: Weights, morning: Morning) -> Float[Array, ""]:
             # A forward batch now holds derivatives, which may be negative and have no log.
@@ -152,19 +146,21 @@ def logsum_gradient(
             targets = _added(targets, index, morning.target)
         leave_home = sums.leave_home.at[links.own_rows].add(morning.leave_home)
 
-        seeds, buffer = Seeds(morning.home, leave, leave_home), sums.buffer
+        seeds, buffer = Seeds(morning.home, leave, leave_home, ~is_forward), sums.buffer
         given = (tables, batch, weights.trip, by_step, trip, seeds)
         if isinstance(arithmetic, Log):
             trip, adjoint = log_adjoint(arithmetic, *given, chunk.discount, row_zero)
         else:
             trip, adjoint, buffer = linear_adjoint(arithmetic, *given, values, row_zero, buffer)
-            adjoint, leave = lax.optimization_barrier((adjoint, leave))
         if solution.meetings is not None:
             met = jnp.where(batch.is_met, jnp.moveaxis(solution.meetings[index], 0, -1), 0)
-            sides = (links.item[0], values, by_step.item_arrival)
-            by_arrival, leave = meeting_adjoint(chunk, *sides, by_start[index] * met, leave)
-            adjoint = adjoint._replace(item_arrival=adjoint.item_arrival + by_arrival)
+            met *= by_start[index]
+            by_arrival = adjoint.item_arrival + quotient(met, by_step.item_arrival)
+            adjoint = adjoint._replace(item_arrival=by_arrival)
         shared, onward = to_onward((adjoint, take_rows(targets, index)))
+        leave = leave.at[links.leave_item].add(onward.leave_item)
+        if meeting:
+            leave = add_meeting_seeds(chunk, links.item[0], values, met, leave)
         if chunk.gaps is not None:
             trip = _added(trip, links.gap_after.direct, onward.direct)
             targets = _added(targets, links.gap_after.slot, onward.target)
@@ -172,7 +168,7 @@ def logsum_gradient(
             jax.tree.map(lambda *parts: sum(parts), sums.weights, at_start, shared),
             trip,
             _added(sums.items, links.item, onward.items),
-            leave.at[links.leave_item].add(onward.leave_item),
+            leave,
             leave_home,
             targets,
             buffer,

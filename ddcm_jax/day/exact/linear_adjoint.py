@@ -200,7 +200,10 @@ def linear_adjoint(
     ) -> tuple[PeriodTrips, _Carry]:
         trips_adjoint, (adjoint, past, present, buffer) = both
         own, row = row_of(weights, step), row_of_step_zero + step
-        seeded = row_of((seeds.leave, seeds.leave_home), row)
+        seeded = (
+            jnp.where(seeds.has_leave, row_of(seeds.leave, row), 0),
+            row_of(seeds.leave_home, row),
+        )
         later, leave = forward_step(arithmetic, tables, batch, step, trips, own, past, *seeded)
 
         home, leave_home = row_of(home_later, step), kept(step).leave_home

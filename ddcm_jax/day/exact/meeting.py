@@ -23,7 +23,7 @@ from ddcm_jax.day.exact.forward import (
     start_of_sweep,
     transposed_trips,
 )
-from ddcm_jax.day.exact.leave import PeriodTrips, TripWeights, for_each_run, of_periods
+from ddcm_jax.day.exact.leave import PeriodTrips, for_each_run, of_periods
 from ddcm_jax.day.exact.links import Chunk, link_batch, locate
 from ddcm_jax.day.exact.sweep import Batch, Future, StepValues, StepWeights, sweep
 from ddcm_jax.day.exact.weights import ItemUtilities, Weights
@@ -57,9 +57,8 @@ def sweep_forward(
 
     def of_batch(index: Array, kept: StepValues) -> StepValues:
         batch, row_zero = link_batch(chunk, index).batch, chunk.plan.row_of_step_zero[index]
-        at_home = (weights.home_entry[:, batch.home], weights.home_stay[:, :, batch.home])
         morning = morning_weights(arithmetic, tables.clock, weights, batch)
-        by_step = StepWeights(weights.depart, weights.travel, free, *at_home, morning)
+        by_step = StepWeights.of(weights._replace(free=free), batch, morning)
         past = start_of_sweep(arithmetic, tables, batch, jnp.zeros_like(morning[0]))
 
         def one_step(trips: PeriodTrips, step: Array, carry: _Carry) -> _Carry:
@@ -115,21 +114,16 @@ def meet(
     return arithmetic.finite_log(total) - arithmetic.log_end, chance
 
 
-def meeting_adjoint(
+def add_meeting_seeds(
     chunk: Chunk,
     person: Int[Array, "lanes"],
     values: StepValues,
-    item_arrival: Float[Array, "steps classes lanes"],
     starts: Float[Array, "steps classes lanes"],
     seeds: Float[Array, "rows classes zones lanes"],
-) -> tuple[Float[Array, "steps classes lanes"], Float[Array, "rows classes zones lanes"]]:
-    """Given the expected `starts` of first items, differentiate by both sides of their meetings.
-
-    The derivatives by the forward weights are added to the `seeds`, in the forward batches' rows.
-    """
+) -> Float[Array, "rows classes zones lanes"]:
+    """Add the derivatives by the forward weights, given the expected `starts` of first items."""
     index, _ = _at_first_item(chunk, person)
-    by_before = quotient(starts, gather(values.arrive_away, *index))
-    return quotient(starts, item_arrival), seeds.at[index].add(by_before)
+    return seeds.at[index].add(quotient(starts, gather(values.arrive_away, *index)))
 
 
 def sweep_seeds(
@@ -137,25 +131,21 @@ def sweep_seeds(
     chunk: Chunk,
     batch: Batch,
     row_zero: Int[Array, ""],
-    trip: TripWeights,
-    weights: StepWeights,
+    weights: Weights,
     values: StepValues,
     seeds: Float[Array, "rows classes zones lanes"],
-) -> tuple[StepValues, Float[Array, "rows classes zones lanes"]]:
+) -> StepValues:
     """Turn a forward batch into one first layer that stands for all its persons' first layers.
 
-    Its `seeds` are the values of arriving for their items. They are used up, and become 0.
+    Its `seeds` are the values of arriving for their items.
     """
 
+    by_step = StepWeights.of(weights, batch, weights.depart)
+
     def weights_at(step: Array) -> StepWeights:
-        return row_of(weights, step)._replace(item_arrival=row_of(seeds, row_zero + step))
+        return row_of(by_step, step)._replace(item_arrival=row_of(seeds, row_zero + step))
 
     def keep(kept: StepValues, step: Array, _: Future, own: StepValues) -> StepValues:
         return with_rows(kept, row_zero + step, own)
 
-    def clear(step: Array, rest: Array) -> Array:
-        return with_rows(rest, row_zero + step, jnp.zeros(rest.shape[1:], rest.dtype))
-
-    values = sweep(arithmetic, chunk.tables, 1, batch, trip, weights_at, keep, values)[1]
-    values, seeds = lax.optimization_barrier((values, seeds))  # so that they are cleared in place
-    return values, lax.fori_loop(batch.first_step, batch.last_step + 1, clear, seeds)
+    return sweep(arithmetic, chunk.tables, 1, batch, weights.trip, weights_at, keep, values)[1]

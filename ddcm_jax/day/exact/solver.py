@@ -86,9 +86,7 @@ def batch_weights(
         arrival, target = lax.cond(
             tight.any(), refine, lambda *_: (arrival, no_target), few, onward, arrival
         )
-    at_home = (weights.home_entry[:, home], weights.home_stay[:, :, home])
-    by_step = StepWeights(weights.depart, weights.travel, weights.free, *at_home, arrival.value)
-    return (by_step, target), arrival
+    return (StepWeights.of(weights, links.batch, arrival.value), target), arrival
 
 
 def _refine(

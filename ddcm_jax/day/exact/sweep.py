@@ -33,6 +33,7 @@ from ddcm_jax.day.exact.leave import (
     period_trips,
 )
 from ddcm_jax.day.exact.tables import Lags, Tables
+from ddcm_jax.day.exact.weights import Weights
 from ddcm_jax.day.rules import HOME
 
 
@@ -65,6 +66,11 @@ class StepWeights(NamedTuple):
     home_stay: Float[Array, "*steps extra lanes"]
     item_arrival: Float[Array, "*steps classes *zones lanes"]  # without zones, in the item's own
 
+    @classmethod
+    def of(cls, weights: Weights, batch: Batch, item_arrival: Array) -> StepWeights:
+        at_home = (weights.home_entry[:, batch.home], weights.home_stay[:, :, batch.home])
+        return cls(weights.depart, weights.travel, weights.free, *at_home, item_arrival)
+
 
 class Future(NamedTuple):
     """What a step needs of later ones. The arrivals are rings indexed by step."""
@@ -91,6 +97,7 @@ class Seeds(NamedTuple):
     start: Float[Array, "*batches lanes"]
     leave: Float[Array, "rows classes zones lanes"]
     leave_home: Float[Array, "rows lanes"]
+    has_leave: Bool[ArrayLike, ""] = True  # a forward batch keeps something else in those rows
 
 
 def end_of_day(arithmetic: Arithmetic, tables: Tables, final: Bool[Array, "lanes"]) -> Future:
