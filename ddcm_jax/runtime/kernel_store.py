@@ -65,7 +65,7 @@ def stored_jit(kernel: Callable[..., PyTree], donate_argnums: int | tuple[()] = 
             return kernel(static, *arguments)
         leaves, tree = jax.tree.flatten(arguments)
         shapes, platform = [*map(jax.typeof, leaves)], own_devices()[0].platform
-        flat = jax.jit(lambda *own: kernel(static, *tree.unflatten(own)))
+        flat = jax.jit(lambda *own: kernel(static, *jax.tree.unflatten(tree, own)))
         identity = (kernel.__qualname__, static, with_structure(arguments)[1], shapes, platform)
         trace = export.export(flat, platforms=[platform])
         return STORE.exported(identity, lambda: trace(*shapes)).call(*leaves)

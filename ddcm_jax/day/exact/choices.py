@@ -19,6 +19,7 @@ from ddcm_jax.day.rules import HOME
 from ddcm_jax.day.utility import duration_term, neighbours, sums_before
 
 MET = 2  # as 1, which follows a direct trip over a tight gap, but only the step is known
+MAX_SMOOTH_SLOPE = 3.0  # of a log density, per step. A steeper one is a deadline.
 STUCK = -3  # in place of a choice, where the blur of continuous time has led to a dead end
 
 
@@ -81,9 +82,8 @@ def _leaving(policy: Policy, at: Traveller) -> Float[Array, "purposes+1 steps+1"
     home = jnp.where(complete, 0, of_layer(at.item, solution.values.leave_home))
     place = (solution.values.leave, jnp.asarray(rules.mode_class)[at.mode], at.zone)
     purpose = np.arange(rules.agenda_purpose + 1)[:, None]
-    away = jnp.where(
-        purpose == rules.agenda_purpose, *(of_layer(at.item + own, *place) for own in (1, 0))
-    )
+    listed, free = of_layer(at.item + 1, *place), of_layer(at.item, *place)
+    away = jnp.where(purpose == rules.agenda_purpose, listed, free)
     return jnp.where(purpose == HOME, home, away)
 
 
@@ -170,7 +170,11 @@ def real_end_of(
     """
     limit = jnp.clip(ready - jnp.arange(len(logits)), -1, 1)
     beyond = jnp.where(limit < 0, 1 - (1 + limit) ** 2 / 2, (1 - limit) ** 2 / 2)
-    logits = jnp.where(beyond > 0, logits, -jnp.inf)
+    # Lines between the nodes overstate a density by a twelfth of its second derivative.
+    slopes = jnp.diff(logits, prepend=logits[:1], append=logits[-1:])
+    slopes = jnp.where(jnp.abs(slopes) < MAX_SMOOTH_SLOPE, slopes, 0)
+    bend = slopes[1:] - slopes[:-1] + (slopes[1:] ** 2 + slopes[:-1] ** 2) / 2
+    logits = jnp.where(beyond > 0, logits - bend / 12, -jnp.inf)
     possible = (best := logits.max()) > Log.zero / 2
     node = draw_index(beyond * jnp.exp(logits - best), uniforms[0])
     node = jnp.where(possible, node, jnp.minimum(drawn, len(logits) - 1))

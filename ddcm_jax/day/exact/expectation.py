@@ -176,8 +176,16 @@ def logsum_gradient(
         )
 
     by_leave = by_leave or (jnp.zeros_like(values.leave), jnp.zeros_like(values.leave_home))
-    nothing = jax.tree.map(jnp.zeros_like, (small, weights.trip, chunk.items, solution.targets))
-    start = _Adjoints(*nothing[:3], *by_leave, nothing[3], buffer, values)
+    zeros = partial(jax.tree.map, jnp.zeros_like)
+    start = _Adjoints(
+        zeros(small),
+        zeros(weights.trip),
+        zeros(chunk.items),
+        *by_leave,
+        zeros(solution.targets),
+        buffer,
+        values,
+    )
     sums = lax.fori_loop(0, plan.batches, through_batch, start)
     counts = Counts(to_utilities(sums.weights._replace(trip=sums.trip))[0], sums.items)
     return jax.tree.map(lambda part: part / scale, counts), solution._replace(values=sums.values)
