@@ -28,6 +28,8 @@ NONE = -np.inf
 FAST_MATH = {"nsz", "arcp", "contract", "afn", "reassoc"}  # all that is safe with infinities
 NEGLIGIBLE = -30.0  # in nats below the largest term, where an exp is not worth taking
 kernel = numba.njit(fastmath=FAST_MATH, error_model="numpy")
+# Counting references to arrays would take a third of the inner loops' time.
+inner_loop = numba.njit(fastmath=FAST_MATH, error_model="numpy", _nrt=False, forceinline=True)
 
 
 @kernel
@@ -36,31 +38,31 @@ def log_add(a: float, b: float) -> float:
     return high + math.log(1 + math.exp(low - high)) if low - high > NEGLIGIBLE else high
 
 
-@kernel
+@inner_loop
 def leave_value(
     trips: tuple, step: int, origin: int, modes: np.ndarray, arrive: np.ndarray, terms: np.ndarray
 ) -> float:
     """The log-sum over some modes and all destinations; `arrive[k]` is k steps from now."""
     periods, period_weight, utility, travel, legs = trips
-    count, best, is_split = 0, NONE, legs.size > 0
+    count, best, is_split = np.uint64(0), NONE, legs.size > 0
     for part in range(periods.shape[1]):
         period, weight = periods[step, part], period_weight[step, part]
         if weight == NONE:
             break
         for mode in modes:
-            own, lags = utility[period, origin, mode], travel[period, origin, mode]
-            for zone in range(len(own)):
-                if lags[zone] < 0:
+            for zone in range(utility.shape[3]):
+                lag = travel[period, origin, mode, zone]
+                if lag < 0:
                     continue
-                term = own[zone] + weight + arrive[lags[zone], zone]
+                own, earlier = utility[period, origin, mode, zone] + weight, np.uint16(lag)
+                term = own + arrive[earlier, zone]
                 if is_split:
-                    later = own[zone] + weight + arrive[lags[zone] + 1, zone]
-                    terms[count] = later + legs[period, origin, mode, zone, 1]
+                    later = own + arrive[earlier + 1, zone] + legs[period, origin, mode, zone, 1]
                     term += legs[period, origin, mode, zone, 0]
-                    best = max(best, terms[count])
-                    count += 1
+                    terms[count], best = later, max(best, later)
+                    count += np.uint64(1)
                 terms[count], best = term, max(best, term)
-                count += 1
+                count += np.uint64(1)
     if best == NONE:
         return NONE
     total = 0.0
@@ -70,7 +72,7 @@ def leave_value(
     return best + math.log(total)
 
 
-@kernel
+@inner_loop
 def step_back(
     values: np.ndarray, leave: float, rate: float, by_extra: np.ndarray, length: float, gamma: float
 ) -> float:
