@@ -4,11 +4,12 @@ import pytest
 
 import ddcm_jax as ddcm
 from profiling.baseline import comparable, prepare
-from tests.compiling import slow
 from tests.regions import SF25, assert_logsums_close, awkward_tables, read_tables, scaled
 
+pytestmark = pytest.mark.slow  # the benchmark checks this too, whenever it runs
 
-@pytest.mark.parametrize(("scale", "discount"), [(1, 1), (20, 1), slow(1, 0.95)])
+
+@pytest.mark.parametrize(("scale", "discount"), [(1, 1), (20, 1), (1, 0.95)])
 def test_on_sf25(scale, discount):
     region = ddcm.load_region(
         scaled(read_tables(SF25), scale), persons=200, discount=discount, step_minutes=15
@@ -16,7 +17,6 @@ def test_on_sf25(scale, discount):
     assert_logsums_close(ddcm.solve(region).logsum, prepare(region)())
 
 
-@pytest.mark.slow
 def test_in_continuous_time():
     region = ddcm.load_region("sf25", persons=200)
     same = comparable(region)

@@ -12,6 +12,7 @@ import ddcm_jax as ddcm
 from ddcm_jax.io.estimates import read_covariance
 from ddcm_jax.report.estimate import estimate_page
 from tests.api.test_simulation import days_of
+from tests.compiling import slow
 from tests.reference import Reference
 from tests.surveys import COARSE, EXACT, surveyed, with_values
 
@@ -50,7 +51,7 @@ def estimated():
     return run(equal_weights(survey()), from_zeros=True)
 
 
-@pytest.mark.parametrize("discount", [1, 0.85])
+@pytest.mark.parametrize("discount", [1, slow(0.85)])
 def test_the_likelihood_and_its_gradient_equal_the_plain_recursions(discount):
     tables, days = surveyed(2, DAYS, discount=discount)
     likelihood = ddcm.Likelihood(ddcm.load_region(tables, **EXACT, discount=discount))

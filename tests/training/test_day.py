@@ -107,13 +107,18 @@ def test_personal_weights_do_not_depend_on_who_else_is_trained(region, trained):
         )
 
 
-def test_the_first_budget_to_run_out_ends_training(region, trained):
+def test_the_first_budget_to_run_out_ends_training(region):
     def run(**budget):
         return ddcm.train(region, "td_post", evaluated_persons=0, **budget).metrics
 
     assert run(episodes=25, iterations=7)["episodes"] == 30
-    assert run(iterations=160)["episodes"] == 1_600
     assert run(iterations=10**9, seconds=1e-6)["iterations"] == 1
+
+
+@pytest.mark.slow
+def test_a_budget_that_is_given_replaces_the_default(region):
+    result = ddcm.train(region, "td_post", evaluated_persons=0, iterations=160)
+    assert result.metrics["episodes"] == 1_600
 
 
 @pytest.mark.parametrize("name", ["td_post", "neural"])
