@@ -26,6 +26,7 @@ def along(parameters, step):
     return parameters.replace(base=parameters.base * (1 + step * change))
 
 
+@pytest.mark.slow
 def test_logsums_and_their_slope_by_the_minutes_in_continuous_time():
     tables = continuous_tables(4)
     tables["skims"]["minutes"] += 0.03  # off the kinks at whole steps

@@ -129,6 +129,7 @@ def test_a_users_configuration_file_and_a_repeat_of_its_run(ddcm, tmp_path):
     pd.testing.assert_frame_equal(first, again)
 
 
+@pytest.mark.slow
 def test_learn_in_a_sweep_then_summarize_and_simulate(ddcm, tmp_path):
     write_tables(awkward_tables(0), tmp_path / "city")
     region = ("region=city", *GRID)
