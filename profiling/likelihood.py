@@ -42,8 +42,8 @@ def measure(case: str, seed: int, model: dict[str, object]) -> Row:
         "solve s": f"{solve:.2f}",
         "likelihood and gradient, in solves": f"{gradient / solve:.1f}",
         "expected flows, in solves": f"{flows / solve:.1f}",
-        "peak GB of a solve": f"{solve_memory:.1f}",
-        "of a gradient": f"{memory:.1f}",
+        "peak GB after a solve": f"{solve_memory:.1f}",
+        "after a gradient": f"{memory:.1f}",
     }
     limits = {
         f"over {MAX_SOLVES} solves": max(gradient, flows) > MAX_SOLVES * solve,

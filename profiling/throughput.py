@@ -2,7 +2,6 @@
 
 import argparse
 from collections.abc import Iterator, Sequence
-from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -57,14 +56,14 @@ def _speeds(region: ddcm.Region, ours: float, logsums: pd.Series) -> Speeds:
 
 def measure(name: str, seed: int, discount: float | None) -> Row:
     label, grid = Path(name).name, distinct_persons(name, seed, discount=discount, step_minutes=15)
-    regions = (
-        {"grid": grid} if discount else {"continuous": distinct_persons(name, seed), "grid": grid}
-    )
+    discounts, regions = grid.discount < 1, {"grid": grid}
+    if not discounts:
+        regions = {"continuous": distinct_persons(name, seed)} | regions
     timed, compile_seconds = {}, []
     for model, region in regions.items():
         first = ddcm.simulate(region)
         compile_seconds.append(first.metrics["compile_seconds"])
-        seconds = median_seconds(partial(lambda own: ddcm.simulate(own).trips, region), SECONDS)
+        seconds = median_seconds(lambda own=region: ddcm.simulate(own).trips, SECONDS)
         timed[model] = (len(first.persons) / seconds, first.persons.set_index("person").logsum)
     on_device = (jax.local_devices()[0].memory_stats() or {}).get("peak_bytes_in_use")
     memory = f"{gigabytes():.1f}" + (
@@ -73,7 +72,7 @@ def measure(name: str, seed: int, discount: float | None) -> Row:
     speeds = {model: _speeds(region, *timed[model]) for model, region in regions.items()}
 
     row = {"region": label, "zones": f"{len(grid.zones):,}", "persons": f"{len(first.persons):,}"}
-    faults, target = [], TARGET_DISCOUNTED_RATIO if discount else TARGET_RATIO
+    faults, target = [], TARGET_DISCOUNTED_RATIO if discounts else TARGET_RATIO
     for model, own in speeds.items():
         row[f"{model}, persons/s"] = f"{own.ours:,.0f}"
         row[f"{model} ÷ baseline"] = f"{own.ours / own.baseline:.1f}×"
@@ -81,7 +80,7 @@ def measure(name: str, seed: int, discount: float | None) -> Row:
         faults += [f"{label}, {model}: under {target} times the baseline"] * (
             own.ours < target * own.baseline
         )
-    if not discount and speeds["grid"].ours > MAX_CONTINUOUS_COST * speeds["continuous"].ours:
+    if not discounts and speeds["grid"].ours > MAX_CONTINUOUS_COST * speeds["continuous"].ours:
         faults.append(f"{label}: continuous time costs over {MAX_CONTINUOUS_COST} times the grid")
     rate = needed_operations(grid) * speeds["grid"].ours / len(grid.person_ids)
     row["grid's share of the matmul rate"] = f"{rate / matmul_rate():.0%}"

@@ -5,6 +5,7 @@ import os
 import re
 import subprocess
 from dataclasses import replace
+from functools import cache
 
 import jax
 import numpy as np
@@ -36,20 +37,19 @@ def region(tables):
 
 @pytest.fixture(scope="module")
 def trained(region):
-    class WhenNeeded(dict):
-        def __missing__(self, name):
-            if name in ("td_post", "fqi"):
-                with optimiser(on=True):
-                    ddcm.train(region, name, iterations=1, evaluated_persons=0)
-            self[name] = ddcm.train(region, name, episodes=BUDGETS[name], evaluated_persons=32)
-            return self[name]
+    @cache
+    def when_needed(name):
+        if name in ("td_post", "fqi"):
+            with optimiser(on=True):
+                ddcm.train(region, name, iterations=1, evaluated_persons=0)
+        return ddcm.train(region, name, episodes=BUDGETS[name], evaluated_persons=32)
 
-    return WhenNeeded()
+    return when_needed
 
 
 @pytest.mark.parametrize("name", LEARNERS)
 def test_training_improves_the_score_and_sampling_confirms_it(trained, name):
-    metrics, curves = trained[name].metrics, trained[name].curves
+    metrics, curves = trained(name).metrics, trained(name).curves
     assert metrics["episodes"] == BUDGETS[name] == curves.episodes.iloc[-1]
     assert 0 < metrics["kl"] < 0.6 * curves.kl.iloc[0]
     # The network's few training persons say little of the others' random days.
@@ -61,7 +61,7 @@ def test_training_improves_the_score_and_sampling_confirms_it(trained, name):
 
 @pytest.mark.parametrize("name", LEARNERS)
 def test_learned_days_obey_every_rule_and_everyone_feasible_gets_one(tables, region, trained, name):
-    result = ddcm.simulate(region, days=20, checkpoint=trained[name].checkpoint)
+    result = ddcm.simulate(region, days=20, checkpoint=trained(name).checkpoint)
     exact, reference = ddcm.solve(region), Reference(tables, **CLOCK)
     assert 0 < result.metrics["infeasible"] < 64
     pd.testing.assert_frame_equal(result.persons[["status", "reason"]], exact[["status", "reason"]])
@@ -71,7 +71,7 @@ def test_learned_days_obey_every_rule_and_everyone_feasible_gets_one(tables, reg
 
 def test_the_network_never_trains_on_those_who_score_it(tables, region, trained):
     held_out = set(region.sample_persons(32).person_ids)
-    assert set(trained["neural"].evaluation.persons.person) <= held_out
+    assert set(trained("neural").evaluation.persons.person) <= held_out
     persons = tables["persons"].copy()
     persons.loc[persons.person.isin(held_out), "home_zone"] = "NA"
     moved = ddcm.load_region(tables | {"persons": persons[::-1]}, **CLOCK)
@@ -79,13 +79,13 @@ def test_the_network_never_trains_on_those_who_score_it(tables, region, trained)
     jax.tree.map(
         np.testing.assert_array_equal,
         again.checkpoint.weights,
-        trained["neural"].checkpoint.weights,
+        trained("neural").checkpoint.weights,
     )
 
 
 @pytest.mark.slow
 def test_a_networks_days_do_not_depend_on_who_else_is_there(tables, region, trained):
-    checkpoint, persons = trained["neural"].checkpoint, tables["persons"]
+    checkpoint, persons = trained("neural").checkpoint, tables["persons"]
     short = persons[persons.index % 3 < 2][::-1]
     agenda = tables["agenda"][tables["agenda"].person.isin(short.person)]
     fewer = ddcm.load_region(tables | {"persons": short, "agenda": agenda}, **CLOCK)
@@ -103,7 +103,7 @@ def test_personal_weights_do_not_depend_on_who_else_is_trained(region, trained):
     assert alone.metrics["score"] is None
     for name, weights in alone.checkpoint.weights.items():
         np.testing.assert_allclose(
-            weights, trained["td_post"].checkpoint.weights[name][rows], atol=1e-4
+            weights, trained("td_post").checkpoint.weights[name][rows], atol=1e-4
         )
 
 
@@ -171,7 +171,7 @@ def edited(tables, table, column, row, value):
 def test_a_checkpoint_refuses_what_it_was_not_made_for(tables, trained, change, model, message):
     other = ddcm.load_region(change(tables), **CLOCK | model)
     with pytest.raises(ddcm.InputError, match=message):
-        ddcm.simulate(other, checkpoint=trained["fqi"].checkpoint)
+        ddcm.simulate(other, checkpoint=trained("fqi").checkpoint)
 
 
 def test_a_checkpoint_refuses_another_utility_function_of_the_same_name(region, trained):
@@ -182,7 +182,7 @@ def test_a_checkpoint_refuses_another_utility_function_of_the_same_name(region, 
 
         return region.replace(utility_fn=own)
 
-    checkpoint = replace(trained["neural"].checkpoint, made_for=describe_region(scaled_trips(2)))
+    checkpoint = replace(trained("neural").checkpoint, made_for=describe_region(scaled_trips(2)))
     assert checkpoint.values_for(scaled_trips(2)).weights is checkpoint.weights
     with pytest.raises(ddcm.InputError, match="another utility function"):
         checkpoint.values_for(scaled_trips(2.01))
@@ -190,16 +190,16 @@ def test_a_checkpoint_refuses_another_utility_function_of_the_same_name(region, 
 
 @pytest.mark.parametrize("name", ["fqi", "neural"])
 def test_a_saved_checkpoint_gives_the_same_days(region, trained, name, tmp_path):
-    ddcm.save_checkpoint(trained[name].checkpoint, tmp_path / "checkpoint.npz")
+    ddcm.save_checkpoint(trained(name).checkpoint, tmp_path / "checkpoint.npz")
     before, after = (
         ddcm.simulate(region, days=20, checkpoint=checkpoint).trips
-        for checkpoint in (trained[name].checkpoint, ddcm.load_checkpoint(tmp_path))
+        for checkpoint in (trained(name).checkpoint, ddcm.load_checkpoint(tmp_path))
     )
     pd.testing.assert_frame_equal(before, after)
 
 
 def test_weights_that_are_not_finite_give_no_days(region, trained):
-    checkpoint = trained["fqi"].checkpoint
+    checkpoint = trained("fqi").checkpoint
     broken = replace(checkpoint, weights=jax.tree.map(lambda w: w * np.nan, checkpoint.weights))
     with pytest.raises(ddcm.InputError, match="not finite"):
         ddcm.simulate(region, days=20, checkpoint=broken)

@@ -123,7 +123,8 @@ def logsum_gradient(
             batch = batch._replace(final=batch.final & ~is_forward)
             forward = batch._replace(last_step=jnp.where(is_forward, batch.last_step, -1))
             values = sweep_seeds(meeting, chunk, forward, row_zero, weights, values, leave)
-        onward = Onward.of(chunk, links, weights, solution._replace(values=values))
+        solved = solution._replace(values=values)
+        onward = Onward.of(chunk, links, weights, solved)
         gather = partial(batch_weights, arithmetic, chunk, links)
         (by_step, _), to_onward = jax.vjp(lambda *own: gather(*own)[0], small, onward)
 
@@ -138,7 +139,7 @@ def logsum_gradient(
                 total += (morning_weights(meeting, tables.clock, weights, batch) * leaving).sum()
             return total
 
-        morning = Morning.of(chunk, links, weights, solution._replace(values=values), index)
+        morning = Morning.of(chunk, links, weights, solved, index)
         at_start, morning = jax.grad(starts, (0, 1))(small, morning)
         trip, targets = sums.trip, sums.targets
         if chunk.tight_mornings:
@@ -152,7 +153,8 @@ def logsum_gradient(
             trip, adjoint = log_adjoint(arithmetic, *given, chunk.discount, row_zero)
         else:
             trip, adjoint, buffer = linear_adjoint(arithmetic, *given, values, row_zero, buffer)
-        if solution.meetings is not None:
+        if meeting:
+            assert solution.meetings is not None
             met = jnp.where(batch.is_met, jnp.moveaxis(solution.meetings[index], 0, -1), 0)
             met *= by_start[index]
             by_arrival = adjoint.item_arrival + quotient(met, by_step.item_arrival)

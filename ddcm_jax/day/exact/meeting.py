@@ -139,8 +139,7 @@ def sweep_seeds(
 
     Its `seeds` are the values of arriving for their items.
     """
-
-    by_step = StepWeights.of(weights, batch, weights.depart)
+    by_step = StepWeights.of(weights, batch, jnp.zeros_like(weights.depart))  # no item of its own
 
     def weights_at(step: Array) -> StepWeights:
         return row_of(by_step, step)._replace(item_arrival=row_of(seeds, row_zero + step))

@@ -97,7 +97,7 @@ class Seeds(NamedTuple):
     start: Float[Array, "*batches lanes"]
     leave: Float[Array, "rows classes zones lanes"]
     leave_home: Float[Array, "rows lanes"]
-    has_leave: Bool[ArrayLike, ""] = True  # a forward batch keeps something else in those rows
+    has_leave: Bool[Array, ""]  # a forward batch keeps something else in those rows
 
 
 def end_of_day(arithmetic: Arithmetic, tables: Tables, final: Bool[Array, "lanes"]) -> Future:
