@@ -6,6 +6,8 @@ from .api.calibration.calibrate import Calibration, calibrate
 from .api.dispatching import Dispatch, dispatch
 from .api.estimation.estimate import Estimate, estimate
 from .api.estimation.likelihood import Likelihood
+from .api.estimation.runs import compare_estimates
+from .api.estimation.validation import validate
 from .api.exports import export
 from .api.fleet_learning import DispatcherTraining, train_dispatcher
 from .api.functions import flows_fn, log_likelihood_fn, logsum_fn
@@ -99,6 +101,7 @@ __all__ = [
     "atomic_action",
     "calibrate",
     "compare",
+    "compare_estimates",
     "day_model",
     "default_utility",
     "dispatch",
@@ -133,4 +136,5 @@ __all__ = [
     "train_dispatcher",
     "transition",
     "utility",
+    "validate",
 ]

@@ -16,13 +16,12 @@ import numpy as np
 
 import ddcm_jax as ddcm
 from ddcm_jax.core.arrays import take_rows
+from ddcm_jax.day.chunk_utility import ItemUtilities, utilities_of
 from ddcm_jax.day.exact.meeting import morning_utility
 from ddcm_jax.day.exact.plan import layer_windows
 from ddcm_jax.day.exact.tables import Tables, make_tables
-from ddcm_jax.day.exact.weights import ItemUtilities
 from ddcm_jax.day.rules import HOME
 from ddcm_jax.day.slack import find_slack
-from ddcm_jax.day.utility import utilities_of
 
 NONE = -np.inf
 FAST_MATH = {"nsz", "arcp", "contract", "afn", "reassoc"}  # all that is safe with infinities
@@ -168,7 +167,7 @@ def activity_tables(
     stay = tuple(own[..., None] for own in stay)
     rate, extra = (
         np.asarray(tables.step_utility(utilities.rate.T)).T,
-        np.arange(tables.max_extra + 2),
+        np.arange(tables.max_extra(HOME) + 2),
     )
     before = np.concatenate([np.zeros_like(rate[..., :1]), np.cumsum(rate, axis=-1)], axis=-1)
     ready = np.broadcast_to((np.arange(steps) + tables.minimum(*stay)).clip(max=steps), rate.shape)
@@ -191,7 +190,7 @@ def comparable(region: ddcm.Region) -> np.ndarray:
 def prepare(region: ddcm.Region) -> Callable[[], np.ndarray]:
     """A function that returns every person's logsum. The preparation is left out of its time."""
     rules, clock, persons = region.rules, region.clock, region.persons
-    agenda, tables = persons.agenda, make_tables(rules, clock)
+    agenda, tables = persons.agenda, make_tables(region)
     u, step = jax.device_get(utilities_of(region, "float64")), np.arange(clock.steps)
     free = ItemUtilities(u.start.swapaxes(2, 3), u.rate.swapaxes(2, 3), u.duration[..., None])
     offered = tables.opening[:, None] * rules.present[..., None]
@@ -199,7 +198,10 @@ def prepare(region: ddcm.Region) -> Callable[[], np.ndarray]:
     items = agenda.item(*np.indices((*agenda.zone.shape, 1), sparse=True)[:2])
     listed = (np.array(rules.agenda_purpose), agenda.min_steps)
     by_item = activity_tables(
-        tables, ItemUtilities.of(u), tables.window_weight(items, step), *listed
+        tables,
+        ItemUtilities(u.item_start, u.item_rate, u.item_duration),
+        tables.window_weight(items, step),
+        *listed,
     )
 
     lags, legs, morning = rules.travel_steps, np.zeros((0,) * 5), np.zeros((len(entry), 0, 0))

@@ -25,7 +25,7 @@ def needed_operations(region: ddcm.Region) -> float:
     rules, persons = region.rules, region.persons
     trips = np.count_nonzero(rules.travel_steps, axis=(2, 3))[rules.period].mean(axis=0)
     usable = persons.owns[:, list(rules.mode_class)] @ trips
-    first, last = layer_windows(persons, make_tables(rules, rules.clock))
+    first, last = layer_windows(persons, make_tables(region))
     length = persons.agenda.length
     own = np.sum(last - first + 1, axis=1, where=np.arange(first.shape[1]) < length[:, None])
     order, group = sharing_order(persons)

@@ -112,6 +112,10 @@ def accessibility(
     owned = [0, *(1 + _position("vehicles", name, region.vehicles) for name in chosen.vehicles)]
     work, home = np.indices((1 + zones * chosen.pairs, zones), np.int32).reshape(2, -1)
     alike = real.segment == segment
+    factors = {name: own[alike].mean() for name, own in real.factors.items()}
+    for number, vehicle in enumerate(region.vehicles, 1):
+        if (column := f"has_{name_key(vehicle)}") in factors:
+            factors[column] = float(number in owned)
     persons = Persons(
         identifier_hash=np.zeros((len(home), 2), np.uint32),
         segment=np.full(len(home), segment, np.int32),
@@ -120,9 +124,15 @@ def accessibility(
         weight=np.ones(len(home)),
         columns={name: np.full(len(home), own[alike].mean()) for name, own in real.columns.items()},
         agenda=_agenda(region, chosen, work - 1),
+        factors={name: np.full(len(home), own) for name, own in factors.items()},
     )
     host = replace(region.on_host, person_ids=np.arange(len(home)))
-    check_run(region := region.replace(persons=persons, host=host), batch_size)
+    check_run(
+        region := region.replace(
+            persons=persons, host=host, rules=region.rules.replace(sites=None)
+        ),
+        batch_size,
+    )
     with progress_bar(len(home), progress, unit=" persons") as bar:
         outcome = solve_population(region, Work(bar.update), batch_size)
     logsum: Float[np.ndarray, "works zones"] = outcome.logsum.reshape(-1, zones)

@@ -1,6 +1,7 @@
 """The exact model as pure JAX functions, for estimators and optimisers of your own."""
 
 from collections.abc import Callable, Mapping
+from functools import reduce
 from typing import Protocol
 
 import jax
@@ -11,8 +12,10 @@ from jaxtyping import Array, ArrayLike, Bool, Float, PyTree
 from ddcm_jax.api.estimation.likelihood import MAX_MOVE_MINUTES, Likelihood
 from ddcm_jax.api.simulation import check_run
 from ddcm_jax.core.errors import InputError, suggestion
+from ddcm_jax.day.behaviour import features_of
+from ddcm_jax.day.latent import log_membership
 from ddcm_jax.day.slack import TIGHT_STEPS
-from ddcm_jax.day.types import Region, Utilities
+from ddcm_jax.day.types import Parameters, Region, Utilities
 from ddcm_jax.day.utility_checks import check_shared_parts
 from ddcm_jax.engine.functions import PersonValues, Point
 from ddcm_jax.io.folder import TableSource
@@ -32,8 +35,22 @@ def _prepared(region: Region, utility_fn: AnyUtilityFn | None, batch_size: int |
     return region.replace(utility_fn=utility_fn or region.utility_fn)
 
 
+def _classes(region: Region, point: Point) -> list[tuple[Point, Float[ArrayLike, "persons"]]]:
+    """The point in each latent class, with the logs of the persons' shares in it."""
+    if not region.latent_classes:
+        return [(point, 0.0)]
+    shares = enumerate(log_membership(point.parameters, region))
+    return [(point._replace(parameters=point.parameters.in_class(nth)), own) for nth, own in shares]
+
+
 def _point(region: Region, parameters: PyTree, skims: Skims | None) -> Point:
     """Check the arguments, while they are traced."""
+    if (features := features_of(region)) and not (
+        isinstance(parameters, Parameters) and parameters.names == region.parameters.names
+    ):
+        raise InputError(
+            f"parameters: the region's {features[0]} need a table like `region.parameters`"
+        )
     check_shared_parts(region.replace(parameters=parameters))
     shape = region.rules.travel_steps.shape
     for name, column in (skims or {}).items():
@@ -59,10 +76,10 @@ def _vouched(region: Region, values: PersonValues, point: Point) -> Bool[ArrayLi
     tables = values.cut.tables
     # Each trip is split between two lags, and the solver must have both.
     earlier, fits = jnp.floor(minutes / clock.step_minutes) + 1, minutes >= 0
-    for own, lags in enumerate(tables.lags):
+    for own, lags in enumerate(tables.lags[: tables.rules.classes]):
         has_both = jnp.isin(earlier, np.intersect1d(lags.each, lags.each - 1))
         within = earlier < min(lags.near, tables.same_zone_lags)
-        is_other = (np.array(rules.mode_class) != own)[:, None, None]
+        is_other = (np.array(tables.rules.mode_class) != own)[:, None, None]
         fits &= is_other | jnp.where(np.eye(rules.zones), within, has_both)
     fits = jnp.all(fits, where=rules.exists)
     change = jnp.abs(minutes - region.skims["minutes"]).max(where=rules.exists, initial=0)
@@ -90,7 +107,11 @@ def logsum_fn(
 
     def logsum(parameters: PyTree, skims: Skims | None = None) -> Float[Array, "persons"]:
         point = _point(region, parameters, skims)
-        return values.by_person(point) * jnp.where(_vouched(region, values, point), 1, jnp.nan)
+        parts = [(values.by_person(own), share) for own, share in _classes(region, point)]
+        mean = sum(jnp.exp(share) * jnp.where(values.infeasible, 0, own) for own, share in parts)
+        return jnp.where(values.infeasible, -jnp.inf, mean) * jnp.where(
+            _vouched(region, values, point), 1, jnp.nan
+        )
 
     return jax.jit(logsum)
 
@@ -114,16 +135,19 @@ def log_likelihood_fn(
 
     Returns:
         A function like `logsum_fn`'s, whose skims cannot include `minutes`. Its results are not
-        weighted. They leave out the diaries that estimation skips, and are 0 without any other.
+        weighted. They leave out what estimation skips, and are 0 without any other.
     """
     prepared = _prepared(region, utility_fn, batch_size)
     survey = Likelihood(region, diaries, max_move_minutes=max_move_minutes, batch_size=batch_size)
-    values = PersonValues(prepared.take_persons(survey.rows), survey.diaries, batch_size)
+    values = PersonValues(
+        surveyed := prepared.take_persons(survey.rows), survey.diaries, batch_size
+    )
 
     def log_likelihood(parameters: PyTree, skims: Skims | None = None) -> Float[Array, "persons"]:
         if "minutes" in (skims or {}):
             raise InputError("skims: the diaries were fitted to the region's own minutes")
-        own = values.by_person(_point(prepared, parameters, skims))
+        classes = _classes(surveyed, _point(prepared, parameters, skims))
+        own = reduce(jnp.logaddexp, (values.by_person(point) + share for point, share in classes))
         return jnp.zeros(len(region.person_ids), own.dtype).at[survey.rows].set(own)
 
     return jax.jit(log_likelihood)
@@ -154,8 +178,10 @@ def flows_fn(
         bonus = jnp.zeros(region.rules.travel_steps.shape, region.precision)
         point = _point(region, parameters, skims)._replace(bonus=bonus)
         weight = jnp.asarray(region.persons.weight, region.precision)
-        by_bonus = values.gradient(point, weight).bonus
-        assert by_bonus is not None
-        return by_bonus * jnp.where(jnp.all(_vouched(region, values, point)), 1, jnp.nan)
+        shares = _classes(region, point)
+        parts = [values.gradient(own, weight * jnp.exp(share)).bonus for own, share in shares]
+        return jnp.asarray(parts).sum(axis=0) * jnp.where(
+            jnp.all(_vouched(region, values, point)), 1, jnp.nan
+        )
 
     return jax.jit(flows)

@@ -1,5 +1,6 @@
 """Solve, simulate and take expectations over a region's persons, and get tables back."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -12,14 +13,21 @@ from ddcm_jax.day.clock import Clock
 from ddcm_jax.day.regrid import on_grid
 from ddcm_jax.day.trips import SampledDays, Trips
 from ddcm_jax.day.types import Region
-from ddcm_jax.day.utility_checks import check_utility
+from ddcm_jax.day.utility_checks import check_behaviour, check_utility
 from ddcm_jax.engine.approx import draw_days, simulation_batches
 from ddcm_jax.engine.draws import Sampling
 from ddcm_jax.engine.exact import RULED_OUT, Outcome, explain_infeasible, solve_population
-from ddcm_jax.engine.expectations import Expecting
+from ddcm_jax.engine.expectations import Expecting, ExpectingByGroup
 from ddcm_jax.engine.work import Work
 from ddcm_jax.io.output import Metrics
-from ddcm_jax.io.results import flow_table, person_table, time_use_table, trip_table
+from ddcm_jax.io.person_columns import person_groups, with_purpose
+from ddcm_jax.io.results import (
+    flow_table,
+    grouped_flow_table,
+    person_table,
+    time_use_table,
+    trip_table,
+)
 from ddcm_jax.runtime.devices import device_name
 from ddcm_jax.runtime.progress import persons_bar
 from ddcm_jax.training.checkpoint import Checkpoint
@@ -157,27 +165,44 @@ def simulate(
         "persons_redone_in_float64": outcome.widened,
         "device": device_name(),
     }
-    return Simulation(region, days, person_table(region, outcome, trips_per_day), metrics, trips)
+    persons = person_table(region, outcome, trips_per_day)
+    if region.latent_classes:
+        persons["class"] = pd.Categorical.from_codes(work.classes, region.latent_classes)
+    return Simulation(region, days, persons, metrics, trips)
 
 
-def expect(region: Region, *, batch_size: int | None = None, progress: bool = False) -> Expectation:
+def expect(
+    region: Region, *, by: Sequence[str] = (), batch_size: int | None = None, progress: bool = False
+) -> Expectation:
     """Compute the expected trips, flows and time use in float64, without sampling.
 
     Args:
         region: The region to solve.
+        by: What else to split the flows by: "purpose", columns of the persons, or conditions.
         batch_size: How many persons to solve at a time. None chooses automatically.
         progress: Whether to show a progress bar.
 
     Returns:
         The exact means per day.
     """
+    check_run(region, batch_size)
+    by_purpose, columns = with_purpose(by)
+    groups = person_groups(region, columns, "by")
+    region = region.replace(precision="float64", purposes_apart=by_purpose)
     with persons_bar(region.person_ids, progress) as bar:
-        work = Expecting(region, bar.update, each_person=True)
-        outcome = _run(region.replace(precision="float64"), work, batch_size)
+        codes = tuple(own.codes for own in groups.values())
+        work = (
+            ExpectingByGroup(region, bar.update, codes)
+            if by
+            else Expecting(region, bar.update, each_person=True)
+        )
+        outcome = solve_population(region, work, batch_size)
     everyone = region.persons.weight[np.isfinite(outcome.logsum)].sum()
     return Expectation(
         person_table(region, outcome, work.trips),
-        flow_table(region, work.flows),
+        grouped_flow_table(region, groups, work.by_group)
+        if isinstance(work, ExpectingByGroup)
+        else flow_table(region, work.flows),
         time_use_table(region, work.starts, work.hours, everyone),
     )
 
@@ -195,6 +220,7 @@ def check_run(region: Region, batch_size: int | None) -> None:
     if len(region.persons.home) == 0:
         raise InputError("the region has no persons")
     check_batch_size(batch_size)
+    check_behaviour(region)
     check_utility(region)
 
 

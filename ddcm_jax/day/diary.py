@@ -3,6 +3,9 @@
 Each departure moves to the beginning of a step, which is a second in continuous time. Of all the
 ways to do so that make a day which the model allows, the rule takes the one with the least sum of
 squared moves.
+
+A diary that breaks a rule still has *runs* of allowed decisions. A run begins with the day or at an
+arrival, and ends with the day or at an arrival. Each is laid on the steps as a diary of its own.
 """
 
 from functools import partial
@@ -13,10 +16,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from ddcm_jax.core.arrays import AnyArray
+from ddcm_jax.core.arrays import AnyArray, take_rows
 from ddcm_jax.day.clock import Clock
 from ddcm_jax.day.persons import Persons
-from ddcm_jax.day.rules import HOME, Rules
+from ddcm_jax.day.rules import HOME, Rules, Trip
 
 
 class Reported(NamedTuple):
@@ -29,7 +32,9 @@ class Reported(NamedTuple):
     destination: Int[AnyArray, "trips"]
     mode: Int[AnyArray, "trips"]
     purpose: Int[AnyArray, "trips"]
-    items_before: Int[AnyArray, "trips"]
+    items_before: Int[AnyArray, "trips"]  # that were started or left out
+    # Whether only its arrival counts, as the first state of a run. `minute` is then that arrival's.
+    opens: Bool[AnyArray, "trips"]
 
     @property
     def is_first(self) -> Bool[np.ndarray, "trips"]:
@@ -54,24 +59,41 @@ class Visits(NamedTuple):
     arrive: Int[AnyArray, "visits"]
     ready: Int[AnyArray, "visits"]  # when its minimum duration ends
     end: Int[AnyArray, "visits"]
-    trips: Int[AnyArray, "visits"]  # 0 for a day's first visit, and else 1
+    trips: Int[AnyArray, "visits"]  # 0 for a run's first visit, and else 1
+    edge: Int[AnyArray, "visits"]  # −1 if a run begins at this arrival, 1 if one ends at it, else 0
+    order: Int[AnyArray, "visits"]  # the row of its trip, and −1 for a morning
+
+    @property
+    def is_morning(self) -> Bool[AnyArray, "visits"]:
+        return (self.trips == 0) & (self.edge == 0)
 
 
 class Diaries(NamedTuple):
-    """Days that the model allows, in order of person."""
+    """Runs that the model allows, in order of person."""
 
     visits: Visits
     first_visit: Int[np.ndarray, "persons+1"]
-    days: Int[np.ndarray, "persons"]
+    days: Int[np.ndarray, "persons"]  # that have a run
+    mornings: Int[np.ndarray, "persons"]  # the runs that begin with their day
 
     @classmethod
     def of(cls, visits: Visits) -> tuple[Diaries, Int[np.ndarray, "persons"]]:
         """Renumber the persons who have visits from 0, and return their old rows too."""
         rows, person = np.unique(visits.person, return_inverse=True)
-        order = np.lexsort((visits.trips, visits.arrive, visits.diary, person))
+        order = np.lexsort((visits.order, visits.diary, person))
         visits = Visits._make(p[order].astype(np.int32) for p in visits._replace(person=person))
         first_visit = np.searchsorted(visits.person, np.arange(len(rows) + 1))
-        return cls(visits, first_visit, np.bincount(visits.person[visits.trips == 0])), rows
+        days = np.bincount(visits.person[np.diff(visits.diary, prepend=-1) != 0])
+        mornings = np.bincount(visits.person[visits.is_morning], minlength=len(rows))
+        return cls(visits, first_visit, days, mornings), rows
+
+    def arrivals(self) -> Diaries | None:
+        """Only the arrivals of the diaries that have a run which is no whole day, if any has."""
+        visits = self.visits
+        wanted = np.isin(visits.diary, visits.diary[visits.edge != 0]) & ~visits.is_morning
+        first_visit = np.searchsorted(visits.person[wanted], np.arange(len(self.first_visit)))
+        own = self._replace(visits=take_rows(visits, wanted), first_visit=first_visit)
+        return own if wanted.any() else None
 
 
 class TripTimes(NamedTuple):
@@ -105,13 +127,14 @@ def departure_options(
         nearest = jnp.rint(own.minute / rules.clock.step_minutes).astype(jnp.int32)
         step = jnp.clip(nearest - count // 2, 0, rules.clock.steps - count) + jnp.arange(count)
         trip = rules.trip(step, own.mode, own.origin, own.destination)
+        trip = Trip(trip.entry, jnp.where(own.opens, step, trip.arrival), trip.exists | own.opens)
         item = person.agenda.item(own.items_before)
         starts = rules.startable(
             person.home, item, jnp.array(False), own.destination + 0 * step, trip.arrival
         )
         minimum = rules.minimum(own.purpose, item.min_steps)
         may_end = rules.may_end(own.purpose, minimum + np.arange(rules.end_span + 1), minimum)
-        morning = rules.may_end(HOME, step + rules.min_steps[HOME])
+        morning = rules.may_end(HOME, step + rules.min_steps[HOME]) | own.opens
         allowed = starts[:, own.purpose] & trip.exists
         arrive = jnp.where(trip.exists, trip.arrival, -1)
         return DepartureOptions(step, allowed, arrive, minimum, may_end, morning)
@@ -158,20 +181,27 @@ def least_moves(
     return TripTimes(squares, near.any(axis=1), options.depart[at], options.arrive[at], ready[at])
 
 
-def visits_of_days(
+def visits_of_runs(
     rules: Rules,
     persons: Persons,
-    person_of_diary: Int[np.ndarray, "diaries"],
-    used: Bool[np.ndarray, "diaries"],
+    person_of_run: Int[np.ndarray, "runs"],
     trips: Reported,
     timing: TripTimes,
+    closes: Bool[np.ndarray, "trips"],
 ) -> Visits:
-    """The visits of the `used` diaries, in no order. A diary without trips is a day at home."""
-    steps, diary = rules.clock.steps, np.arange(len(used))
-    leaves_home = np.full(len(used), steps)
+    """The visits of some runs, in no order. A run without trips is a day at home.
+
+    `trips.diary` numbers the runs, and `closes` marks the arrivals at which one ends.
+    """
+    steps, run = rules.clock.steps, np.arange(len(person_of_run))
+    leaves_home, has_morning = np.full(len(run), steps), ~np.isin(run, trips.diary[trips.opens])
     leaves_home[trips.diary[trips.is_first]] = timing.depart[trips.is_first]
-    mornings = Visits._make(0 * diary for _ in Visits._fields)._replace(
-        person=person_of_diary, diary=diary, zone=persons.home[person_of_diary], end=leaves_home
+    mornings = Visits._make(0 * run for _ in Visits._fields)._replace(
+        person=person_of_run,
+        diary=run,
+        zone=persons.home[person_of_run],
+        end=leaves_home,
+        order=0 * run - 1,
     )
     later = Visits(
         *(trips.person, trips.diary, timing.depart, trips.origin, trips.mode, trips.destination),
@@ -179,7 +209,9 @@ def visits_of_days(
         trips.items_before + (trips.purpose == rules.agenda_purpose),
         timing.arrive,
         timing.ready,
-        np.where(trips.is_last, steps, np.roll(timing.depart, -1)),
-        np.ones_like(trips.diary),
+        np.select([closes, trips.is_last], [timing.arrive, steps], np.roll(timing.depart, -1)),
+        1 - trips.opens,
+        1 * closes - trips.opens,
+        np.arange(len(closes)),
     )
-    return jax.tree.map(lambda a, b: np.append(a[used], b[used[trips.diary]]), mornings, later)
+    return jax.tree.map(lambda a, b: np.append(a[has_morning], b), mornings, later)

@@ -14,7 +14,9 @@ from flax.struct import PyTreeNode
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from ddcm_jax.core.environment import TimeStep
+from ddcm_jax.core.errors import InputError
 from ddcm_jax.core.settings import whole_number
+from ddcm_jax.day.behaviour import features_of
 from ddcm_jax.day.persons import Persons
 from ddcm_jax.day.regrid import on_grid
 from ddcm_jax.day.rules import HOME, Rules, Trip
@@ -102,6 +104,16 @@ def day_model(region: Region, parameters: Parameters | None = None) -> DayModel:
     """
     if parameters is not None:
         region = region.replace(parameters=parameters)
+    if features := features_of(region):
+        raise InputError(
+            f"the step kernels and the learners cannot express this region's {features[0]}; "
+            "the exact solver can"
+        )
+    return plain_model(region)
+
+
+def plain_model(region: Region) -> DayModel:
+    """The model of a region without its optional behaviours."""
     return _day_model(on_grid(region).replace(host=None))
 
 

@@ -32,7 +32,7 @@ class _Search(NamedTuple):
     ready: Int[Array, "classes+1 zones"]  # the earliest departure known
     done: Bool[Array, "classes+1 zones"]
     at_all: Int[Array, ""]
-    in_window: Int[Array, "classes"]
+    in_window: Int[Array, "classes zones"]
 
 
 def _search_gap(
@@ -46,13 +46,14 @@ def _search_gap(
     """Search on from `ready` until `item` is reached, or home if it does not exist."""
     of_class = np.arange(rules.classes)[:, None] == rules.mode_class
     usable = jnp.vstack([rules.modes_after, person.owns[np.array(rules.mode_class)]])
-    zone, (first, last) = jnp.where(item.exists, item.zone, person.home), rules.window(item)
+    zone, (first, last) = jnp.arange(rules.zones), rules.window(item)
+    is_goal = jnp.where(item.exists, rules.in_place(item, zone), zone == person.home)
     last = jnp.where(item.exists, last - rules.clock.continuous, rules.clock.steps - 1)
     first *= item.exists
     stays = jnp.array(rules.min_steps)[hours.row]
 
     def unfinished(search: _Search) -> Bool[Array, ""]:
-        wanted = search.in_window.max(where=person.owns, initial=0)
+        wanted = search.in_window.max(where=person.owns[:, None] & is_goal, initial=0)
         wanted = jnp.where(item.exists, wanted, search.in_window.min())
         horizon = jnp.maximum(search.at_all, jnp.minimum(wanted, last + 1))
         return search.ready.min(where=~search.done, initial=NEVER) < horizon
@@ -72,10 +73,10 @@ def _search_gap(
         leave = jax.vmap(arrival)(hours.first, hours.last) + stays[:, None, None]
         is_home = (hours.row == HOME)[:, None, None]
         away = leave.min(axis=0, where=~is_home & rules.present[hours.row, None], initial=NEVER)
-        to_home = rules.may_go_home(person.home, jnp.arange(rules.zones), place[0] == rules.classes)
+        to_home = rules.may_go_home(person.home, zone, place[0] == rules.classes)
         home = leave.min(axis=(0, 1), where=is_home & to_home, initial=NEVER)
-        found = jnp.stack([arrival(0, NEVER), arrival(first, last)])[:, :, zone]
-        found = jnp.where(item.exists | to_home[zone], found, NEVER)
+        found = jnp.stack([arrival(0, NEVER), arrival(first, last)])
+        found = jnp.where(is_goal & (item.exists | to_home), found, NEVER)
         return _Search(
             jnp.minimum(search.ready, jnp.vstack([away, home])),
             search.done.at[place].set(True),
@@ -83,8 +84,8 @@ def _search_gap(
             jnp.minimum(search.in_window, found[1]),
         )
 
-    never = jnp.full(rules.classes, NEVER, jnp.int32)
-    return lax.while_loop(unfinished, expand, _Search(ready, ready < 0, never[0], never))
+    never = jnp.full((rules.classes, rules.zones), NEVER, jnp.int32)
+    return lax.while_loop(unfinished, expand, _Search(ready, ready < 0, never[0, 0], never))
 
 
 @jax.jit
@@ -100,7 +101,7 @@ def earliest_arrivals(
         ) -> tuple[Array, EarliestArrivals]:
             (ready, found), item = carry, person.agenda.item(nth)
             search = _search_gap(rules, periods, hours, person, item, ready)
-            ready = nowhere.at[:-1, item.zone].min(search.in_window + item.min_steps)
+            ready = nowhere.at[:-1].min(search.in_window + item.min_steps)
             return ready, with_rows(
                 found, nth, EarliestArrivals(search.at_all, search.in_window.min())
             )
@@ -115,15 +116,18 @@ def earliest_arrivals(
 def explain(region: Region, person: int, arrivals: EarliestArrivals) -> str:
     """Why a person has no feasible day, given their `arrivals`. It is empty if they have one."""
     (arrival, in_window), clock = arrivals, region.rules.clock
-    agenda, day_end = take_rows(region.persons.agenda, person), clock.label(clock.steps)
+    agenda, day_end = take_rows(region.persons.agenda, [person]), clock.label(clock.steps)
+    number = np.arange(agenda.length[0]) + 1  # as the user counts them, with the optional ones
+    number = number if agenda.optional is None else number[~agenda.optional[0, : len(number)]]
+    agenda = take_rows(agenda.required(), 0)
     origin, no_way = "home", "no trips that are open to this person lead there from"
     for nth in range(agenda.length):
         item = agenda.item(nth)
         first, last = region.rules.window(item)
+        place = "any zone" if item.any_zone else f"zone {region.zones[item.zone]}"
         name = (
-            f"agenda item {nth + 1} ({region.activities[agenda.activity[nth]]} in zone "
-            f"{region.zones[item.zone]}, to start between {clock.label(first)} and "
-            f"{clock.label(last)})"
+            f"agenda item {number[nth]} ({region.activities[agenda.activity[nth]]} in {place}, "
+            f"to start between {clock.label(first)} and {clock.label(last)})"
         )
         if arrival[nth] == NEVER:
             return f"{name} cannot be reached: {no_way} {origin}"
@@ -140,7 +144,7 @@ def explain(region: Region, person: int, arrivals: EarliestArrivals) -> str:
                 f"{name} ends at {clock.label(end)} at the earliest, "
                 f"too late to be home before the day ends at {day_end}"
             )
-        origin = f"agenda item {nth + 1}, which ends at {clock.label(end)} or later"
+        origin = f"agenda item {number[nth]}, which ends at {clock.label(end)} or later"
     if agenda.length == 0 or in_window[agenda.length] < NEVER:
         return ""
     if arrival[agenda.length] == NEVER:

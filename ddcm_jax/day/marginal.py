@@ -5,8 +5,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
+from ddcm_jax.day.behaviour import Behaviour
+from ddcm_jax.day.chunk_utility import utilities_of
 from ddcm_jax.day.types import Region
-from ddcm_jax.day.utility import utilities_of
 
 VARIABLES = ("minutes", "wait", "cost")
 
@@ -30,10 +31,19 @@ def _slopes(region: Region) -> dict[str, Float[Array, "segments modes"]]:
     return {name: slope(name) for name in VARIABLES}
 
 
-def marginal_utilities(region: Region) -> dict[str, Float[np.ndarray, "segments modes"]]:
-    """The slopes of utility by `minutes`, `wait` and `cost`, averaged over each mode's trips."""
+def marginal_utilities(
+    region: Region, **factors: float
+) -> dict[str, Float[np.ndarray, "segments modes"]]:
+    """The slopes of utility by `minutes`, `wait` and `cost`, averaged over each mode's trips.
+
+    They are for a person with the mean of each factor that is not given, without terms by purpose.
+    """
+    persons = region.persons
+    weight = persons.weight + (not persons.weight.any())
+    means = {name: np.average(own, weights=weight) for name, own in persons.factors.items()}
+    typical = {name: np.full(1, value, float) for name, value in (means | factors).items()}
     with jax.enable_x64():
-        anyone = region.replace(host=None, persons=region.persons.take([0]))
+        anyone = region.replace(host=None, persons=persons.take([0]).replace(factors=typical))
         return jax.device_get(_slopes(anyone))
 
 
@@ -42,9 +52,16 @@ def modes_with(region: Region, variable: str) -> Bool[np.ndarray, "modes"]:
     return np.any(column != 0, axis=(0, 2, 3))
 
 
-def utility_of_money(region: Region) -> Float[np.ndarray, "segments"]:
+def utility_of_money(region: Region) -> Float[np.ndarray, "persons"]:
     """The marginal utility of money, as a mean over priced modes. It is NaN unless positive."""
-    priced = modes_with(region, "cost")
+    priced, persons = modes_with(region, "cost"), region.persons
     counted = priced if priced.any() else region.rules.exists.any(axis=(0, 2, 3))
-    slope = -marginal_utilities(region)["cost"] @ counted / max(counted.sum(), 1)
+    zeros = dict.fromkeys(Behaviour.of(region).table_factors, 0.0)
+
+    def slope_at(**factors: float) -> Float[np.ndarray, "persons"]:
+        by_mode = marginal_utilities(region, **zeros | factors)["cost"]
+        return (-by_mode @ counted / max(counted.sum(), 1))[persons.segment]
+
+    plain = slope_at()  # and the utility is linear in each factor
+    slope = plain + sum(persons.factors[own] * (slope_at(**{own: 1}) - plain) for own in zeros)
     return np.where(slope > 0, slope, np.nan)

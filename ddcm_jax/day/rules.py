@@ -7,7 +7,7 @@ the check of diaries all read these tables, so a rule that `make_rules` adds to 
 | --- | --- | --- |
 | Which trips exist, and when they arrive | `period`, `travel_steps` | `trip` |
 | Which modes may follow which | `mode_class`, `transfers` | `usable_modes`, `after_transfers` |
-| Where and when a purpose may start | `open`, `present`, and the agenda | `startable`, `window` |
+| Where and when a purpose may start | `open`, `present`, `sites` | `startable`, `window` |
 | How long a stay may last | `min_steps`, `ends` | `minimum`, `end_weight`, `may_end` |
 | How the day must end | | `completes` |
 
@@ -61,6 +61,7 @@ class Rules(PyTreeNode):
     # The log of the weight, at most 1, of leaving after a stay of each length. The last length
     # stands for all longer ones. None allows any length from the minimum on, and costs nothing.
     ends: Float[AnyArray, "purposes+1 lengths"] | None
+    sites: Bool[AnyArray, "activities zones"] = None  # of agenda items whose zone is chosen
 
     @property
     def classes(self) -> int:
@@ -116,14 +117,9 @@ class Rules(PyTreeNode):
         onward = xp.asarray(self.modes_after[mode_class])[last_mode]
         return xp.where(xp.asarray(at_home)[..., None], owns[..., mode_class], onward)
 
-    def after_transfers(
-        self, plus: Callable[[Array, Array], Array], by_class: Array, *, forward: bool = False
-    ) -> Array:
-        """Sum values by the class left by into values by the class that one came by.
-
-        With `forward`, it sums the other way round, as a sweep forward in time needs.
-        """
-        table = np.array(self.transfers).T if forward else np.array(self.transfers)
+    def after_transfers(self, plus: Callable[[Array, Array], Array], by_class: Array) -> Array:
+        """Sum values by the class left by into values by the class that one came by."""
+        table = np.array(self.transfers)
         if (table == np.eye(self.classes)).all():
             return by_class
         return jnp.stack([reduce(plus, by_class[np.flatnonzero(row)]) for row in table])
@@ -139,6 +135,14 @@ class Rules(PyTreeNode):
             xp, width = first.__array_namespace__(), int(self.clock.to_steps(WINDOW_MINUTES))
             first = xp.maximum(xp.minimum(first, last - width), 0)
         return first, last
+
+    def in_place(self, item: Item, zone: Int[AnyArray, "*trips"]) -> AnyArray:
+        """Whether an agenda item may be done in this zone."""
+        if item.any_zone is None:
+            return zone == item.zone
+        return (zone == item.zone) & ~item.any_zone | self.sites[
+            item.activity, zone
+        ] & item.any_zone
 
     def may_start_item(self, item: Item, arrival: Int[AnyArray, "*trips"]) -> AnyArray:
         """Whether an agenda item may start on arriving in its zone at this step."""
@@ -156,7 +160,7 @@ class Rules(PyTreeNode):
         """The purposes that one person, whose next agenda item is `item`, may start on arrival."""
         to_home = self.may_go_home(home, zone, from_home)
         free = self.open[1:].T[arrival] & self.present[1:].T[zone]
-        to_item = (zone == item.zone) & self.may_start_item(item, arrival)
+        to_item = self.in_place(item, zone) & self.may_start_item(item, arrival)
         allowed = jnp.concatenate([to_home[..., None], free, to_item[..., None]], axis=-1)
         minimum = self.minimum(np.arange(self.agenda_purpose + 1), item.min_steps)
         # The last stay at home has no minimum, but must begin before the day ends.
@@ -194,7 +198,7 @@ class Rules(PyTreeNode):
         return jnp.greater(self.end_weight(purpose, extra, item_minimum), -jnp.inf) & (extra >= 0)
 
     def completes(self, purpose: AnyArray, items_left: AnyArray) -> AnyArray:
-        """Whether a day may end at this purpose, with this many agenda items not yet started."""
+        """Whether a day may end at this purpose, with this many required items not yet started."""
         return (purpose == HOME) & (items_left == 0)
 
 

@@ -139,7 +139,8 @@ def _detour_bound(rules: Rules, persons: Persons) -> Callable[[_Leg], Int[np.nda
 def find_slack(rules: Rules, persons: Persons, clock: Clock) -> Slack:
     """Find who is surely feasible and, for a solver with a continuous `clock`, the tight gaps."""
     count, step_seconds = len(persons.home), round(60 * clock.step_minutes)
-    persons = persons.replace(columns={})
+    is_flexible = persons.agenda.is_flexible  # which leaves no fixed gaps to refine
+    persons = persons.replace(columns={}, agenda=persons.agenda.required())
     spare = np.full((count, persons.agenda.zone.shape[1] + 1), -NEVER, np.int32)
     exists = np.arange(spare.shape[1]) <= persons.agenda.length[:, None]
     exists &= persons.agenda.length[:, None] > 0
@@ -155,7 +156,11 @@ def find_slack(rules: Rules, persons: Persons, clock: Clock) -> Slack:
             feasible[rows] |= fits.all(axis=1, where=exists[rows])
             np.maximum(spare[rows], np.diff(depart)[..., 0], out=spare[rows])
 
-    tight = exists & (spare <= TIGHT_STEPS * step_seconds) & clock.continuous
+    if rules.sites is not None:  # an edit may have left an activity without any site
+        feasible &= ~(persons.agenda.any_zone & ~rules.sites.any(1)[persons.agenda.activity]).any(1)
+    tight = (
+        exists & (spare <= TIGHT_STEPS * step_seconds) & ~is_flexible[:, None] & clock.continuous
+    )
     who = np.flatnonzero(tight.any(axis=1))
     gaps = Gaps(*np.zeros((2, 0, spare.shape[1], 2), np.int32))
     if len(who):

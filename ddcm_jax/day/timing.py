@@ -28,6 +28,26 @@ class Timetable:
         self.rules, self.agenda = rules, persons.agenda
         self.periods, self.hours = Spans.of_periods(rules), Spans.of(rules.open)
 
+    def _fits_a_skipped_item(
+        self, trips: Trips, nth: Int[np.ndarray, "trips"], arrival: Int[np.ndarray, "trips"]
+    ) -> Bool[np.ndarray, "trips"]:
+        rules, agenda = self.rules, self.agenda
+        started = trips.items_before + (trips.purpose == rules.agenda_purpose)
+        first, fits = np.roll(started, 1) * (nth > 0), nth < 0
+        for position in range(agenda.zone.shape[1] - 1):
+            item = agenda.item(trips.person, position)
+            is_same = (
+                agenda.activity[trips.person, position]
+                == agenda.activity[trips.person, started - 1]
+            )
+            is_same &= (first <= position) & (position < trips.items_before)
+            fits |= (
+                is_same
+                & rules.in_place(item, trips.destination)
+                & rules.may_start_item(item, arrival)
+            )
+        return fits
+
     def fit(
         self, trips: Trips, nth: Int[np.ndarray, "trips"], period: Int[np.ndarray, "trips"]
     ) -> tuple[Trips, Bool[np.ndarray, "trips"]]:
@@ -62,6 +82,8 @@ class Timetable:
         goes_on = np.roll(nth, -1) > 0
         end = np.where(goes_on, np.roll(depart, -1), rules.clock.steps).astype(np.int32)
         broken = first > last
+        if self.agenda.optional is not None:
+            broken |= listed & self._fits_a_skipped_item(trips, nth, depart + travel)
         if rules.ends is not None:
             stay = end - depart - travel
             broken |= goes_on & ~np.asarray(rules.may_end(trips.purpose, stay, minimum))

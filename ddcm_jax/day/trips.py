@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Int
 
-from ddcm_jax.day.diary import Reported, TripTimes, Visits, visits_of_days
+from ddcm_jax.day.diary import Reported, TripTimes, Visits, visits_of_runs
 from ddcm_jax.day.rules import Trip
 from ddcm_jax.day.types import Region
 
@@ -24,7 +24,7 @@ class Trips(NamedTuple):
     destination: Int[np.ndarray, "trips"]
     mode: Int[np.ndarray, "trips"]
     purpose: Int[np.ndarray, "trips"]
-    items_before: Int[np.ndarray, "trips"]
+    items_before: Int[np.ndarray, "trips"]  # that were started or left out
     activity_end: Int[np.ndarray, "trips"]
 
     def by_rules(self, region: Region) -> Trip:
@@ -49,9 +49,9 @@ class Trips(NamedTuple):
         minute = self.depart * rules.clock.step_minutes
         person = np.arange(len(region.persons.home)).repeat(days)
         place = (self.origin, self.destination, self.mode, self.purpose, self.items_before)
-        reported = Reported(self.person * days + self.day, self.person, minute, *place)
+        reported = Reported(self.person * days + self.day, self.person, minute, *place, ready < 0)
         times = TripTimes(0 * minute, ready > 0, self.depart, arrive, ready)
-        return visits_of_days(rules, region.persons, person, person >= 0, reported, times)
+        return visits_of_runs(rules, region.persons, person, reported, times, ready < 0)
 
     @classmethod
     def joined(cls, parts: list[Trips]) -> Trips:

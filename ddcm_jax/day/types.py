@@ -20,6 +20,7 @@ from ddcm_jax.day.persons import Persons
 from ddcm_jax.day.rules import Rules
 
 EVERYONE = "all"
+CLASS_PREFIX = "class:"  # tells a latent class from a segment, as the owner of a parameter's row
 
 
 class Parameters(PyTreeNode):
@@ -31,11 +32,30 @@ class Parameters(PyTreeNode):
         names: The parameters' names.
         base: Each parameter's value for everyone.
         by_segment: What each segment adds to the base.
+        by_class: What each latent class adds to it, or None if there are none.
     """
 
     names: tuple[str, ...] = field(pytree_node=False)
     base: Float[AnyArray, "names"]
     by_segment: Float[AnyArray, "names segments"]
+    by_class: Float[AnyArray, "names latent"] | None = field(default=None, kw_only=True)
+
+    @property
+    def table(self) -> Float[np.ndarray, "names owners"]:
+        """The columns of `base`, `by_segment` and `by_class`, side by side."""
+        parts = (self.base, self.by_segment, self.by_class)
+        return np.column_stack([part for part in parts if part is not None])
+
+    def with_table(self, table: Float[np.ndarray, "*batch names owners"]) -> Parameters:
+        by_segment, by_class = np.split(table[..., 1:], [self.by_segment.shape[-1]], axis=-1)
+        latent = by_class if by_class.shape[-1] else None
+        return self.replace(base=table[..., 0], by_segment=by_segment, by_class=latent)
+
+    def in_class(self, number: int) -> Parameters:
+        """The values that hold in one latent class."""
+        if self.by_class is None:
+            return self
+        return self.replace(base=self.base + self.by_class[..., number], by_class=None)
 
     def stack(self, names: Sequence[str]) -> Float[Array, "segments names"]:
         """Look up several parameters at once, as the columns of an array."""
@@ -79,6 +99,18 @@ class Term(NamedTuple):
     part: str
     applies_to: str
     variable: str
+    person: str = ""  # a key of `Persons.factors`
+    purpose: str = ""
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether it holds alike for every person and purpose."""
+        return not (self.person or self.purpose or self.part == "class")
+
+
+class Nest(NamedTuple):
+    name: str
+    modes: tuple[int, ...]
 
 
 class Stray(NamedTuple):
@@ -109,7 +141,7 @@ class HostData:
     """What kernels never see. It is compared by identity, because it may be very long."""
 
     person_ids: Shaped[np.ndarray, "persons"]
-    parameter_rows: tuple[tuple[str, str], ...]  # name and segment, in the table's order
+    parameter_rows: tuple[tuple[str, str], ...]  # name and owner, in the table's order
     # What only estimation and scenarios read, unchecked until then.
     tables: dict[str, Any]
     diaries: Any  # the region's folder, a file, a data frame or None
@@ -139,6 +171,9 @@ class Region(PyTreeNode):
         zone_times: Each column of the `zone_times` table.
         persons: The population and its agendas.
         parameters: The utility parameters.
+        nests: The nests of modes.
+        latent_classes: The latent classes' names.
+        purposes_apart: Whether the solver tells all trips apart by their purpose, to count them.
     """
 
     zones: tuple[str, ...] = field(pytree_node=False)
@@ -159,6 +194,14 @@ class Region(PyTreeNode):
     zone_times: dict[str, Float[AnyArray, "activities steps zones"]]
     persons: Persons
     parameters: Parameters
+    nests: tuple[Nest, ...] = field(pytree_node=False, default=())
+    latent_classes: tuple[str, ...] = field(pytree_node=False, default=())
+    purposes_apart: bool = field(pytree_node=False, default=False)
+
+    @property
+    def owners(self) -> list[str]:
+        """For whom each column of `parameters.table` holds."""
+        return [EVERYONE, *self.segments, *(CLASS_PREFIX + name for name in self.latent_classes)]
 
     @property
     def on_host(self) -> HostData:

@@ -2,8 +2,8 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from itertools import pairwise
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int
@@ -13,6 +13,7 @@ from ddcm_jax.day.clock import Clock
 from ddcm_jax.day.types import Parameters, Region, Term, Utilities
 
 KNOT = re.compile(r"(?P<curve>.+\.(?:start|rate))\.h(?P<hour>\d\d)(?P<minute>[0-5]\d)")
+LENGTH_KNOT = re.compile(r"(?P<activity>.+)\.length\.m(?P<minutes>0|[1-9]\d{0,3})")
 SCHEDULE_VARIABLES = ("early", "late")
 
 
@@ -33,6 +34,17 @@ def duration_term(clock: Clock, extra: ArrayLike) -> Array:
     rising = jnp.clip(extra, 0, cap)
     steps = rising * (rising - (not clock.continuous)) / 2 + cap * (jnp.maximum(extra, 0) - rising)
     return steps * clock.step_hours**2
+
+
+def length_utility(
+    knots: Sequence[float], values: Float[Array, "*stays knots"], minutes: ArrayLike
+) -> Float[Array, "*stays"]:
+    """Read curves over a stay's length, which are linear between knots and flat outside them."""
+    total = values[..., 0] + 0 * minutes
+    for nth, (begin, end) in enumerate(pairwise(knots)):
+        slope = (values[..., nth + 1] - values[..., nth]) / (end - begin)
+        total += slope * jnp.clip(minutes - begin, 0, end - begin)
+    return total
 
 
 def neighbours(
@@ -90,13 +102,10 @@ def knots_by_curve(names: Iterable[str], clock: Clock) -> dict[str, list[tuple[f
     return {curve: sorted(knots) for curve, knots in curves.items()}
 
 
-def utilities_of(region: Region, dtype: str) -> Utilities:
-    utilities = region.utility_fn(region.parameters, region)
-    return jax.tree.map(lambda part: jnp.asarray(part, dtype), utilities)
-
-
 def default_utility(parameters: Parameters, region: Region) -> Utilities:
     """Compute the built-in utility, plus the terms of the region's `terms` table.
+
+    What `docs/behaviour.md` describes is left out, and is added to any function's result.
 
     Args:
         parameters: The parameter values, by which the result can be differentiated.
@@ -107,23 +116,24 @@ def default_utility(parameters: Parameters, region: Region) -> Utilities:
     """
     purposes = region.rules.agenda_purpose
     persons, agenda = region.persons, region.persons.agenda
-    constant = _each(parameters, region.activities, "constant")
-    start = _activity_part(parameters, region, "start") + constant[:, :, None, None]
-    rate = _activity_part(parameters, region, "rate")
-    duration = _each(parameters, region.activities, "duration")
+    terms = [term for term in region.terms if term.is_plain]
+    constant = each(parameters, region.activities, "constant")
+    start = activity_part(parameters, region, "start") + constant[:, :, None, None]
+    rate = activity_part(parameters, region, "rate")
+    duration = each(parameters, region.activities, "duration")
     item = (persons.segment[:, None], agenda.activity)
     return Utilities(
-        trip=_trips(parameters, region),
+        trip=_trips(parameters, region, terms),
         start=start[:, :purposes] + _sizes(parameters, region)[:, :, None, :],
         rate=rate[:, :purposes],
         duration=duration[:, :purposes],
-        item_start=start[*item, :, agenda.zone] + _schedule_delay(parameters, region),
+        item_start=start[*item, :, agenda.zone] + schedule_delay(parameters, region, terms),
         item_rate=rate[*item, :, agenda.zone],
         item_duration=duration[item],
     )
 
 
-def _each(parameters: Parameters, owners: Sequence[str], suffix: str) -> Float[Array, "segments n"]:
+def each(parameters: Parameters, owners: Sequence[str], suffix: str) -> Float[Array, "segments n"]:
     return parameters.stack([f"{owner}.{suffix}" for owner in owners])
 
 
@@ -140,27 +150,34 @@ def _term_coefficients(
     return coefficients
 
 
+def trip_variable(region: Region, name: str) -> Float[ArrayLike, "..."]:
+    """A term's variable, which broadcasts to the skims. A zone's is that of the destination."""
+    return {**region.zone_columns, **region.skims, "1": 1}[name]
+
+
+def activity_variable(region: Region, name: str) -> Float[ArrayLike, "..."]:
+    """A term's variable, which broadcasts to `[activities, steps, zones]`."""
+    return {**region.zone_columns, **region.zone_times, "1": 1}[name]
+
+
 def _trips(
-    parameters: Parameters, region: Region
+    parameters: Parameters, region: Region, terms: Iterable[Term]
 ) -> Float[Array, "segments periods modes zones zones"]:
     modes, skims = region.modes, region.skims
     zone = jnp.arange(len(region.zones))
     products = [
-        (_each(parameters, modes, "constant"), 1),
-        (_each(parameters, modes, "minutes"), skims["minutes"]),
-        (_each(parameters, modes, "wait"), skims.get("wait", 0)),
+        (each(parameters, modes, "constant"), 1),
+        (each(parameters, modes, "minutes"), skims["minutes"]),
+        (each(parameters, modes, "wait"), skims.get("wait", 0)),
         (parameters["cost"][:, None], skims.get("cost", 0)),
-        (_each(parameters, modes, "same_zone"), zone[:, None] == zone),
+        (each(parameters, modes, "same_zone"), zone[:, None] == zone),
     ]
-    variables = {**region.zone_columns, **skims, "1": 1}
-    for variable, coefficient in _term_coefficients(
-        parameters, region.terms, "trip", modes
-    ).items():
-        products.append((coefficient, variables[variable]))
+    for variable, coefficient in _term_coefficients(parameters, terms, "trip", modes).items():
+        products.append((coefficient, trip_variable(region, variable)))
     return sum((by_mode[:, None, :, None, None] * x for by_mode, x in products), jnp.zeros(()))
 
 
-def _activity_part(
+def activity_part(
     parameters: Parameters, region: Region, part: str
 ) -> Float[Array, "segments activities steps zones"]:
     """The curves of `start` or `rate`, and the terms that hold for anybody's visit."""
@@ -177,12 +194,10 @@ def _activity_part(
     basis = np.reshape(shapes, (len(names), len(activities), clock.steps))
     total = jnp.tensordot(parameters.stack(names), basis, 1, precision="highest")[..., None]
 
-    variables = {**region.zone_columns, **region.zone_times, "1": 1}
-    for variable, by_activity in _term_coefficients(
-        parameters, region.terms, part, activities
-    ).items():
+    terms = [term for term in region.terms if term.is_plain]
+    for variable, by_activity in _term_coefficients(parameters, terms, part, activities).items():
         if variable not in SCHEDULE_VARIABLES:
-            total = total + by_activity[:, :, None, None] * variables[variable]
+            total = total + by_activity[:, :, None, None] * activity_variable(region, variable)
     return jnp.broadcast_to(total, (*total.shape[:-1], len(region.zones)))
 
 
@@ -190,14 +205,16 @@ def _sizes(parameters: Parameters, region: Region) -> Float[Array, "segments pur
     free = region.activities[1 : region.rules.agenda_purpose]
     sizes = [region.zone_columns[f"size_{name_key(activity)}"] for activity in free]
     size = jnp.stack([jnp.ones(len(region.zones)), *sizes])
-    coefficient = jnp.pad(_each(parameters, free, "size"), ((0, 0), (1, 0)))
+    coefficient = jnp.pad(each(parameters, free, "size"), ((0, 0), (1, 0)))
     return coefficient[:, :, None] * jnp.log(jnp.where(size > 0, size, 1))
 
 
-def _schedule_delay(parameters: Parameters, region: Region) -> Float[Array, "persons items steps"]:
+def schedule_delay(
+    parameters: Parameters, region: Region, terms: Iterable[Term]
+) -> Float[Array, "persons items steps"]:
     persons, agenda = region.persons, region.persons.agenda
     delay = jnp.nan_to_num(region.clock.elapsed - agenda.preferred_start[:, :, None])
-    coefficients = _term_coefficients(parameters, region.terms, "start", region.activities)
+    coefficients = _term_coefficients(parameters, terms, "start", region.activities)
     total = jnp.zeros(())
     for variable, sign in zip(SCHEDULE_VARIABLES, (-1, 1), strict=True):
         if variable in coefficients:

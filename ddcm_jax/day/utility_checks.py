@@ -13,7 +13,9 @@ from jax.interpreters.partial_eval import dce_jaxpr
 
 from ddcm_jax.core.errors import InputError
 from ddcm_jax.core.names import name_key
-from ddcm_jax.day.types import EVERYONE, Region, Utilities
+from ddcm_jax.day.behaviour import Behaviour, features_of
+from ddcm_jax.day.chunk_utility import MIN_SCALE
+from ddcm_jax.day.types import CLASS_PREFIX, EVERYONE, Region, Utilities
 from ddcm_jax.day.utility import default_utility
 
 SHARED_PARTS = ("trip", "start", "rate", "duration")
@@ -107,6 +109,8 @@ def _check_everything_has_a_parameter(region: Region) -> None:
         }
         own = f"{name_key(name)}."
         covered = {segment for row, segment in rows if row.startswith(own) or row in terms}
+        if region.latent_classes and covered >= {CLASS_PREFIX + c for c in region.latent_classes}:
+            continue
         for index, segment in enumerate(() if EVERYONE in covered else region.segments):
             whom = persons.segment == index
             if kind == "mode":
@@ -144,6 +148,21 @@ def _sets_itself(region: Region, kind: str, segment: int, at: int) -> bool:
     own += of_choice(region.utility_fn(moved, region))
     plain += of_choice(default_utility(moved, region))
     return not all(map(np.allclose, own, plain, strict=True))
+
+
+def check_behaviour(region: Region) -> None:
+    if region.discount < 1 and (features := features_of(region)):
+        raise InputError(f"model.discount: this region's {features[0]} need a discount of 1")
+    for nest in Behaviour.of(region).nests:
+        name, table = f"{name_key(nest.name)}.scale", region.parameters.table
+        row = table[region.parameters.names.index(name)]
+        by_segment, by_class = np.split(row[1:], [len(region.segments)])
+        scales = row[0] + np.add.outer(by_segment, by_class if len(by_class) else [0])
+        for scale in scales[(scales < MIN_SCALE) | (scales > 1 + 1e-9)][:1]:
+            raise InputError(
+                f"{region.on_host.tables['parameters'].source}: {name} comes to {scale:g}, and "
+                f"must be from {MIN_SCALE} to 1"
+            )
 
 
 def check_utility(region: Region) -> None:

@@ -10,6 +10,7 @@ from ddcm_jax.core.sampling import seed_words
 from ddcm_jax.day.exact.arithmetic import Arithmetic
 from ddcm_jax.day.exact.links import Solution
 from ddcm_jax.day.exact.sampler import Days, Jobs, sample_days
+from ddcm_jax.day.latent import drawn_classes
 from ddcm_jax.day.rules import HOME
 from ddcm_jax.day.slack import Gaps
 from ddcm_jax.day.timing import Timetable
@@ -34,8 +35,8 @@ class Sampling(Work):
         self.timetable = (
             Timetable(region.rules, region.persons) if region.clock.continuous else None
         )
-        self.seed = seed_words(seed)
-        self.jobs, self.given = device_limits().jobs, (days, seed)
+        self.seed, self.classes = seed_words(seed), drawn_classes(region, seed)
+        self.jobs, self.given = device_limits().jobs, (days, seed, self.classes)
         self.max_persons = max(CALLS_PER_CHUNK * self.jobs // days, 1)
         self.parts: list[Trips] = []
 
@@ -55,7 +56,7 @@ class Sampling(Work):
 
     def run(self, rows: Int[np.ndarray, "chunk"], inputs: Inputs) -> Solved:
         solution, logsum, trusted = self.solved(rows, inputs)
-        persons, parts = np.flatnonzero(trusted), []
+        persons, parts = np.flatnonzero(trusted & (self.classes[rows] == self.latent)), []
         if (gaps := inputs.chunk.gaps) is not None:  # a round that meets none of them is faster
             has_tight = Gaps(*jax.device_get(gaps)).tight.any(axis=1)
             persons = persons[np.argsort(has_tight[persons], kind="stable")]
@@ -94,7 +95,8 @@ class Sampling(Work):
         ].T
         job, before = np.nonzero(np.arange(1, mode.shape[1]) < visits[:, None])
         left, reached = (job, before), (job, before + 1)
-        listed = purpose == self.region.rules.agenda_purpose
+        listed = self.region.rules.agenda_purpose
+        passed = np.cumsum((purpose - listed + 1).clip(0), axis=1, dtype=np.int16)
         trips = Trips(
             person=person[job].astype(np.int32),
             day=day[job].astype(np.int32),
@@ -103,8 +105,8 @@ class Sampling(Work):
             origin=zone[left].astype(np.int16),
             destination=zone[reached].astype(np.int16),
             mode=mode[reached].astype(np.int16),
-            purpose=purpose[reached].astype(np.int16),
-            items_before=np.cumsum(listed, axis=1, dtype=np.int16)[left],
+            purpose=purpose[reached].clip(max=listed).astype(np.int16),
+            items_before=passed[reached] - (purpose[reached] >= listed),
             activity_end=departure[reached],
         )
         failed = visits == 0

@@ -23,7 +23,8 @@ def drawn_features(
     sampling.always_meets = False  # so that it shares the solver that the gradients have compiled
     outcomes = [solve_population(region, sampling, batch_size)]
     trips = sampling.trips()
-    observing = Observing(Diaries.of(trips.visits(region, days))[0], changes)
+    shares = np.eye(max(len(region.latent_classes), 1))[:, sampling.classes]
+    observing = Observing(Diaries.of(trips.visits(region, days))[0], changes, shares)
     outcomes.append(solve_population(region, observing, batch_size))
     features = observing.features.reshape(len(region.persons.home), days, len(changes.base))
     return features, trips, sum(outcome.timing.compile_seconds for outcome in outcomes)

@@ -15,7 +15,7 @@ from jaxtyping import PyTree, Shaped
 from ddcm_jax.core.arrays import AnyArray
 from ddcm_jax.core.errors import InputError
 from ddcm_jax.core.names import identifier_key, name_key
-from ddcm_jax.day.dynamics import day_model
+from ddcm_jax.day.dynamics import plain_model
 from ddcm_jax.day.types import Region
 from ddcm_jax.day.utility import default_utility
 from ddcm_jax.fleet.types import Fleet
@@ -36,7 +36,7 @@ def _float32_digest(*arrays: AnyArray) -> str:
 
 def _own_utility_means(region: Region) -> list[float]:
     """A user's function has no table to compare, so what it gives for everyone stands in."""
-    utilities = day_model(region.take_persons(np.arange(1))).utilities
+    utilities = plain_model(region.take_persons(np.arange(1))).utilities
     parts = (utilities.trip, utilities.start, utilities.rate, utilities.duration)
     finite = (np.nan_to_num(np.ravel(part), neginf=-1.0) for part in parts)
     # Uneven weights, so that moving utility from one place to another shows too.
@@ -75,7 +75,7 @@ def describe_region(region: Region, digest: Callable[..., str] = _float32_digest
             if row.any() or ".h" in name  # a knot at 0 still bends its curve
         },
         "utility terms": {
-            "terms": sorted(region.terms),
+            "terms": sorted(term[:4] if term.is_plain else term for term in region.terms),
             "utility_fn": "built in" if builtin else getattr(region.utility_fn, "__name__", "own"),
         },
     }
@@ -142,7 +142,8 @@ def region_identity(region: Region) -> PyTree:
     described = json.dumps(describe_region(region, lambda *arrays: digest(arrays)))
     numbers = with_structure((region.parameters, region.persons))
     identity = [described, numbers, region.activities, region.precision, repr(region.clock)]
+    identity.append(repr((region.nests, region.latent_classes, region.purposes_apart)))
     if region.utility_fn is not default_utility:  # which has no digest, so its values stand in
         rows = np.linspace(0, len(region.persons.home) - 1, PROBED_PERSONS).astype(int)
-        identity.append(day_model(region.take_persons(rows)).utilities)
+        identity.append(plain_model(region.take_persons(rows)).utilities)
     return identity

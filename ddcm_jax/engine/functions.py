@@ -14,20 +14,22 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int, PyTree
 
 from ddcm_jax.core.arrays import AnyArray
+from ddcm_jax.day.chunk_utility import ChunkUtilities, chunk_utilities
 from ddcm_jax.day.diary import Diaries, Visits
-from ddcm_jax.day.exact.arithmetic import Log
-from ddcm_jax.day.exact.expectation import Counts, chunk_utilities, logsum_gradient
-from ddcm_jax.day.exact.likelihood import observed_utility
+from ddcm_jax.day.exact.expectation import logsum_gradient
+from ddcm_jax.day.exact.likelihood import Observed, observed_utility
 from ddcm_jax.day.exact.links import Chunk, Solution
 from ddcm_jax.day.exact.plan import Plan
 from ddcm_jax.day.exact.solver import empty_values, logsums, solve_chunk
-from ddcm_jax.day.exact.weights import segment_weights
+from ddcm_jax.day.exact.sweep import StepValues
+from ddcm_jax.day.exact.weights import Weights, segment_weights
 from ddcm_jax.day.persons import Persons
 from ddcm_jax.day.slack import Gaps, find_slack
 from ddcm_jax.day.types import Region
 from ddcm_jax.engine.exact import Outcome, arithmetics, explain_infeasible
 from ddcm_jax.engine.likelihood import ChunkDiaries
 from ddcm_jax.engine.population import Population
+from ddcm_jax.engine.work import Work
 
 
 class Point(NamedTuple):
@@ -46,7 +48,8 @@ class Part(NamedTuple):
     plan: Plan
     gaps: Gaps | None
     visits: Visits | None
-    logsum_factor: Float[AnyArray, "persons"]  # 1, or minus the number of diaries
+    arrivals: Visits | None
+    logsum_factor: Float[AnyArray, "persons"]  # 1, or minus the number of mornings
 
 
 def _stacked[Tree](parts: list[Tree]) -> Tree:
@@ -58,7 +61,7 @@ class PersonValues:
 
     def __init__(self, region: Region, diaries: Diaries | None, batch_size: int | None) -> None:
         self.count = len(region.persons.home)
-        self.arithmetic = arithmetics(region.discount, region.precision)[0]
+        self.arithmetic = arithmetics(region)[0]
         slack = find_slack(region.rules, region.persons, region.clock)
         outcome = Outcome(np.zeros(0))
         explain_infeasible(region, np.flatnonzero(~slack.feasible), outcome)
@@ -66,18 +69,28 @@ class PersonValues:
         self.little_slack = self.infeasible | slack.gaps.tight.any(axis=1)[slack.row]
         # With nobody feasible, one person still gives the loop its shapes.
         feasible = np.flatnonzero(~self.infeasible | self.infeasible.all())
-        self.cut = Population(self.arithmetic, region, slack, feasible, batch_size, derivatives=1)
+        work, cut_arrivals = Work(lambda _: None), diaries and ChunkDiaries.of_arrivals(diaries)
+        work.derivatives, work.always_meets, work.swept = (
+            1,
+            False,
+            cut_arrivals and cut_arrivals.has_any,
+        )
+        self.cut = Population(self.arithmetic, region, slack, feasible, batch_size, work)
         size, cut_diaries = self.cut.layout.persons, diaries and ChunkDiaries(diaries)
 
         def part(rows: np.ndarray, plan: Plan) -> Part:
             row = np.pad(rows, (0, size - len(rows)), constant_values=self.count)
-            visits = None
-            factor = np.ones(size)
-            if cut_diaries:
-                visits = cut_diaries.visits_of(rows, cut_diaries.no_visits(size))[0]
-                factor = -cut_diaries.diaries.days.take(row, mode="clip")
+            visits, arrivals = (
+                own and own.visits_of(rows, own.no_visits(size))[0]
+                for own in (cut_diaries, cut_arrivals)
+            )
+            factor = -diaries.mornings.take(row, mode="clip") if diaries else np.ones(size)
             return Part(
-                row, *self.cut.padded(rows, plan), visits, factor.astype(self.arithmetic.dtype)
+                row,
+                *self.cut.padded(rows, plan),
+                visits,
+                arrivals,
+                factor.astype(self.arithmetic.dtype),
             )
 
         self.parts = _stacked([part(*own) for own in self.cut.chunks])
@@ -89,7 +102,7 @@ class PersonValues:
         self.gradient = jax.custom_vjp(self._gradient)
         self.gradient.defvjp(lambda *given: (self._gradient(*given), given), self._hessian_product)
 
-    def _utilities(self, part: Part, point: Point) -> Counts:
+    def _utilities(self, part: Part, point: Point) -> ChunkUtilities:
         shared = self.cut.shared
         region = shared.replace(
             persons=part.persons, parameters=point.parameters, skims=shared.skims | point.skims
@@ -99,41 +112,45 @@ class PersonValues:
         )
         if point.bonus is None:
             return own
-        return own._replace(shared=own.shared._replace(trip=own.shared.trip + point.bonus))
+        return own._replace(
+            shared=own.shared._replace(
+                trip=own.shared.trip + self.cut.tables.behaviour.by_way(point.bonus, 1)
+            )
+        )
 
     def _solved(
-        self, part: Part, utilities: Counts
-    ) -> tuple[Chunk, Solution, Float[Array, "persons"], Bool[Array, "persons"]]:
+        self, part: Part, utilities: ChunkUtilities
+    ) -> tuple[Chunk, Weights, Solution, Float[Array, "persons"], Bool[Array, "persons"]]:
         arithmetic, cut = self.arithmetic, self.cut
         tables = jax.tree.map(jnp.asarray, cut.tables)
         region = cut.shared.replace(persons=part.persons)
-        chunk = cut.chunk_of(region, tables, utilities.items, part.plan, part.gaps)
+        chunk = cut.chunk_of(region, tables, utilities.own, part.plan, part.gaps)
         weights = segment_weights(arithmetic, tables, utilities.shared)
         buffer = empty_values(arithmetic, tables, cut.layout.rows, cut.layout.lanes)
         solution = solve_chunk(arithmetic, chunk, weights, buffer)
-        return chunk, solution, *logsums(arithmetic, chunk, weights, solution)
+        return chunk, weights, solution, *logsums(arithmetic, chunk, weights, solution)
 
     def _observed(
-        self, part: Part, utilities: Counts, chunk: Chunk, solution: Solution, weight: Array
-    ) -> tuple[Array, Counts | None, tuple[Array, Array] | None]:
+        self,
+        part: Part,
+        utilities: ChunkUtilities,
+        solved: tuple[Chunk, Weights, Solution],
+        weight: Array,
+        differentiate: bool,
+    ) -> tuple[Observed, ChunkUtilities | None, StepValues | None]:
         if part.visits is None:
-            return jnp.zeros_like(weight), None, None
-        leaving = (
-            (solution.values.leave, solution.values.leave_home)
-            if isinstance(self.arithmetic, Log)
-            else None
-        )
-        return observed_utility(
-            self.arithmetic, chunk, utilities.shared, leaving, part.visits, weight
-        )
+            return Observed(jnp.zeros_like(weight), jnp.array(True), jnp.array(True)), None, None
+        given = (solved[0], utilities.shared, *solved[1:], part.visits, part.arrivals, weight)
+        return observed_utility(self.arithmetic, differentiate, *given)
 
     def _by_person(self, point: Point) -> Float[Array, "persons"]:
         def of_chunk(part: Part) -> Float[Array, "persons"]:
-            chunk, solution, logsum, trusted = self._solved(
-                part, own := self._utilities(part, point)
+            solved = self._solved(part, own := self._utilities(part, point))
+            logsum, trusted = solved[3:]
+            observed = self._observed(part, own, solved[:3], logsum, False)[0]
+            return jnp.where(
+                trusted & observed.trusted, observed.values + part.logsum_factor * logsum, jnp.nan
             )
-            observed = self._observed(part, own, chunk, solution, logsum)[0]
-            return jnp.where(trusted, observed + part.logsum_factor * logsum, jnp.nan)
 
         values = jnp.zeros(self.count, self.arithmetic.dtype)
         values = values.at[self.parts.row].set(lax.map(of_chunk, self.parts), mode="drop")
@@ -145,13 +162,15 @@ class PersonValues:
 
         def add_chunk(sums: Point, part: Part) -> tuple[Point, None]:
             own, to_point = jax.vjp(partial(self._utilities, part), point)
-            chunk, solution, _, trusted = self._solved(part, own)
+            chunk, weights, solution, _, trusted = self._solved(part, own)
             wanted = weight[part.row]
-            _, observed, by_leave = self._observed(part, own, chunk, solution, wanted)
+            found, observed, by_leave = self._observed(
+                part, own, (chunk, weights, solution), wanted, True
+            )
             given = (chunk, own.shared, solution, wanted * part.logsum_factor, by_leave)
             counts = logsum_gradient(self.arithmetic, *given)[0]
             counts = counts if observed is None else jax.tree.map(jnp.add, counts, observed)
-            vouched = jnp.where((trusted | (wanted == 0)).all(), 1, jnp.nan)
+            vouched = jnp.where((trusted & found.trusted | (wanted == 0)).all(), 1, jnp.nan)
             return jax.tree.map(
                 lambda a, b: a + vouched.astype(b.dtype) * b, sums, *to_point(counts)
             ), None

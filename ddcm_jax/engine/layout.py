@@ -1,5 +1,6 @@
 """Cut a population into chunks that fit the device's memory and share one compilation."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import jax
@@ -38,15 +39,25 @@ def lay_out(
     derivatives: int = 0,
     max_persons: int = 2**31,
     always_meets: bool = False,
+    groups: Sequence[Int[np.ndarray, "persons"]] = (),
+    swept: Bool[np.ndarray, "persons"] | None = None,
 ) -> Layout:
-    """Chunks of at most `batch_size` persons, or as many as memory allows, each of one segment."""
+    """Chunks of at most `batch_size` persons, or as many as memory allows, each of one kind."""
     device, steps, length = device_limits(), tables.clock.steps, persons.agenda.length
-    order, group = sharing_order(persons)
+    behaviour, kind = tables.behaviour, tables.behaviour.kinds(persons, *groups)
+    order, group = sharing_order(persons, tables, kind)
     met = group[length[order] > 0]
     pays = always_meets or len(met) - MEETING_SWEEPS * len(np.unique(met)) >= MIN_SWEEPS_SAVED
-    meets = pays and tables.clock.continuous and isinstance(arithmetic, Linear)
-    step_bytes = tables.rules.classes * tables.rules.zones * np.dtype(arithmetic.dtype).itemsize
-    kept_bytes = step_bytes * (2, 3.5, 6)[derivatives]
+    meets = (
+        pays
+        and tables.clock.continuous
+        and isinstance(arithmetic, Linear)
+        and not behaviour.features
+    )
+    may_meet = length >= 0 if swept is None else ~swept
+    step_bytes = behaviour.channels * tables.rules.zones * np.dtype(arithmetic.dtype).itemsize
+    kept_rows = behaviour.channels + behaviour.classes * (1 + behaviour.mixes)
+    kept_bytes = step_bytes * kept_rows / behaviour.channels * (1, 1.75, 3)[derivatives]
     free = jax.eval_shape(lambda: no_free_values(arithmetic, tables, 1))
     future_bytes = sum(part.size * part.dtype.itemsize for part in free)
     future_bytes += tables.longest_lag * step_bytes
@@ -54,11 +65,14 @@ def lay_out(
     noted = step_bytes if isinstance(arithmetic, Linear) else future_bytes
     lane_bytes = 3 * future_bytes + derivatives * steps * noted
     lane_bytes += int((length.max() + 1) * steps * kept_bytes)
+    lane_bytes += (
+        behaviour.is_flexible * (1 + derivatives) * (2 + tables.candidates) * steps * step_bytes
+    )
 
     largest = min(
         batch_size or device.persons * (MEETING_PERSONS if meets else 1),
         max_persons,
-        int(np.bincount(persons.segment).max()),
+        int(np.bincount(kind).max()),
     )
     lanes = min(device.lanes, power_of_two_below(device.memory / lane_bytes))
     lanes = min(lanes, max(power_of_two_above(largest), 8))
@@ -68,18 +82,22 @@ def lay_out(
         for_each = power_of_two_below(device.memory / (2 * device.threads * lane_bytes))
         lanes = min(lanes, max(for_each, MIN_THREADED_LANES))
     threads = int(np.clip(device.memory // (2 * lanes * lane_bytes), 1, device.threads))
-    if len(np.unique(persons.segment)) < (workers := threads * device_count()):
+    if len(np.unique(kind)) < (workers := threads * device_count()):
         largest = min(largest, max(-(-len(length) // workers), 4 * lanes))
 
     first, last = layer_windows(persons, tables)
     item = np.arange(first.shape[1])
-    own_steps = np.sum(last - first + 1, axis=1, where=(item < length[:, None]) & (item >= meets))
+    own_steps = np.sum(
+        last - first + 1,
+        axis=1,
+        where=(item < length[:, None]) & (item >= (meets & may_meet)[:, None]),
+    )
     shared_steps = (1 + meets) * steps * (np.diff(group, prepend=-1) > 0)
     cost = (own_steps[order] + shared_steps) * kept_bytes
     budget = device.memory / threads / 1.5  # spare lanes and unlike windows take the rest
 
     chunks = []
-    borders = np.flatnonzero(np.diff(persons.segment[order])) + 1
+    borders = np.flatnonzero(np.diff(kind[order])) + 1
     for rows, costs in zip(np.split(order, borders), np.split(cost, borders), strict=True):
         # A person's share of a chunk is that of the scarcer of its two limits.
         share = np.maximum(1 / largest, costs / (np.inf if batch_size else budget))
@@ -87,7 +105,16 @@ def lay_out(
         piece = ((np.cumsum(share) - share / 2) * pieces / share.sum()).astype(int)
         for chunk in np.split(rows, np.flatnonzero(np.diff(piece)) + 1):
             chunks.append(
-                (chunk, plan_layers(persons.take(chunk), tables, tight[chunk], lanes, meets))
+                (
+                    chunk,
+                    plan_layers(
+                        persons.take(chunk),
+                        tables,
+                        tight[chunk],
+                        lanes,
+                        may_meet[chunk] if meets else None,
+                    ),
+                )
             )
 
     rows_needed = max(plan.rows for _, plan in chunks)

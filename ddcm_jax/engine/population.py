@@ -4,16 +4,17 @@ import numpy as np
 from jaxtyping import Int
 
 from ddcm_jax.core.arrays import take_rows
+from ddcm_jax.day.chunk_utility import OwnUtilities
 from ddcm_jax.day.exact.arithmetic import Arithmetic
 from ddcm_jax.day.exact.links import Chunk
 from ddcm_jax.day.exact.plan import Plan
 from ddcm_jax.day.exact.tables import Tables, make_tables
-from ddcm_jax.day.exact.weights import ItemUtilities
 from ddcm_jax.day.persons import Persons
 from ddcm_jax.day.slack import Gaps, Slack
 from ddcm_jax.day.types import Region
 from ddcm_jax.engine.layout import lay_out
 from ddcm_jax.engine.loop import padded_rows
+from ddcm_jax.engine.work import Work
 
 
 class Population:
@@ -26,15 +27,14 @@ class Population:
         slack: Slack,
         rows: Int[np.ndarray, "some"],
         batch_size: int | None,
-        derivatives: int,
-        max_persons: int = 2**31,
-        always_meets: bool = False,
+        work: Work,
     ) -> None:
         self.persons, self.slack, self.tight = region.persons, slack, slack.gaps.tight
-        self.tables = make_tables(region.rules, region.clock)
+        self.tables = make_tables(region)
         some = (self.persons.take(rows), self.tight[slack.row[rows]])
+        limits = (batch_size, work.derivatives, work.max_persons, work.always_meets)
         self.layout = lay_out(
-            arithmetic, self.tables, *some, batch_size, derivatives, max_persons, always_meets
+            arithmetic, self.tables, *some, *limits, *take_rows((work.groups, work.swept), rows)
         )
         self.chunks = [(rows[own], plan) for own, plan in self.layout.chunks]
         discount = np.dtype(arithmetic.dtype).type(region.discount)
@@ -49,7 +49,10 @@ class Population:
         return self.persons.take(rows), plan.padded(self.layout.persons, self.layout.batches), gaps
 
     def chunk_of(
-        self, part: Region, tables: Tables, items: ItemUtilities, plan: Plan, gaps: Gaps | None
+        self, part: Region, tables: Tables, own: OwnUtilities, plan: Plan, gaps: Gaps | None
     ) -> Chunk:
-        persons, tight_mornings = part.persons.replace(columns={}), bool(self.tight[:, 0].any())
-        return Chunk(tables, part.discount, persons, items, plan, gaps, tight_mornings)
+        owns = part.persons.owns
+        if tables.behaviour.classes > owns.shape[1]:
+            owns = owns[:, np.array(tables.behaviour.class_vehicle)]
+        persons = part.persons.replace(columns={}, factors={}, owns=owns)
+        return Chunk(tables, part.discount, persons, own, plan, gaps, bool(self.tight[:, 0].any()))

@@ -59,7 +59,9 @@ class Responding(Work):
         solution, logsum, trusted = self.solved(rows, inputs)
         if not trusted.any():
             return Solved(solution.values, logsum, trusted)
-        given = partial(self._arguments, inputs, solution.values, self.weight[rows] * trusted)
+        given = partial(
+            self._arguments, inputs, solution.values, self.weight[rows] * self.share[rows] * trusted
+        )
         directions = (direction for direction in self.directions if not is_abandoned())
         found = [jax.device_get(self.respond(*given(direction))) for direction in directions]
         if overflowed(found):

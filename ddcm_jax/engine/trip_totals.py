@@ -6,7 +6,6 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from ddcm_jax.day.clock import Clock, format_time
-from ddcm_jax.day.diary import Visits
 from ddcm_jax.day.types import Region
 from ddcm_jax.engine.exact import Outcome, solve_population
 from ddcm_jax.engine.expectations import Expecting
@@ -62,20 +61,8 @@ class ExpectingBySegment(Expecting):
     def add(self, rows: Int[np.ndarray, "trusted"], found: Any) -> None:
         _, flows, departures, starts, _ = found
         parts = [
-            flows.sum(axis=(0, 2, 3)),
+            self.by_mode(flows).sum(axis=(0, 2, 3)),
             starts.sum(axis=1),
             _by_hour(self.region.clock, departures),
         ]
         self.by_segment[self.region.persons.segment[rows[0]]] += np.concatenate(parts)
-
-
-def observed_totals(region: Region, visits: Visits) -> TripTotals:
-    listed = region.persons.agenda.activity[visits.person, visits.items_started - 1]
-    activity = np.where(visits.purpose == region.rules.agenda_purpose, listed, visits.purpose)
-    weight, clock = region.persons.weight[visits.person], region.rules.clock
-    hour, trips = clock.hour(visits.depart), weight * visits.trips
-    places = (visits.mode, activity, hour, visits.origin, visits.zone, activity)
-    amounts = (*[trips] * 5, weight * (visits.end - visits.arrive) * clock.step_hours)
-    return TripTotals._make(
-        map(np.bincount, places, amounts, map(len, total_labels(region).values()), strict=True)
-    )

@@ -6,12 +6,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
+from ddcm_jax.day.chunk_utility import SegmentUtilities
 from ddcm_jax.day.exact.arithmetic import Arithmetic
 from ddcm_jax.day.exact.gaps import Target
 from ddcm_jax.day.exact.links import Chunk, Solution
 from ddcm_jax.day.exact.solver import logsums, solve_chunk
 from ddcm_jax.day.exact.sweep import StepValues
-from ddcm_jax.day.exact.weights import SegmentUtilities, Weights
+from ddcm_jax.day.exact.weights import Weights
+from ddcm_jax.day.latent import class_shares
 from ddcm_jax.day.types import Region
 from ddcm_jax.engine.loop import Advance, Compiler
 from ddcm_jax.runtime.kernel_store import in_results, stored_jit
@@ -46,7 +48,7 @@ class Solved(NamedTuple):
 class Work:
     """What to do with each chunk. This much solves it; subclasses go on to use the solution.
 
-    `compile` is called once for each arithmetic. `run` is then called from several threads, and
+    `compile` is called once for each latent class and arithmetic. `run` is then called from several threads, and
     only `add` may record what it finds, since that may come from another host or an earlier run.
     """
 
@@ -54,11 +56,20 @@ class Work:
     max_persons = 2**31  # in a chunk
     given: Any = ()  # all that its results depend on, besides the region
     bytes_per_chunk = 0  # of what it finds, besides what it finds for each person
+    groups: tuple[Int[np.ndarray, "persons"], ...] = ()  # those who differ in one share no chunk
+    swept: Bool[np.ndarray, "persons"] | None = None  # whose first layers' values are read
 
     def __init__(self, advance: Advance) -> None:
         self.advance = advance
         # Drawn days must not depend on who else is there. Other work meets only where it pays.
         self.always_meets = self.derivatives == 0
+
+    def class_shares(self, region: Region) -> Float[np.ndarray, "latent persons"]:
+        """How much each person counts in each latent class."""
+        return class_shares(region)
+
+    def enter_class(self, number: int, share: Float[np.ndarray, "persons"]) -> None:
+        self.latent, self.share = number, share
 
     def compile(self, compile: Compiler, arithmetic: Arithmetic, shapes: Inputs) -> None:
         self.solve = compile(_solve, arithmetic, shapes.chunk, shapes.weights, shapes.buffer)

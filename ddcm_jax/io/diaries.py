@@ -1,15 +1,18 @@
 """Read the `diaries` table, and find out which days were surveyed."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Int
+from jaxtyping import Bool, Float, Int
 
+from ddcm_jax.core.cells import parse_time
 from ddcm_jax.core.errors import InputError
-from ddcm_jax.core.names import identifier_key
+from ddcm_jax.core.names import identifier_key, name_key
 from ddcm_jax.day.diary import Reported
+from ddcm_jax.day.rules import HOME
 from ddcm_jax.day.types import Region
 from ddcm_jax.io.folder import TableSource, read_tables, table_files
 from ddcm_jax.io.table import Table
@@ -28,6 +31,8 @@ class Survey(NamedTuple):
     trips: Reported
     activity: Int[np.ndarray, "trips"]
     row: Int[np.ndarray, "trips"]  # in `table`
+    arrival: Float[np.ndarray, "trips"]  # in minutes, by the skims or else as reported, or NaN
+    begins_away: Bool[np.ndarray, "trips"]  # a day's first trip, if it says that it does
 
 
 def _diaries_table(region: Region, source: TableSource | None) -> Table:
@@ -48,6 +53,22 @@ def _diary_days(persons: Table) -> Int[np.ndarray, "persons"]:
     wrong = (days % 1 > 0) | (days > MAX_DIARY_DAYS)
     persons.forbid(wrong, "diary_days", f"{{}} is not a whole number up to {MAX_DIARY_DAYS:,}")
     return days.astype(np.int32)
+
+
+def _arrivals(region: Region, trips: Reported, reported: list[str]) -> Float[np.ndarray, "trips"]:
+    rules, clock = region.rules, region.rules.clock
+    step = (
+        np.rint(np.nan_to_num(trips.minute) / clock.step_minutes)
+        .astype(int)
+        .clip(max=clock.steps - 1)
+    )
+    trip = rules.trip(step, trips.mode, trips.origin, trips.destination)
+    known = trip.exists & (np.min([trips.mode, trips.origin, trips.destination], axis=0) >= 0)
+    arrival = np.where(known, trips.minute + (trip.arrival - step) * clock.step_minutes, np.nan)
+    for row in np.flatnonzero(np.isnan(arrival)):
+        with suppress(ValueError):  # without a time, no run begins there
+            arrival[row] = clock.since_start(parse_time(reported[row]))
+    return np.where(arrival < trips.minute, np.nan, arrival)
 
 
 def read_survey(region: Region, source: TableSource | None = None) -> Survey:
@@ -93,7 +114,9 @@ def read_survey(region: Region, source: TableSource | None = None) -> Survey:
         )
 
     minute = region.clock.since_start(table.times("depart", np.nan))
-    row = np.lexsort((minute, diary))[np.count_nonzero(diary < 0) :]
+    # A trip without a time stays after the one in the row before it.
+    in_order = pd.Series(minute).groupby(diary).ffill().fillna(-1)
+    row = np.lexsort((in_order, diary))[np.count_nonzero(diary < 0) :]
     origin, destination = (
         table.lookup(end, region.zones, "zone", identifier_key, "", strict=False)[row]
         for end in ("origin", "destination")
@@ -103,8 +126,22 @@ def read_survey(region: Region, source: TableSource | None = None) -> Survey:
         for column, names in (("mode", region.modes), ("activity", region.activities))
     )
     listed, diary = table.flags("on_agenda", False)[row], diary[row]
-    before, next_item = np.cumsum(listed) - listed, region.rules.agenda_purpose
+    next_item = region.rules.agenda_purpose
     purpose = np.where(listed, next_item, np.where(activity < next_item, activity, -1))
-    person, items = row_of[whose[row]], before - before[np.searchsorted(diary, diary)]
-    trips = Reported(diary, person, minute[row], origin, destination, mode, purpose, items)
-    return Survey(table, diaries, trips, activity, row)
+    trips = Reported(
+        diary,
+        row_of[whose[row]],
+        minute[row],
+        origin,
+        destination,
+        mode,
+        purpose,
+        0 * diary,
+        diary < 0,
+    )
+    arrival = _arrivals(region, trips, np.array(table.cells("arrive", ""), object)[row].tolist())
+    before = np.array(
+        [*map(name_key, table.cells("from_activity", region.activities[HOME]))], object
+    )
+    away = trips.is_first & np.isin(before[row], [*map(name_key, region.activities[1:])])
+    return Survey(table, diaries, trips, activity, row, arrival, away)

@@ -9,9 +9,10 @@ import pandas as pd
 from jaxtyping import Float, Int
 
 from ddcm_jax.core.names import name_key
-from ddcm_jax.day.types import EVERYONE, Parameters, Region
+from ddcm_jax.day.types import CLASS_PREFIX, EVERYONE, Parameters, Region
 from ddcm_jax.io.files import read_table
 from ddcm_jax.io.folder import TableSource, read_tables
+from ddcm_jax.io.parameters import row_owners
 from ddcm_jax.io.table import Table
 
 LIMIT_WORDS = {
@@ -19,6 +20,7 @@ LIMIT_WORDS = {
     "lower": r"^lower_?(bound|limit)|^min(imum)?$|^lb$",
     "upper": r"^upper_?(bound|limit)|^max(imum)?$|^ub$",
 }
+SCALE_BOUNDS = {"lower": 0.05, "upper": 1.0}  # of a nest's scale, unless the table gives others
 ERROR_TOLERANCE = 0.01  # as a share of a standard error. It allows for a spreadsheet's rounding.
 
 
@@ -32,27 +34,26 @@ class Cells:
     def __init__(self, region: Region, rows: Iterable[tuple[str, str]]) -> None:
         self.rows, self.parameters = list(rows), region.parameters
         self.labels = [label(*row) for row in self.rows]
-        names, segments = self.parameters.names, [EVERYONE, *region.segments]
+        names, segments = self.parameters.names, region.owners
         self.index: tuple[Int[np.ndarray, "rows"], ...] = (
             np.array([names.index(name) for name, _ in self.rows], int),
             np.array([segments.index(segment) for _, segment in self.rows], int),
         )
 
     def read(self, parameters: Parameters) -> Float[np.ndarray, "rows"]:
-        return np.column_stack([parameters.base, parameters.by_segment])[self.index]
+        return parameters.table[self.index]
 
     def written(self, values: Float[np.ndarray, "rows"]) -> Parameters:
         """The region's parameters with these rows set."""
-        table = np.column_stack([self.parameters.base, self.parameters.by_segment])
+        table = self.parameters.table
         table[self.index] = values
-        return self.parameters.replace(base=table[:, 0], by_segment=table[:, 1:])
+        return self.parameters.with_table(table)
 
     def units(self) -> Parameters:
         """Return a unit change in each row, stacked along a first axis."""
-        names, segments = self.parameters.by_segment.shape
-        table = np.zeros((len(self.rows), names, 1 + segments))
+        table = np.zeros((len(self.rows), *self.parameters.table.shape))
         table[np.arange(len(table)), *self.index] = 1
-        return self.parameters.replace(base=table[..., 0], by_segment=table[..., 1:])
+        return self.parameters.with_table(table)
 
 
 def search_space(region: Region) -> pd.DataFrame:
@@ -66,7 +67,21 @@ def search_space(region: Region) -> pd.DataFrame:
     limits = pd.DataFrame({"fixed": table.flags("fixed", False), "lower": lower, "upper": upper})
     space = pd.DataFrame(list(rows), columns=["parameter", "segment"])
     space = space.assign(value=Cells(region, rows).read(region.parameters)).join(limits)
+    scales = [f"{name_key(nest.name)}.scale" for nest in region.nests]
+    is_scale = space.parameter.isin(scales) & (space.segment == EVERYONE)
+    for end, bound in SCALE_BOUNDS.items():
+        space.loc[is_scale & space[end].isna(), end] = bound
     return space.assign(fixed=space.fixed.eq(True))
+
+
+def parameter_table(space: pd.DataFrame) -> pd.DataFrame:
+    """Write rows' owners as users do: blank for everyone, and latent classes in a column."""
+    owner, table = space.segment.astype(str), space.copy()
+    is_class = owner.str.startswith(CLASS_PREFIX)
+    table["segment"] = owner.mask(is_class | (owner == EVERYONE), "")
+    if is_class.any():
+        table.insert(2, "class", owner.str.removeprefix(CLASS_PREFIX).where(is_class, ""))
+    return table
 
 
 def covariance_table(
@@ -82,7 +97,7 @@ def covariance_table(
 
 def _estimates_in(parameters: Table, errors: pd.Series) -> pd.Series | None:
     """Return a parameter table's values by label, or None if its standard errors differ."""
-    names, segments = parameters.cells("parameter"), parameters.cells("segment", EVERYONE)
+    names, segments = parameters.cells("parameter"), row_owners(parameters)
     labels = [name_key(label(*map(name_key, row))) for row in zip(names, segments, strict=True)]
     stated = pd.Series(parameters.numbers("std_error", np.nan), labels).reindex(errors.index)
     # A parameter that is not identified has a huge variance, and no error in the table.

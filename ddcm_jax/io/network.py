@@ -9,6 +9,7 @@ from jaxtyping import Float
 from ddcm_jax.core.names import name_key
 from ddcm_jax.day.clock import DAY_MINUTES, Clock
 from ddcm_jax.day.rules import Rules, make_rules
+from ddcm_jax.day.types import Nest, Region
 from ddcm_jax.io.skims import Skims
 from ddcm_jax.io.table import Table
 
@@ -19,6 +20,30 @@ def read_vehicles(modes: Table) -> tuple[tuple[int, ...], tuple[str, ...]]:
     """Return each mode's vehicle class, and the names of the classes after 0 (no vehicle)."""
     mode_class, classes = modes.categories("vehicle", known=[""], blank="")
     return tuple(mode_class.tolist()), classes[1:]
+
+
+def read_nests(modes: Table, mode_class: Sequence[int]) -> tuple[Nest, ...]:
+    nest, names = modes.categories("nest", known=[""], blank="")
+    first = np.array(mode_class)[(nest == nest[:, None]).argmax(axis=1)]
+    cause = "the modes of the nest '{}' must all have the same vehicle, or none"
+    modes.forbid((nest > 0) & (first != mode_class), "nest", cause)
+    members = (tuple(np.flatnonzero(nest == own).tolist()) for own in range(1, len(names)))
+    return tuple(map(Nest, names[1:], members, strict=True))
+
+
+def with_sites(region: Region) -> Region:
+    """Find where agenda items without a zone may be done, and the site nearest to each home."""
+    rules, persons, agenda = region.rules, region.persons, region.persons.agenda
+    if agenda.any_zone is None:
+        return region
+    none = np.zeros(rules.zones)
+    sizes = [region.zone_columns.get(f"size_{name_key(a)}", none) for a in region.activities]
+    sites = np.array(sizes) > 0
+    steps = np.where(rules.exists, rules.travel_steps, rules.clock.steps).mean(axis=(0, 1))
+    nearest = np.array([np.where(own, steps, np.inf).argmin(axis=1) for own in sites], np.int32)
+    zone = np.where(agenda.any_zone, nearest[agenda.activity, persons.home[:, None]], agenda.zone)
+    persons = persons.replace(agenda=agenda.replace(zone=zone))
+    return region.replace(rules=rules.replace(sites=sites), persons=persons)
 
 
 def read_sizes(zones: Table, free: Sequence[str]) -> dict[str, Float[np.ndarray, "zones"]]:

@@ -90,16 +90,36 @@ def read_agenda(
         padded[person, item] = values
         return padded
 
+    def flags(values: np.ndarray) -> np.ndarray | None:
+        return by_person(values, False, bool) if values.any() else None
+
+    zone = table.lookup("zone", [*zones, ""], "zone", identifier_key, blank="")
     first_start, last_start = clock.window_steps(
         clock.since_start(earliest), clock.deadline(latest)
     )
     agenda = Agenda(
         length=length,
         activity=by_person(activity, HOME),
-        zone=by_person(table.lookup("zone", zones, "zone", identifier_key), 0),
+        zone=by_person(zone % len(zones), 0),
         first_start=by_person(first_start, 0),
         last_start=by_person(last_start, 0),
         min_steps=by_person(stay_steps_of(clock, table.numbers("minutes")), 1),
         preferred_start=by_person(clock.since_start(preferred), np.nan, np.float64),
+        optional=flags(table.flags("optional", False)),
+        any_zone=flags(zone == len(zones)),
     )
     return agenda, activities
+
+
+def read_site_sizes(agenda: Table, zones: Table) -> dict[str, np.ndarray]:
+    """The sizes of the activities of agenda items without a zone."""
+    blank, sizes = agenda.rows(agenda.lookup("zone", [""], "", blank="", strict=False) == 0), {}
+    activity, names = blank.categories("activity")
+    for number, name in enumerate(names):
+        if (column := f"size_{name_key(name)}") not in zones or not zones.numbers(column).any():
+            cause = (
+                f"it is empty. To let the zone be chosen, {zones.source} needs sizes in {column!r}"
+            )
+            blank.fail(cause, int((activity == number).argmax()), "zone")
+        sizes[column] = zones.numbers(column)
+    return sizes

@@ -12,15 +12,22 @@ from ddcm_jax.core.settings import whole_number
 from ddcm_jax.day.types import HostData, Parameters, Region, UtilityFn
 from ddcm_jax.day.utility import default_utility
 from ddcm_jax.io.folder import DATA, Columns, TableSource, find_folder, read_tables, table_files
-from ddcm_jax.io.network import forbid_total_row, read_rules, read_sizes, read_vehicles
+from ddcm_jax.io.network import (
+    forbid_total_row,
+    read_nests,
+    read_rules,
+    read_sizes,
+    read_vehicles,
+    with_sites,
+)
 from ddcm_jax.io.parameters import replace_parameters
-from ddcm_jax.io.persons import read_agenda, read_persons
+from ddcm_jax.io.persons import read_agenda, read_persons, read_site_sizes
 from ddcm_jax.io.settings import DaySettings, resolve_settings
 from ddcm_jax.io.skims import SKIM_KEYS, read_skims
 from ddcm_jax.io.strays import stray_columns
 from ddcm_jax.io.synthetic import PRESETS, synthetic_city
 from ddcm_jax.io.table import Table
-from ddcm_jax.io.terms import read_terms, read_zone_times
+from ddcm_jax.io.terms import read_zone_times, with_terms
 
 BUNDLED = {"sf25": DATA / "sf25"} | dict.fromkeys(PRESETS)
 MAX_ZONES = 5_000
@@ -28,15 +35,15 @@ MAX_ZONES = 5_000
 COLUMNS: Columns = {
     "zones": (("zone",), ()),
     "skims": ((*SKIM_KEYS, "minutes"), ("wait", "cost")),
-    "modes": (("mode", "vehicle"), ()),
+    "modes": (("mode", "vehicle"), ("nest",)),
     "activities": (("activity", "opens", "closes", "min_minutes"), ()),
     "persons": (("person", "home_zone"), ("segment", "weight")),
-    "parameters": (("parameter", "value"), ("segment",)),
+    "parameters": (("parameter", "value"), ("segment", "class")),
     "agenda": (
         ("person", "activity", "zone", "earliest_start", "latest_start", "minutes"),
-        ("preferred_start",),
+        ("preferred_start", "optional"),
     ),
-    "terms": (("parameter", "part", "applies_to", "variable"), ()),
+    "terms": (("parameter", "part", "applies_to", "variable"), ("person", "purpose")),
     "zone_times": (("zone", "activity", "period"), ()),
 }
 OPTIONAL_TABLES = ("agenda", "terms", "zone_times")
@@ -115,8 +122,8 @@ def _assemble(
     persons, segments = read_persons(people, identifiers, zones, vehicles, unowned, agenda)
     skims = read_skims(tables["skims"], clock, zones, modes, mode_class)
     forbid_total_row(tables["zones"], clock, skims, list(sizes.values()))
-    kept = {"activities": tables["activities"]}
-    kept["persons"] = people.only(lambda n: n in ("person", "household_id") or n[:5] == "diary")
+    kept = {"activities": tables["activities"], "persons": people}
+    site_sizes = read_site_sizes(tables["agenda"], tables["zones"])
     zone_times = read_zone_times(tables["zone_times"], zones, activities)
     region = Region(
         zones=tuple(zones),
@@ -135,10 +142,10 @@ def _assemble(
         discount=settings.discount,
         rules=read_rules(clock, skims, mode_class, tables["activities"], list(sizes.values())),
         skims=skims.columns,
-        zone_columns=sizes | tables["zones"].numeric_columns(skip=["zone", *sizes]),
+        zone_columns=sizes | site_sizes | tables["zones"].numeric_columns(skip=["zone", *sizes]),
         zone_times=zone_times.on(solver_clock),
         persons=persons,
         parameters=Parameters((), np.zeros(0), np.zeros((0, len(segments)))),
+        nests=read_nests(tables["modes"], mode_class),
     )
-    region = region.replace(terms=read_terms(tables, region))
-    return replace_parameters(region, tables["parameters"])
+    return replace_parameters(with_terms(tables, with_sites(region)), tables["parameters"])

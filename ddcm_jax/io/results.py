@@ -1,6 +1,6 @@
 """Result arrays as tables with the region's own identifiers."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 
 import numpy as np
@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from jaxtyping import Float
 
+from ddcm_jax.day.behaviour import Behaviour
 from ddcm_jax.day.clock import DAY_MINUTES, Clock, format_time
 from ddcm_jax.day.trips import Trips
 from ddcm_jax.day.types import Region
@@ -73,6 +74,30 @@ def trip_table(region: Region, trips: Trips) -> pd.DataFrame:
         "activity_end": _times(region.rules.clock, trips.activity_end),
     }
     return pd.DataFrame(table, copy=False)
+
+
+def grouped_flow_table(
+    region: Region,
+    groups: Mapping[str, pd.Categorical],
+    by_group: Mapping[tuple[int, ...], np.ndarray],
+) -> pd.DataFrame:
+    """Flows by way, with a column for each grouping, and for the purpose if it is told apart."""
+    behaviour, parts = Behaviour.of(region), []
+    for codes, by_way in sorted(by_group.items()):
+        names = {
+            name: own.categories[code]
+            for (name, own), code in zip(groups.items(), codes, strict=True)
+        }
+        if region.purposes_apart:
+            for activity, ways in zip(region.activities, behaviour.way_of.T, strict=True):
+                parts.append(flow_table(region, by_way[:, ways]).assign(purpose=activity, **names))
+        else:
+            flows = np.stack(
+                [by_way[:, np.unique(ways)].sum(axis=1) for ways in behaviour.way_of], 1
+            )
+            parts.append(flow_table(region, flows).assign(**names))
+    table = pd.concat(parts or [flow_table(region, 0.0 * region.rules.exists)], ignore_index=True)
+    return table[[*table.columns.drop("trips"), "trips"]]
 
 
 def flow_table(

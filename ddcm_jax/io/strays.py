@@ -52,11 +52,11 @@ def _skim_candidates(skims: Table, absent: str) -> Iterator[str]:
 def forbid_strays(region: Region) -> None:
     """Refuse a stray that the utility does not read, if the absent column would have counted."""
     table = region.parameters
-    rows = zip(table.names, table.base, table.by_segment, strict=True)
-    nonzero = {name for name, base, by_segment in rows if base or by_segment.any()}
+    nonzero = {name for name, row in zip(table.names, table.table, strict=True) if row.any()}
     counts = {"weight": True, "cost": "cost" in nonzero}
     counts["wait"] = any(f"{name_key(mode)}.wait" in nonzero for mode in region.modes)
     for stray in region.on_host.strays:
         needed = counts[stray.absent] and stray.absent not in region.skims
-        if needed and stray.name not in columns_read(region):
+        in_terms = any(stray.name in (t.variable, t.person.split(" ")[0]) for t in region.terms)
+        if needed and not in_terms and stray.name not in columns_read(region):
             raise InputError(stray.message)

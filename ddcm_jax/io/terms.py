@@ -4,15 +4,16 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from ddcm_jax.core.errors import suggestion
+from ddcm_jax.core.errors import InputError, suggestion
 from ddcm_jax.core.names import identifier_key, name_key
 from ddcm_jax.day.clock import DAY_MINUTES
 from ddcm_jax.day.rules import HOME
 from ddcm_jax.day.types import Region, Term, ZoneTimes
 from ddcm_jax.day.utility import SCHEDULE_VARIABLES
+from ddcm_jax.io.person_columns import person_factor
 from ddcm_jax.io.table import Table
 
-PARTS = ("trip", "start", "rate")
+PARTS = ("trip", "start", "rate", "class")
 
 
 def read_zone_times(table: Table, zones: Sequence[str], activities: Sequence[str]) -> ZoneTimes:
@@ -32,30 +33,54 @@ def read_zone_times(table: Table, zones: Sequence[str], activities: Sequence[str
     return ZoneTimes(begins, {name: np.append(own, 0)[row] for name, own in variables.items()})
 
 
-def read_terms(tables: Mapping[str, Table], region: Region) -> tuple[Term, ...]:
-    table = tables["terms"]
+def with_terms(tables: Mapping[str, Table], region: Region) -> Region:
+    """Add the `terms` table to a region, and the persons' factors that it names."""
+    table, factors = tables["terms"], {}
     terms: list[Term] = []
     parts = [PARTS[part] for part in table.lookup("part", PARTS, "part")]
-    columns = (table.cells(column) for column in ("parameter", "applies_to", "variable"))
-    for row, (part, parameter, owner, variable) in enumerate(zip(parts, *columns, strict=True)):
+    purposes = table.lookup("purpose", [*region.activities, ""], "purpose", blank="")
+    table.forbid(
+        (purposes < len(region.activities)) & ~np.isin(parts, "trip"),
+        "purpose",
+        "only a trip term can have a purpose",
+    )
+    columns = [table.cells(column) for column in ("parameter", "applies_to", "variable")]
+    rows = zip(parts, *columns, table.cells("person", ""), purposes, strict=True)
+    for row, (part, parameter, owner, variable, person, purpose) in enumerate(rows):
         kind, owners = ("mode", region.modes) if part == "trip" else ("activity", region.activities)
         spelling = {name_key(name): name for name in owners}
+        if part == "class":
+            spelling = {name_key(owner): name_key(owner)}
+            if name_key(variable) != "1" and not person:  # a person's column can only be meant
+                variable, person = "1", variable
         if name_key(owner) not in spelling:
             table.fail(f"unknown {kind} {owner!r}.{suggestion(owner, owners)}", row, "applies_to")
-        variable = name_key(variable)
-        term = Term(name_key(parameter), part, spelling[name_key(owner)], variable)
+        if person:
+            try:
+                person, values = person_factor(tables["persons"], person)
+            except InputError as error:
+                raise InputError(
+                    f"{error}, but {table.source}, {table.place(row)} needs it"
+                ) from None
+            except ValueError as error:
+                table.fail(str(error), row, "person")
+            factors[person] = values
+        names = (name_key(parameter), part, spelling[name_key(owner)], name_key(variable))
+        term = Term(*names, person, [*region.activities, ""][purpose])
         if term in terms:
             table.fail(f"duplicate of {table.place(terms.index(term))}", row)
         if cause := _variable_fault(tables, region, term):
             table.fail(cause, row, "variable")
         terms.append(term)
-    return tuple(terms)
+    return region.replace(terms=tuple(terms), persons=region.persons.replace(factors=factors))
 
 
 def _variable_fault(tables: Mapping[str, Table], region: Region, term: Term) -> str | None:
     variable = term.variable
     if variable == "1":
         return None
+    if term.part == "class":
+        return "a class term's variable is 1, and its `person` says what it is multiplied by"
     if variable in SCHEDULE_VARIABLES:
         agenda = region.persons.agenda
         timed = set(agenda.activity[~np.isnan(agenda.preferred_start)]) - {HOME}
@@ -71,5 +96,7 @@ def _variable_fault(tables: Mapping[str, Table], region: Region, term: Term) -> 
         return None
     if holders:
         tables[holders[0]].numbers(variable, signed=True)  # names the cell that is no number
+    if variable in tables["persons"]:
+        return f"{variable!r} is a column of persons, so put it under `person`, with the variable 1"
     hint = suggestion(variable, [name for columns in sources.values() for name in columns])
     return f"{variable!r} is no numeric column of {' or '.join(sources)}.{hint}"

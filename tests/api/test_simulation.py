@@ -107,9 +107,7 @@ def test_a_samples_weights_add_up_to_the_whole_regions():
 
 def layout_of(region, persons, batch_size):
     tight = np.zeros(np.add(persons.agenda.zone.shape, (0, 1)), bool)
-    return lay_out(
-        Linear("float32"), make_tables(region.rules, region.clock), persons, tight, batch_size
-    )
+    return lay_out(Linear("float32"), make_tables(region), persons, tight, batch_size)
 
 
 @pytest.mark.parametrize("batch_size", [None, 1, 37])

@@ -1,5 +1,6 @@
 """Compare a scenario with its base: exact changes in trips and in each person's logsum."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import compress
 from typing import NamedTuple
@@ -8,10 +9,13 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Float
 
+from ddcm_jax.api.appraisal import purposes
 from ddcm_jax.api.appraisal.slopes import PASSES, headline_slopes
 from ddcm_jax.api.simulation import check_run, time_metrics
 from ddcm_jax.core.errors import InputError
 from ddcm_jax.core.names import identifier_key, name_key
+from ddcm_jax.day.behaviour import Behaviour
+from ddcm_jax.day.latent import class_regions
 from ddcm_jax.day.marginal import utility_of_money
 from ddcm_jax.day.regrid import at_resolution
 from ddcm_jax.day.types import Region
@@ -21,6 +25,7 @@ from ddcm_jax.engine.trip_totals import TripTotals, expected_totals, total_label
 from ddcm_jax.io.estimates import Cells, read_covariance
 from ddcm_jax.io.folder import TableSource
 from ddcm_jax.io.output import Metrics
+from ddcm_jax.io.person_columns import person_groups, with_purpose
 from ddcm_jax.runtime.devices import device_name
 from ddcm_jax.runtime.journal import work_seconds
 from ddcm_jax.runtime.progress import progress_bar
@@ -29,6 +34,7 @@ STEP = 1e-4  # the finite-difference step, in standard errors
 MAX_FORWARD_PASSES = 4  # with no more parameters, every row gets its standard error
 MIN_CHANGE = 1e-9  # a smaller change in a logsum is rounding error
 STATUSES = ("infeasible", "became_infeasible", "became_feasible", "ok")
+REST = "(the rest)"
 WELFARE = ["logsum_change", "money_change"]
 
 
@@ -60,6 +66,8 @@ def _same_persons(base: Region, scenario: Region) -> Region:
     if (base.clock, base.discount) != (scenario.clock, scenario.discount):
         cause = "its clock or discount differs from the base's; logsums would too"
         raise InputError(f"scenario: {cause}")
+    if base.latent_classes != scenario.latent_classes:
+        raise InputError("scenario: its latent classes differ from the base's")
     ours, theirs = (pd.Index(map(identifier_key, r.person_ids)) for r in (base, scenario))
     for person in ours.symmetric_difference(theirs)[:1]:
         where = "the base" if person in ours else "the scenario"
@@ -92,6 +100,8 @@ def _person_table(sides: list[_Side], weight: Float[np.ndarray, "persons"]) -> p
     reason = np.full(len(both), "", object)
     for side in sides:
         reason[list(side.outcome.reasons)] = list(side.outcome.reasons.values())
+    by_class = zip(class_regions(base), *(side.outcome.by_class for side in sides), strict=True)
+    money = sum((then - now) / utility_of_money(own) for own, now, then in by_class)
     table = {
         "person": base.person_ids,
         "segment": pd.Categorical.from_codes(base.persons.segment, base.segments),
@@ -102,18 +112,18 @@ def _person_table(sides: list[_Side], weight: Float[np.ndarray, "persons"]) -> p
         "base_logsum": before,
         "scenario_logsum": after,
         "logsum_change": change,
-        "money_change": change / utility_of_money(base)[base.persons.segment],
+        "money_change": np.where(both, money, np.nan),
     }
     return pd.DataFrame(table)
 
 
-def _welfare_table(persons: pd.DataFrame) -> pd.DataFrame:
+def _welfare_table(persons: pd.DataFrame, others: Mapping[str, pd.Categorical]) -> pd.DataFrame:
     ok, change = persons.status == "ok", persons.logsum_change
     counted = {"persons": ok, "gain": change > MIN_CHANGE, "lose": change < -MIN_CHANGE}
     counted |= {status: persons.status == status for status in STATUSES[1:3]}
     parts = pd.DataFrame(counted).join(persons[WELFARE].where(ok, 0)).mul(persons.weight, axis=0)
     groups = {"all": np.full(len(ok), "all"), "segment": persons.segment}
-    groups["home_zone"] = persons.home_zone
+    groups |= {"home_zone": persons.home_zone, **others}
     sums = {
         by: parts.groupby(group, observed=True)
         .sum()
@@ -130,9 +140,10 @@ def _moved_welfare(
     own = welfare[welfare.by == "segment"]
     segment = pd.Index(base.segments).get_indexer(own.name)
     logsum = own.logsum_change + added[segment]
-    table = pd.DataFrame(
-        {"logsum_change": logsum, "money_change": logsum / utility_of_money(base)[segment]}
+    money = (
+        pd.Series(utility_of_money(base)).groupby(base.persons.segment).first()[segment].to_numpy()
     )
+    table = pd.DataFrame({"logsum_change": logsum, "money_change": logsum / money})
     table.loc[0] = table.sum(skipna=False)
     return table.reindex(welfare.index)
 
@@ -143,6 +154,7 @@ def compare(
     *,
     covariance: TableSource | None = None,
     all_errors: bool = False,
+    by: Sequence[str] = (),
     batch_size: int | None = None,
     progress: bool = False,
 ) -> Comparison:
@@ -153,6 +165,7 @@ def compare(
         scenario: The changed region, with the same persons, weights, clock and discount factor.
         covariance: The covariance of the base's estimates, to add delta-method standard errors.
         all_errors: Whether every row gets one, at the cost of a comparison for each parameter.
+        by: What else to give welfare by: "purpose", columns of the base's persons, or conditions.
         batch_size: How many persons to solve at a time. None chooses automatically.
         progress: Whether to show a progress bar.
 
@@ -169,7 +182,13 @@ def compare(
     regions = [region.replace(precision="float64") for region in (base, scenario)]
     rows, factor = ([], np.eye(0)) if covariance is None else read_covariance(base, covariance)
     each_row = all_errors or factor.shape[1] <= MAX_FORWARD_PASSES or base.discount < 1
-    passes = 1 + (factor.shape[1] if each_row else PASSES)
+    # Money then has no one value in a segment, so the segments' gradients would not do.
+    each_row |= bool(base.latent_classes or Behaviour.of(base).table_factors)
+    by_purpose, columns = with_purpose(by)
+    groups = person_groups(base, columns, "by")
+    if by_purpose:
+        purposes.check_same_axes(base, scenario)
+    passes = 1 + by_purpose + (factor.shape[1] if each_row else PASSES)
     bar = progress_bar(2 * len(weight) * passes, progress, unit=" persons")
     compile_seconds = 0.0
 
@@ -216,7 +235,7 @@ def compare(
             for side, own in zip(sides, feasible, strict=True)
         ]
         persons, trips = _person_table(sides, weight), _trips_table(sides)
-        welfare = _welfare_table(persons)
+        welfare = _welfare_table(persons, groups)
 
         # The delta method: a total's variance is the sum of its squared slopes along the factor.
         trips_variance, welfare_variance = 0 * trips.change, 0 * welfare[WELFARE]
@@ -225,7 +244,7 @@ def compare(
             if by_segment is None:
                 near = [run(moved(region, direction), both) for region in regions]
                 trips_variance += ((_trips_table(near).change - trips.change) / STEP) ** 2
-                near_welfare = _welfare_table(_person_table(near, weight))
+                near_welfare = _welfare_table(_person_table(near, weight), groups)
             else:
                 trips_variance += np.where(
                     trips.by == "all", by_segment[-1, direction] ** 2, np.nan
@@ -234,6 +253,15 @@ def compare(
                     welfare, moved(regions[0], direction), STEP * by_segment[:-1, direction]
                 )
             welfare_variance += ((near_welfare[WELFARE] - welfare[WELFARE]) / STEP) ** 2
+        if by_purpose:
+            gains = purposes.gains_by_purpose(
+                [side.region for side in sides], bar.update, batch_size
+            )
+            gains = np.vstack([gains, welfare.loc[0, WELFARE].to_numpy(float) - gains.sum(axis=0)])
+            parts = pd.DataFrame(gains, columns=WELFARE).assign(
+                by="purpose", name=[*base.activities, REST]
+            )
+            welfare = pd.concat([welfare, parts], ignore_index=True)
 
     totals = {"trips_change": trips.change[0], **welfare.loc[0, WELFARE]}
     if covariance is not None:

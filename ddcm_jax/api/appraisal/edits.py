@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import compress
 from typing import cast
 
 import numpy as np
@@ -17,7 +18,7 @@ from ddcm_jax.day.clock import DAY_MINUTES, format_time
 from ddcm_jax.day.rules import travel_steps_of
 from ddcm_jax.day.types import Region
 from ddcm_jax.io.files import frame_table
-from ddcm_jax.io.network import read_rules
+from ddcm_jax.io.network import read_rules, with_sites
 from ddcm_jax.io.skims import Skims
 from ddcm_jax.io.table import tidy
 
@@ -116,15 +117,18 @@ def apply_edit(region: Region, place: str, settings: Mapping[str, object]) -> Re
 
     steps, free = region.rules.travel_steps, region.activities[1 : region.rules.agenda_purpose]
     sizes = [f"size_{name_key(activity)}" for activity in free]
-    if isinstance(edit, SizeEdit | HoursEdit):
-        activities = _chosen(f"{place}activity", edit.activity, free, "free activity")
     if isinstance(edit, SizeEdit):
+        agenda = region.persons.agenda
+        chosen = () if agenda.any_zone is None else np.unique(agenda.activity[agenda.any_zone])
+        sized = list(dict.fromkeys([*free, *(region.activities[own] for own in chosen)]))
+        activities = _chosen(f"{place}activity", edit.activity, sized, "free activity")
         zones = _chosen(f"{place}zone", edit.zone, region.zones, "zone")
         columns = region.zone_columns
-        for size in np.array(sizes)[activities].tolist():
+        for size in (f"size_{name_key(name)}" for name in compress(sized, activities)):
             columns = columns | {size: edit.applied(place, columns[size], zones, signed=False)}
         region = region.replace(zone_columns=columns)
     elif isinstance(edit, HoursEdit):
+        activities = _chosen(f"{place}activity", edit.activity, free, "free activity")
         region = _with_hours(region, place, edit, activities)
     elif isinstance(edit, SkimEdit):
         cells = (region.rules.exists | (region.skims["minutes"] > 0)) & _chosen_trips(
@@ -139,7 +143,7 @@ def apply_edit(region: Region, place: str, settings: Mapping[str, object]) -> Re
     skims = Skims(region.periods, region.rules.period, steps, region.skims)
     hours, offers = region.on_host.tables["activities"], [region.zone_columns[s] for s in sizes]
     rules = read_rules(region.rules.clock, skims, region.rules.mode_class, hours, offers)
-    return region.replace(rules=rules)
+    return with_sites(region.replace(rules=rules))
 
 
 def _chosen_trips(

@@ -9,11 +9,11 @@ from jaxtyping import Bool, Float
 from ddcm_jax.api.calibration.constants import Constants
 from ddcm_jax.api.simulation import check_run, time_metrics
 from ddcm_jax.core.errors import InputError
-from ddcm_jax.day.types import EVERYONE, Region
+from ddcm_jax.day.types import Region
 from ddcm_jax.engine.exact import solve_population
 from ddcm_jax.engine.features import drawn_features
 from ddcm_jax.engine.trip_totals import ExpectingBySegment
-from ddcm_jax.io.estimates import search_space
+from ddcm_jax.io.estimates import parameter_table, search_space
 from ddcm_jax.io.files import frame_table
 from ddcm_jax.io.folder import TableSource
 from ddcm_jax.io.output import Metrics
@@ -146,7 +146,7 @@ def calibrate(
 
     table = search_space(region).astype({"fixed": int})
     table["change"] = table.value - search_space(constants.region).value
-    table["segment"] = table.segment.mask(table.segment == EVERYONE, "")
+    table = parameter_table(table)
     named = {name: wanted.table.cells(name, "") for name in ("by", "name", "segment")}
     values = {
         "measure": np.where(wanted.is_share, "share", "trips"),

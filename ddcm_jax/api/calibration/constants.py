@@ -34,7 +34,7 @@ def _with_knots(region: Region, names: list[str]) -> tuple[Region, dict[str, str
     """Add knots without changing any curve. It also gives the name that each has in the table."""
     old, added, own_name = region.parameters, {}, {}
     curves = knots_by_curve(old.names, region.clock)
-    table = np.column_stack([old.base, old.by_segment])
+    table = old.table
     for curve, wanted in knots_by_curve(names, region.clock).items():
         known = dict(curves.get(curve, []))
         values = table[[old.names.index(name) for name in known.values()]].T
@@ -42,7 +42,7 @@ def _with_knots(region: Region, names: list[str]) -> tuple[Region, dict[str, str
             own_name[name] = known.get(time, name)
             if time not in known:
                 added[name] = [np.interp(time, [*known], own) if known else 0 for own in values]
-    for column, segment in enumerate([EVERYONE, *region.segments]):
+    for column, segment in enumerate(region.owners):
         rows = {name: own[column] for name, own in added.items() if own[column] or not column}
         region = set_parameters(region, rows, segment) if rows else region
     return region, own_name

@@ -1,4 +1,4 @@
-"""Diagnostics of an estimate: its fit, values of time, wrong signs and identification."""
+"""Diagnostics of an estimate: values of time, wrong signs and identification."""
 
 import numpy as np
 import pandas as pd
@@ -6,33 +6,18 @@ from jaxtyping import Float
 
 from ddcm_jax.api.estimation.inference import Inference
 from ddcm_jax.api.estimation.likelihood import Likelihood
+from ddcm_jax.day.latent import class_regions
 from ddcm_jax.day.marginal import marginal_utilities, modes_with
 from ddcm_jax.day.types import Region
-from ddcm_jax.engine.expectations import Expecting
-from ddcm_jax.engine.trip_totals import expected_totals, observed_totals, total_labels
 
 STEP = 1e-4  # the finite-difference step, in standard errors
 
 
-def fit_table(likelihood: Likelihood, values: Float[np.ndarray, "free"]) -> pd.DataFrame:
-    """Tabulate the observed and the expected trips and hours, per diary."""
-    region, days = likelihood.region_at(values), likelihood.diaries.days
-    observed = observed_totals(region, likelihood.diaries.visits)
-    region = region.with_weights(region.persons.weight * days)
-    expected, _ = expected_totals(region, Expecting(region, lambda _: None), likelihood.batch_size)
-    groups = zip(total_labels(region).items(), observed, expected, strict=True)
-    parts = [
-        pd.DataFrame({"by": by, "name": names, "observed": seen, "expected": exact})
-        for (by, names), seen, exact in groups
-    ]
-    table = pd.concat(parts, ignore_index=True)
-    table[["observed", "expected"]] /= days.sum()
-    return table
-
-
-def _value_of_time(region: Region) -> Float[np.ndarray, "segments modes"]:
-    slopes = marginal_utilities(region)
-    return 60 * slopes["minutes"] / np.where(slopes["cost"] != 0, slopes["cost"], np.nan)
+def _value_of_time(region: Region) -> Float[np.ndarray, "latent segments modes"]:
+    slopes = [*map(marginal_utilities, class_regions(region))]
+    return np.array(
+        [60 * own["minutes"] / np.where(own["cost"] != 0, own["cost"], np.nan) for own in slopes]
+    )
 
 
 def values_of_time(
@@ -48,12 +33,20 @@ def values_of_time(
         moved = likelihood.region_at(values + (np.arange(len(values)) == row) * steps)
         slopes[row] = (_value_of_time(moved).ravel() - value) / steps[row]
     variance = np.einsum("ik,ij,jk->k", slopes, covariance, slopes)
-    index = pd.MultiIndex.from_product([region.segments, region.modes], names=["segment", "mode"])
+    axes = {"class": region.latent_classes, "segment": region.segments, "mode": region.modes}
+    axes = {name: labels for name, labels in axes.items() if labels}
+    index = pd.MultiIndex.from_product([*axes.values()], names=[*axes])
     table = pd.DataFrame({"value_of_time": value, "std_error": np.sqrt(variance.clip(0))}, index)
     return table.dropna(subset="value_of_time").reset_index()
 
 
 def wrong_signs(region: Region) -> list[str]:
+    classes = [f" It holds in the class {name}." for name in region.latent_classes] or [""]
+    pairs = zip(class_regions(region), classes, strict=True)
+    return [sentence + where for own, where in pairs for sentence in _wrong_signs(own)]
+
+
+def _wrong_signs(region: Region) -> list[str]:
     slopes = marginal_utilities(region)
     slopes["wait"] = slopes["wait"] + slopes["minutes"].clip(max=0)  # waiting counts in both
     found = []

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float
 
-from ddcm_jax.api.estimation.information import Information, exact_information
-from ddcm_jax.api.estimation.likelihood import Likelihood, Point, is_concave
+from ddcm_jax.api.estimation.information import Information, exact_information, feature_sizes
+from ddcm_jax.api.estimation.likelihood import Likelihood, Point, is_linear, is_logit
 
 # Parameters are scaled so that 1 changes the utility of a day that has the feature by about 1.
 MIN_INFORMATION = 1e-3  # a standard error of 30
@@ -37,11 +37,10 @@ def infer(
 ) -> Inference:
     """Infer from the information matrix, which is worked out exactly if it is not `given`."""
     features = (
-        likelihood.features if is_concave(likelihood.region) else likelihood.features_at(values)
+        likelihood.features if is_linear(likelihood.region) else likelihood.features_at(values)
     )
     features = features / likelihood.diaries.days[:, None]
-    seen = np.count_nonzero(features, axis=0)
-    size = np.where(seen > 0, np.sqrt((features**2).sum(axis=0) / seen.clip(1)), 1)
+    size, unobserved = feature_sizes(features), ~features.any(axis=0)
     at_bound = (values <= likelihood.lower) & (here.gradient <= 0)
     at_bound |= (values >= likelihood.upper) & (here.gradient >= 0)
     inside, scale = np.flatnonzero(~at_bound), np.outer(size, size)
@@ -58,6 +57,8 @@ def infer(
     # A flat direction gets a huge variance, so that whatever depends on it does too.
     unknown = axes[:, flat] @ axes[:, flat].T
     slope = here.gradient / size
+    if is_linear(likelihood.region) and not is_logit(likelihood.region):
+        unobserved &= np.diag(unknown) > MIN_LOADING  # scales and memberships enter no utility
     return Inference(
         here.log_likelihood,
         information=(axes * curvature.clip(least) @ axes.T + np.diag(at_bound * len(features)))
@@ -65,7 +66,7 @@ def infer(
         covariance=(inverse + unknown / least) / scale,
         robust_covariance=(inverse @ scores @ inverse + unknown / least) / scale,
         at_bound=at_bound,
-        unobserved=(seen == 0) & ~at_bound,
+        unobserved=unobserved & ~at_bound,
         entangled=np.abs(unknown) > MIN_LOADING,
         flat_directions=int(flat.sum()),
         distance=np.inf if (curvature < -least).any() else float(np.sqrt(slope @ inverse @ slope)),

@@ -16,7 +16,21 @@ MAX_DAYS_AT_A_TIME = 2**18
 
 class Information(NamedTuple):
     matrix: Float[np.ndarray, "free free"]
-    score_products: Float[np.ndarray, "free free"]  # summed over persons, for the sandwich
+    score_products: Float[np.ndarray, "free free"]  # summed over households, for the sandwich
+
+
+def _score_products(
+    likelihood: Likelihood, scores: Float[np.ndarray, "persons free"]
+) -> Float[np.ndarray, "free free"]:
+    by_household = np.zeros((likelihood.household.max() + 1, scores.shape[1]))
+    np.add.at(by_household, likelihood.household, scores)
+    return by_household.T @ by_household
+
+
+def feature_sizes(features: Float[np.ndarray, "persons free"]) -> Float[np.ndarray, "free"]:
+    """The root mean square of each feature over those who have it, or else 1."""
+    seen = np.count_nonzero(features, axis=0)
+    return np.where(seen > 0, np.sqrt((features**2).sum(axis=0) / seen.clip(1)), 1)
 
 
 def observed_information(likelihood: Likelihood) -> Float[np.ndarray, "free free"]:
@@ -44,17 +58,24 @@ def observed_information(likelihood: Likelihood) -> Float[np.ndarray, "free free
 def simulated_information(
     likelihood: Likelihood, values: Float[np.ndarray, "free"], days: int, seed: int
 ) -> Information:
-    """Estimate it from at least so many `days` drawn for each person, if the model is concave."""
+    """Estimate it from at least so many `days` drawn for each person, if the model is a logit.
+
+    A diary that is only partly used counts as that share of a day, with a score of the usual size.
+    """
     region, surveyed = likelihood.region_at(values), likelihood.diaries.days
     weight, observed = region.persons.weight * surveyed, likelihood.features / surveyed[:, None]
     rounds = math.ceil(days / max(MAX_DAYS_AT_A_TIME // len(weight), 1))
     each, mean = math.ceil(days / rounds), np.zeros_like(observed)
     days = rounds * each
-    weights = np.stack([weight, weight**2])
+    is_whole, used = likelihood.days_used == surveyed, region.persons.weight * likelihood.days_used
+    # A person's score is minus their mean, whose own variance would inflate the sandwich.
+    weights = np.stack(
+        [used, np.where(is_whole, -(weight**2) / days, region.persons.weight * used)]
+    )
     squares = np.zeros((2, len(values), len(values)))
 
     def products(rows: Float[np.ndarray, "persons days free"]) -> Float[np.ndarray, "2 free free"]:
-        """Their sums by the persons' weights, and by the squares of those."""
+        """Their sums for the information, and for what the scores' products lack."""
         return np.stack(
             [np.tensordot(own[:, None, None] * rows, rows, ((0, 1), (0, 1))) for own in weights]
         )
@@ -66,10 +87,10 @@ def simulated_information(
         drawn -= observed[:, None]
         squares += products(drawn)
         mean += drawn.sum(axis=1) / days
-    of_means = products(mean[:, None])
-    information, noise = (squares - days * of_means) / (days - 1)
-    # A person's score is minus their mean, whose own variance would inflate the sandwich.
-    return Information(information, of_means[1] - noise / days)
+    information, lacking = (squares - days * products(mean[:, None])) / (days - 1)
+    return Information(
+        information, _score_products(likelihood, (weight * is_whole)[:, None] * mean) + lacking
+    )
 
 
 def exact_information(
@@ -91,4 +112,4 @@ def exact_information(
         near = likelihood.at(values + (np.arange(len(values)) == row) * step)
         hessian[row] = (near.gradient - here.gradient) / step
         scores[:, row] = (near.by_person - here.by_person) / step
-    return Information(-(hessian + hessian.T) / 2, scores.T @ scores)
+    return Information(-(hessian + hessian.T) / 2, _score_products(likelihood, scores))

@@ -1,18 +1,22 @@
 """A survey's log-likelihood, as a function of the free parameters."""
 
 from collections.abc import Callable
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+import scipy
 from annotated_types import Ge
-from jaxtyping import Float
+from jaxtyping import Float, Int
 from numpy.typing import ArrayLike
 
 from ddcm_jax.api.estimation.screening import Screening
 from ddcm_jax.api.simulation import check_run
 from ddcm_jax.core.errors import InputError
 from ddcm_jax.core.settings import checked
+from ddcm_jax.day.behaviour import Behaviour
 from ddcm_jax.day.diary import Diaries
+from ddcm_jax.day.latent import class_shares, membership_gradient
 from ddcm_jax.day.types import Region
 from ddcm_jax.day.utility import default_utility
 from ddcm_jax.engine.exact import solve_population
@@ -20,13 +24,19 @@ from ddcm_jax.engine.likelihood import Observing, Scoring
 from ddcm_jax.io.diaries import read_survey
 from ddcm_jax.io.estimates import Cells, search_space
 from ddcm_jax.io.folder import TableSource
+from ddcm_jax.io.person_columns import households
 
 MAX_MOVE_MINUTES = 60.0
 
 
-def is_concave(region: Region) -> bool:
-    """Whether the model is a logit over whole days, with a utility that is linear."""
+def is_linear(region: Region) -> bool:
+    """Whether a day's utility is linear in the parameters, and nothing is discounted."""
     return region.utility_fn is default_utility and region.discount == 1
+
+
+def is_logit(region: Region) -> bool:
+    """Whether the model is also one logit over whole days."""
+    return is_linear(region) and not region.latent_classes and not Behaviour.of(region).nests
 
 
 class Point(NamedTuple):
@@ -42,6 +52,8 @@ class Likelihood:
         region: The region, whose parameter table says which parameters are free.
         diaries: The observed trips, as a file or a frame. None uses the region's own.
         max_move_minutes: How far a departure may be moved to make a diary fit the rules.
+        partial_diaries: Whether to use the allowed parts of diaries that break the rules. With a
+            discount, only whole diaries are used.
         batch_size: How many persons to solve at a time. None chooses automatically.
 
     Attributes:
@@ -57,6 +69,7 @@ class Likelihood:
         diaries: TableSource | None = None,
         *,
         max_move_minutes: float = MAX_MOVE_MINUTES,
+        partial_diaries: bool = True,
         batch_size: int | None = None,
     ) -> None:
         check_run(region, batch_size)
@@ -71,7 +84,10 @@ class Likelihood:
         self.evaluations, self.compile_seconds = 0, 0.0
         self.report: Callable[[float], object] = lambda _: None
 
-        self.screening = Screening(region, read_survey(region, diaries), max_move_minutes)
+        partial = (
+            checked("estimate.partial_diaries", partial_diaries, bool) and region.discount == 1
+        )
+        self.screening = Screening(region, read_survey(region, diaries), max_move_minutes, partial)
         weightless = region.persons.weight[self.screening.person] == 0
         self.screening.skip(weightless, "the person's weight is 0")
         observed = self._gather(region)
@@ -79,7 +95,25 @@ class Likelihood:
             hit = np.isin(np.arange(len(weightless)), ruled_out)
             self.screening.skip(hit, "the utility function rules out one of its trips or starts")
             observed = self._gather(region)
+        while self.diaries.arrivals() is not None and self._cut_dead_ends():
+            observed = self._gather(region)
         self.features = self._by_person(observed)
+        used = np.bincount(self.screening.person, self.screening.shares_used())
+        self.days_used: Float[np.ndarray, "persons"] = used[self.rows]
+
+    def _cut_dead_ends(self) -> bool:
+        """End each run at its last arrival with a finite value, and say if that changed any."""
+        scoring = self._score(self.region_at(self.start))
+        infeasible = self.rows[np.isneginf(scoring.log_likelihood).any(axis=0)]
+        self.screening.skip(
+            np.isin(self.screening.person, infeasible), "the person has no feasible day"
+        )
+        self.screening.rule_out(np.array(scoring.dead_ends, int))
+        return len(infeasible) + len(scoring.dead_ends) > 0
+
+    @cached_property
+    def household(self) -> Int[np.ndarray, "persons"]:
+        return np.unique(households(self.region), return_inverse=True)[1]
 
     def _gather(self, region: Region) -> Observing:
         """Keep the persons whose diaries are used, with weights that average 1 over diaries."""
@@ -115,15 +149,39 @@ class Likelihood:
             raise InputError(f"values: the shape is {values.shape}, and must be {self.start.shape}")
         return self.region.replace(parameters=self.cells.written(values))
 
+    def _score(
+        self, region: Region, shares: Float[np.ndarray, "latent persons"] | None = None
+    ) -> Scoring:
+        scoring = Scoring(region, self.diaries, shares)
+        self.compile_seconds += solve_population(
+            region, scoring, self.batch_size
+        ).timing.compile_seconds
+        return scoring
+
+    def by_person(
+        self, region: Region
+    ) -> tuple[Float[np.ndarray, "persons"], Float[np.ndarray, "latent persons"]]:
+        """Return each person's unweighted log-likelihood, and their classes' posterior shares.
+
+        The region must have the persons of `region_at`'s.
+        """
+        with np.errstate(divide="ignore"):
+            joint = self._score(region).log_likelihood + np.log(class_shares(region))
+        return scipy.special.logsumexp(joint, axis=0), scipy.special.softmax(joint, axis=0)
+
     def at(self, values: ArrayLike) -> Point:
         """Return the log-likelihood at `values`, its gradient, and each person's part of it."""
-        region = self.region_at(values)
-        scoring = Scoring(region, self.diaries)
-        outcome = solve_population(region, scoring, self.batch_size)
-        self.compile_seconds += outcome.timing.compile_seconds
+        region, weight = self.region_at(values), self.region.persons.weight
+        if region.latent_classes:
+            # A mixture's gradient is that of the classes' log-likelihoods, by the posterior shares.
+            by_person, posterior = self.by_person(region)
+            table = self._score(region, posterior).gradient
+            table += membership_gradient(region, weight * posterior).table
+        else:
+            scoring = self._score(region, class_shares(region))
+            (by_person,), table = scoring.log_likelihood, scoring.gradient
         self.evaluations += 1
-        by_person = region.persons.weight * scoring.log_likelihood
-        gradient = self.cells.read(scoring.gradient)
+        by_person, gradient = weight * by_person, table[self.cells.index]
         for name in np.array(self.names)[~np.isfinite(gradient)][:1]:
             raise InputError(
                 f"utility_fn: its derivative by {name} is not finite. Keep it finite even where "

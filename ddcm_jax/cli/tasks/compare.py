@@ -14,7 +14,7 @@ from ddcm_jax.cli.region import configured_region, region_name
 from ddcm_jax.cli.tasks import TaskOutput
 from ddcm_jax.core.errors import InputError
 from ddcm_jax.day.types import Region
-from ddcm_jax.io.estimates import Cells, label
+from ddcm_jax.io.estimates import Cells, label, parameter_table
 from ddcm_jax.io.files import frame_table
 from ddcm_jax.io.folder import find_folder
 from ddcm_jax.io.output import Content, metrics_json
@@ -106,7 +106,7 @@ def _second_region(config: Config, base: Region) -> Region:
     rest = [row for row in own if row not in rows]
     rows |= {row: own[row] - stored[row] for row in rest if own[row] != stored[row]}
     table = [(name, segment, value) for (name, segment), value in rows.items()]
-    frame = pd.DataFrame(table, columns=["parameter", "segment", "value"])
+    frame = pd.DataFrame(table, columns=["parameter", "segment", "value"]).pipe(parameter_table)
     return replace_parameters(scenario, frame_table(f"the parameters of {config.scenario}", frame))
 
 

@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, ArrayLike, Float
+from jaxtyping import Array, ArrayLike, Bool, Float
 
 MAX_SPELLED_OUT = 36
 
@@ -21,6 +21,7 @@ MAX_SPELLED_OUT = 36
 class Linear:
     dtype: str
     lists: bool = False  # whether a sparse trip matrix is listed, which suits a processor only
+    smooth: bool = False  # whether `lower` has a finite derivative at 0, which is slower
     zero: ClassVar[float] = 0.0
 
     @property
@@ -49,7 +50,7 @@ class Linear:
         return math.log(self.end)
 
     def lower(self, value: Array) -> Array:
-        return jnp.log(value) - self.log_end
+        return (self.finite_log(value) if self.smooth else jnp.log(value)) - self.log_end
 
     def finite_log(self, weight: Array) -> Array:
         """The inverse of `lift`, with finite derivatives of every order, and `Log.zero` for 0."""
@@ -149,13 +150,32 @@ def total(arithmetic: Arithmetic, terms: list[Array]) -> Array:
     return arithmetic.plus(total(arithmetic, terms[:half]), total(arithmetic, terms[half:]))
 
 
-def weighted_sum(
-    weights: Float[Array, "rows zones"], rows: Float[Array, "rows *rest"]
-) -> list[Array]:
-    """The terms of a sum over rows of `[classes, zones, lanes]`. Many would be slow to compile."""
+def weighted_sum(weights: Float[Array, "rows ..."], rows: Float[Array, "rows ..."]) -> list[Array]:
+    """The terms of a sum of products over the first axis. Many would be slow to compile."""
     if len(rows) > MAX_SPELLED_OUT:
-        return [(weights[:, None, :, None] * rows).sum(axis=0)]
-    return [weights[row, :, None] * rows[row] for row in range(len(rows))]
+        return [(weights * rows).sum(axis=0)]
+    return [weights[row] * rows[row] for row in range(len(rows))]
+
+
+def combined(
+    arithmetic: Arithmetic, weights: Float[Array, "sums rows"], rows: Float[Array, "rows *rest"]
+) -> Float[Array, "sums *rest"]:
+    if isinstance(arithmetic, Linear):
+        return jnp.tensordot(weights, rows, 1, precision="highest")
+    return arithmetic.sum(weights.reshape(*weights.shape, *[1] * (rows.ndim - 1)) + rows, (1,))
+
+
+def regrouped(
+    arithmetic: Arithmetic, table: Bool[np.ndarray, "sums rows"], rows: Float[Array, "rows *rest"]
+) -> Float[Array, "sums *rest"]:
+    """Add up the rows that each row of a table marks."""
+    if np.array_equal(table, np.eye(len(rows))):
+        return rows
+    if isinstance(arithmetic, Linear):
+        return combined(arithmetic, jnp.asarray(table, rows.dtype), rows)
+    nothing = [jnp.full_like(rows[0], arithmetic.zero)]
+    marked = ([rows[row] for row in np.flatnonzero(own)] for own in table)
+    return jnp.stack([total(arithmetic, own or nothing) for own in marked])
 
 
 def quotient(top: Array, bottom: Array) -> Array:

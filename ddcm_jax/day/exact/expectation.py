@@ -11,10 +11,12 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, ArrayLike, Bool, Float, Int
+from jaxtyping import Array, Bool, Float
 
 from ddcm_jax.core.arrays import take_rows
+from ddcm_jax.day.chunk_utility import ChunkUtilities, OwnUtilities, SegmentUtilities
 from ddcm_jax.day.exact.arithmetic import Arithmetic, Linear, Log, counting, quotient
+from ddcm_jax.day.exact.candidates import CandidateLinks
 from ddcm_jax.day.exact.gaps import Target
 from ddcm_jax.day.exact.leave import TripWeights
 from ddcm_jax.day.exact.linear_adjoint import linear_adjoint
@@ -30,19 +32,10 @@ from ddcm_jax.day.exact.solver import (
     start_of_day,
 )
 from ddcm_jax.day.exact.sweep import Seeds, StepValues
-from ddcm_jax.day.exact.weights import ItemUtilities, SegmentUtilities, Weights, segment_weights
-from ddcm_jax.day.types import Region
-from ddcm_jax.day.utility import utilities_of
+from ddcm_jax.day.exact.weights import Weights, segment_weights
 
 # Forward weights are as small as values are large, so they are scaled up as far as is safe.
 FORWARD_SCALE = 2.0**24
-
-
-class Counts(NamedTuple):
-    """The derivatives of the weighted sum of logsums. Those by a rate are hours spent."""
-
-    shared: SegmentUtilities
-    items: ItemUtilities
 
 
 class _Adjoints(NamedTuple):
@@ -50,22 +43,15 @@ class _Adjoints(NamedTuple):
 
     weights: Weights
     trip: TripWeights
-    items: ItemUtilities
-    leave: Float[Array, "rows classes zones lanes"]
-    leave_home: Float[Array, "rows lanes"]
+    own: OwnUtilities
+    by_values: StepValues
     targets: Target | None
-    buffer: Float[Array, "steps classes zones lanes"]  # working space, for `Linear` only
+    buffer: Float[Array, "steps channels zones lanes"]  # working space, for `Linear` only
     values: StepValues  # the solution's, in which forward batches are overwritten
 
 
 def _added[Tree](sums: Tree, index: object, parts: Tree | None) -> Tree:
     return jax.tree.map(lambda own, part: own.at[index].add(part), sums, parts)
-
-
-def chunk_utilities(dtype: str, region: Region, segment: Int[ArrayLike, ""]) -> Counts:
-    """The utilities that `Counts` are of, for a region whose persons are a chunk's."""
-    utilities = utilities_of(region, dtype)
-    return Counts(SegmentUtilities.of(region, utilities, segment), ItemUtilities.of(utilities))
 
 
 def solve_with_trips(
@@ -92,11 +78,12 @@ def logsum_gradient(
     utilities: SegmentUtilities,
     solution: Solution,
     person_weight: Float[Array, "persons"],
-    by_leave: tuple[Array, Array] | None = None,
-) -> tuple[Counts, Solution]:
+    by_values: StepValues | None = None,
+) -> tuple[ChunkUtilities, Solution]:
     """Push the persons' weights through their days: first layers first, forward in time.
 
-    `by_leave` adds derivatives by the solution's `leave` and `leave_home`, in `Log` arithmetic.
+    It gives the derivatives of the weighted sum of logsums. Those by a rate are hours spent.
+    `by_values` adds derivatives by the solution's values, which come times `FORWARD_SCALE`.
     The solution is used up, and comes back only so that its memory can serve again.
     """
     plan, values, tables = chunk.plan, solution.values, chunk.tables
@@ -105,8 +92,9 @@ def logsum_gradient(
     small = weights.without("trip")
     scale, buffer = jnp.ones((), arithmetic.dtype), jnp.zeros(0)
     if isinstance(arithmetic, Linear):
-        buffer = lax.empty((tables.clock.steps, *values.leave.shape[1:]), arithmetic.dtype)
-        scale = FORWARD_SCALE / jnp.where(person_weight.any(), jnp.abs(person_weight).max(), 1)
+        buffer = lax.empty((tables.clock.steps, *values.arrive_away.shape[1:]), arithmetic.dtype)
+        largest = jnp.where(person_weight.any(), jnp.abs(person_weight).max(), 1)
+        scale = FORWARD_SCALE / (largest if by_values is None else largest.clip(min=1))
     by_start = jnp.zeros(solution.start.size, arithmetic.dtype)
     by_start = by_start.at[plan.slot[:, 0]].add(scale * person_weight).reshape(plan.person.shape)
 
@@ -116,8 +104,9 @@ def logsum_gradient(
 
     def through_batch(done: Array, sums: _Adjoints) -> _Adjoints:
         index = plan.batches - 1 - done
-        links, row_zero = link_batch(chunk, index), plan.row_of_step_zero[index]
-        batch, values, leave = links.batch, sums.values, sums.leave
+        links = link_batch(chunk, index).with_offset(chunk, solution.offset[index])
+        batch, values, leave = links.batch, sums.values, sums.by_values.leave
+        row_zero = plan.row_of_step_zero[index]
         is_forward = index < plan.forward_batches
         if meeting:  # before anything reads the values, or they would all be copied
             batch = batch._replace(final=batch.final & ~is_forward)
@@ -145,9 +134,10 @@ def logsum_gradient(
         if chunk.tight_mornings:
             trip = _added(trip, links.gap_before.direct, morning.direct)
             targets = _added(targets, index, morning.target)
-        leave_home = sums.leave_home.at[links.own_rows].add(morning.leave_home)
+        leave_home = sums.by_values.leave_home.at[links.own_rows].add(morning.leave_home)
 
-        seeds, buffer = Seeds(morning.home, leave, leave_home, ~is_forward), sums.buffer
+        by_values = sums.by_values._replace(leave_home=leave_home)
+        seeds, buffer = Seeds(morning.home, by_values, ~is_forward), sums.buffer
         given = (tables, batch, weights.trip, by_step, trip, seeds)
         if isinstance(arithmetic, Log):
             trip, adjoint = log_adjoint(arithmetic, *given, chunk.discount, row_zero)
@@ -161,6 +151,14 @@ def logsum_gradient(
             adjoint = adjoint._replace(item_arrival=by_arrival)
         shared, onward = to_onward((adjoint, take_rows(targets, index)))
         leave = leave.at[links.leave_item].add(onward.leave_item)
+        items = _added(sums.own.items, links.item, onward.items)
+        added = _added(
+            sums.own.added, links.item[0], jax.tree.map(jnp.add, onward.added, morning.added)
+        )
+        if onward.candidates is not None:
+            candidates = CandidateLinks.of(chunk, links)
+            leave = leave.at[candidates.leave].add(onward.candidates.leave)
+            items = _added(items, candidates.item, onward.candidates.items)
         if meeting:
             leave = add_meeting_seeds(chunk, links.item[0], values, met, leave)
         if chunk.gaps is not None:
@@ -169,25 +167,27 @@ def logsum_gradient(
         return _Adjoints(
             jax.tree.map(lambda *parts: sum(parts), sums.weights, at_start, shared),
             trip,
-            _added(sums.items, links.item, onward.items),
-            leave,
-            leave_home,
+            sums.own._replace(items=items, added=added),
+            by_values._replace(leave=leave),
             targets,
             buffer,
             values,
         )
 
-    by_leave = by_leave or (jnp.zeros_like(values.leave), jnp.zeros_like(values.leave_home))
     zeros = partial(jax.tree.map, jnp.zeros_like)
+    if by_values is None:
+        by_values = StepValues(zeros(values.leave), None, zeros(values.leave_home), None)
+    else:
+        by_values = jax.tree.map(lambda part: part * (scale / FORWARD_SCALE), by_values)
     start = _Adjoints(
         zeros(small),
         zeros(weights.trip),
-        zeros(chunk.items),
-        *by_leave,
+        zeros(chunk.own)._replace(skips=None if chunk.own.skips is None else scale * person_weight),
+        by_values,
         zeros(solution.targets),
         buffer,
         values,
     )
     sums = lax.fori_loop(0, plan.batches, through_batch, start)
-    counts = Counts(to_utilities(sums.weights._replace(trip=sums.trip))[0], sums.items)
+    counts = ChunkUtilities(to_utilities(sums.weights._replace(trip=sums.trip))[0], sums.own)
     return jax.tree.map(lambda part: part / scale, counts), solution._replace(values=sums.values)

@@ -14,24 +14,22 @@ from jax import lax
 from jaxtyping import Array, Float, Int
 
 from ddcm_jax.core.arrays import row_of, with_row
-from ddcm_jax.day.exact.arithmetic import MAX_SPELLED_OUT, Linear, stay_or_leave, weighted_sum
+from ddcm_jax.day.exact.arithmetic import MAX_SPELLED_OUT, Linear, regrouped, weighted_sum
 from ddcm_jax.day.exact.free import FreeWeights
 from ddcm_jax.day.exact.leave import PeriodTrips, TripWeights, class_product, period_trips
-from ddcm_jax.day.exact.sweep import Batch, StepWeights, end_of_day, home_ends
+from ddcm_jax.day.exact.sweep import Batch, StepWeights, end_of_day, home_step, mixed
 from ddcm_jax.day.exact.tables import Tables
 
 
 class Past(NamedTuple):
     """The forward weights that a step gets from earlier ones."""
 
-    under_way: list[list[Array]]  # by class: arrivals from this step on, in blocks of steps
-    sent_far: list[
-        Float[Array, "ring far zones lanes"]
-    ]  # by class: freak trips, by their departure
-    to_home_zone: Float[Array, "lags classes lanes"]  # the same from home, for any other purpose
-    last_started: Float[Array, "classes zones lanes"]  # free activities, in the step before
-    started: Float[Array, "lags classes zones lanes"]  # before that, in a ring indexed by step
-    oldest: Float[Array, "classes zones lanes"]  # which has just left the ring
+    under_way: list[list[Array]]  # by channel: arrivals from this step on, in blocks of steps
+    sent_far: list[Float[Array, "ring far zones lanes"]]  # freak trips, by their departure
+    to_home_zone: Float[Array, "lags channels lanes"]  # the same from home, for any other purpose
+    last_started: Float[Array, "channels zones lanes"]  # free activities, in the step before
+    started: Float[Array, "lags sets classes zones lanes"]  # before that, in a ring by step
+    oldest: Float[Array, "sets classes zones lanes"]  # which has just left the ring
     past_cap: Float[Array, "free classes zones lanes"]
     home: Float[Array, "extra lanes"]
 
@@ -41,6 +39,7 @@ class Departures(NamedTuple):
 
     away: Float[Array, "classes zones lanes"]  # by the class that one came by
     onward: Float[Array, "classes zones lanes"]  # by the class that one leaves by
+    from_home: Float[Array, "classes lanes"]
     home: Float[Array, "lanes"]
     arrive_home: Float[Array, "lanes"]  # and that of coming home in it
 
@@ -60,8 +59,18 @@ def by_last_step(free: FreeWeights) -> FreeWeights:
     def delayed(weight: Array) -> Array:
         return jnp.pad(weight, [(lags + 1, 0)] + [(0, 0)] * (weight.ndim - 1))[:steps]
 
-    by_lag = jnp.where(began[..., None] >= 0, free.by_lag[began.clip(0), step % lags], 0)
-    return FreeWeights(delayed(free.entry), delayed(free.stay), by_lag)
+    def reindexed(weight: Array) -> Array:
+        return jnp.where(began[..., None, None] >= 0, weight[began.clip(0), step % lags], 0)
+
+    return FreeWeights(delayed(free.entry), delayed(free.stay), *jax.tree.map(reindexed, free[2:]))
+
+
+def by_set(
+    arithmetic: Linear, tables: Tables, arrived: Float[Array, "channels zones lanes"]
+) -> Float[Array, "sets classes zones lanes"]:
+    table = tables.free_channels
+    sums = regrouped(arithmetic, table.reshape(len(table), -1).T, arrived)
+    return sums.reshape(*table.shape[1:], *arrived.shape[1:])
 
 
 def _blocks(rows: Array, single: int) -> list[Array]:
@@ -101,14 +110,15 @@ def home_indicator(tables: Tables, batch: Batch, dtype: str) -> Float[Array, "zo
 def start_of_sweep(
     arithmetic: Linear, tables: Tables, batch: Batch, at_home: Float[Array, "lanes"]
 ) -> Past:
-    end, near = end_of_day(arithmetic, tables, batch.final), tables.same_zone_lags
+    end, near = end_of_day(arithmetic, tables, batch), tables.same_zone_lags
+    started = end.free.recent[:, None].repeat(tables.free_channels.shape[1], axis=1)
     return Past(
         [_blocks(end.arrive[: lags.near, 0], min(near, lags.near)) for lags in tables.lags],
         [end.arrive[:, :1].repeat(len(lags.far), axis=1) for lags in tables.lags],
         end.arrive_away_in_home_zone[:near],
-        end.next_leave,
-        end.free.recent,
-        end.next_leave,
+        end.arrive[0],
+        started,
+        started[0],
         end.free.stays[0],
         padded(at_home[None], len(end.home)),
     )
@@ -134,33 +144,38 @@ def forward_step(
     travel = weights.travel * weights.depart
     free = weights.free
 
-    started = with_row(past.started, (step - 1) % len(past.started), past.last_started)
-    past_cap = past.past_cap
+    begun = by_set(arithmetic, tables, past.last_started)
+    started, past_cap = with_row(past.started, (step - 1) % len(past.started), begun), past.past_cap
     if free.by_lag is not None:
-        past_cap = free.stay[0, :, None, :, None] * past_cap
-        past_cap = lax.optimization_barrier(past_cap + free.entry[:, None, :, None] * past.oldest)
-        leave = lax.optimization_barrier(
-            sum([*weighted_sum(free.by_lag, started), *past_cap], leave)
-        )
-    home_step = partial(stay_or_leave, arithmetic, discount=1, ends=home_ends(arithmetic, tables))
-    home, ending = jax.vjp(
-        lambda later, now: home_step(later, weights.home_stay, now), past.home, leave_home
-    )[1](past.home)
-    onward = tables.rules.after_transfers(jnp.add, leave, forward=True)
+        past_cap = free.stay[0, :, None] * past_cap + free.entry[:, None] * past.oldest
+        past_cap = lax.optimization_barrier(past_cap)
+        ending = reduce(jnp.add, weighted_sum(free.of_lags, started))
+        leave = lax.optimization_barrier(sum([*ending, *past_cap], leave))
+
+    def at_home_now(later: Array, leaving: Array) -> Array:
+        return home_step(arithmetic, tables, 1, later, weights.home_stay, leaving, weights.home_end)
+
+    home, ending = jax.vjp(at_home_now, past.home, leave_home)[1](past.home)
     leave_home = leave_home + ending
-    from_home = batch.owns * leave_home
+    mix = partial(mixed, arithmetic, tables, batch, weights.mixing)
+    by_class = jax.vjp(mix, leave, leave[:, 0])[1]((leave, leave_home))
+    channel_class = tables.behaviour.channel_class
+    onward, from_home = by_class[0], regrouped(arithmetic, tables.channel_classes, by_class[1])
 
     def send(
         own: int, matrix: Float[Array, "lags*zones zones"]
     ) -> tuple[Array, list[Array], Array]:
-        (lags, far), leaving = tables.lags[own], onward[own] + at_home * from_home[own]
+        (lags, far), leaving = (
+            tables.lags[own],
+            onward[channel_class[own]] + at_home * from_home[own],
+        )
         near, sent_far = min(lags, len(trips.within)), past.sent_far[own]
-        sent = class_product(arithmetic, matrix, leaving, batch.needs(own)).reshape(
+        sent = class_product(arithmetic, matrix, leaving, batch.needs(tables, own)).reshape(
             -1, *at_home.shape
         )
         blocks = _blocks(sent[:lags], near)
         blocks[:near] = [
-            row + trips.within[lag, own, :, None] * onward[own]
+            row + trips.within[lag, own, :, None] * onward[channel_class[own]]
             for lag, row in enumerate(blocks[:near])
         ]
         charged = map(jnp.multiply, _blocks(travel[:lags, None, None], near), blocks, strict=True)
@@ -179,7 +194,7 @@ def forward_step(
     nearby = trips.within[:, :, batch.home] * travel[: len(trips.within), None, None] * from_home
     to_home_zone = padded(past.to_home_zone, len(nearby) + shortest).at[shortest:].add(nearby)
     arrived = jnp.stack(arrivals)
-    arrive_home = reduce(jnp.add, arrived[:, batch.home, lane])
+    arrive_home = reduce(jnp.add, arrived[: len(onward), batch.home, lane])
     later = Past(
         list(under_way),
         list(sent_far),
@@ -190,4 +205,4 @@ def forward_step(
         past_cap,
         home + padded((weights.home_entry * arrive_home)[None], len(home)),
     )
-    return later, Departures(leave, onward, leave_home, arrive_home)
+    return later, Departures(leave, *by_class, leave_home, arrive_home)

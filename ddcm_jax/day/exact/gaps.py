@@ -12,17 +12,18 @@ from typing import NamedTuple
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Float, Int
 
 from ddcm_jax.core.arrays import take_rows
+from ddcm_jax.day.chunk_utility import ItemUtilities
 from ddcm_jax.day.clock import DAY_MINUTES, Clock
 from ddcm_jax.day.exact.arithmetic import Linear, Log
 from ddcm_jax.day.exact.leave import TripWeights
+from ddcm_jax.day.exact.nests import nest_bonus
 from ddcm_jax.day.exact.tables import Tables
-from ddcm_jax.day.exact.weights import ItemUtilities
 from ddcm_jax.day.rules import HOME
 from ddcm_jax.day.slack import NODES
-from ddcm_jax.day.utility import curve_at, duration_term, integral_to, neighbours
+from ddcm_jax.day.utility import curve_at, duration_term, integral_to, length_utility, neighbours
 
 
 class Target(NamedTuple):
@@ -35,7 +36,8 @@ class Target(NamedTuple):
 class Gap(NamedTuple):
     depart: Int[Array, "2"]  # the first and last second
     arrive: Int[Array, "2"]
-    usable: Bool[Array, "classes modes"]
+    usable: Float[Array, "classes modes"]  # the weight of each mode after each class
+    scale: Float[Array, "nests"] | None
     trip: TripWeights  # of the direct trips, as logs
     departure: Float[Array, "steps"]  # the utility of leaving in each step
     leave: Float[Array, "steps classes"]  # as the sweep has it
@@ -45,13 +47,14 @@ class Gap(NamedTuple):
 class Crossing(NamedTuple):
     """The weights of leaving at each node, relative to exp(`scale`)."""
 
-    direct: Float[Array, "nodes modes"]
+    direct: Float[Array, "nodes classes modes"]
     indirect: Float[Array, "nodes 2 classes"]  # through each of the two steps around the node
     blurred: Float[Array, "nodes 2 modes"]  # the sweep's direct trips in those steps
     scale: Float[Array, ""]
 
-    def total(self, usable: Bool[Array, "classes modes"]) -> Float[Array, "nodes classes"]:
-        return (self.direct[:, None] * usable).sum(axis=2) + self.indirect.sum(axis=1)
+    @property
+    def total(self) -> Float[Array, "nodes classes"]:
+        return self.direct.sum(axis=2) + self.indirect.sum(axis=1)
 
 
 def nodes(span: Int[Array, "2"]) -> tuple[Float[Array, "nodes"], Float[Array, ""]]:
@@ -67,6 +70,16 @@ def _peak(logs: Array) -> Float[Array, ""]:
 
 def _finite_log(weight: Array) -> Array:
     return Linear(str(weight.dtype)).finite_log(weight)
+
+
+def _by_class(tables: Tables, gap: Gap, trips: Float[Array, "*nodes modes"]) -> Array:
+    """What direct trips add to the value of leaving, as `[*nodes, classes, modes]`."""
+    weights = trips[..., None, :] * gap.usable
+    if gap.scale is None:
+        return weights
+    return weights * jnp.exp(
+        nest_bonus(tables.behaviour.nests, gap.scale, _finite_log(weights).T).T
+    )
 
 
 def cross(tables: Tables, gap: Gap) -> Crossing:
@@ -95,8 +108,9 @@ def cross(tables: Tables, gap: Gap) -> Crossing:
     shares = jnp.stack([1 - (length - whole), length - whole], axis=-1)
     shares *= tables.period_share[step][..., None, None] * (arrival < clock.steps)
     blurred = (shares * jnp.exp(logs.clip(max=30))).sum(axis=(2, 4))
-    indirect = jnp.exp(leave - scale) - (blurred[:, :, None] * gap.usable).sum(axis=3)
-    return Crossing(direct, share[..., None] * jnp.where(indirect < 0, 0, indirect), blurred, scale)
+    indirect = jnp.exp(leave - scale) - _by_class(tables, gap, blurred).sum(axis=3)
+    indirect = share[..., None] * jnp.where(indirect < 0, 0, indirect)
+    return Crossing(_by_class(tables, gap, direct), indirect, blurred, scale)
 
 
 def stay_to_nodes(
@@ -111,6 +125,8 @@ def stay_to_nodes(
     stayed = integral_to(clock, utilities.rate, end) - integral_to(clock, utilities.rate, start)
     extra = end - start - minimum
     stayed += utilities.duration * duration_term(clock, extra / clock.step_minutes)
+    if utilities.length is not None:
+        stayed += length_utility(tables.behaviour.knots, utilities.length, end - start)
     return stayed + _finite_log(jnp.clip(extra + width / 2, 0, width) / clock.step_minutes)
 
 
@@ -119,7 +135,7 @@ def leave_through(
 ) -> Float[Array, "starts classes"]:
     """The values of stays that end in a tight gap."""
     crossing, peak = cross(tables, gap), _peak(stay)
-    weights = jnp.matmul(jnp.exp(stay - peak), crossing.total(gap.usable), precision="highest")
+    weights = jnp.matmul(jnp.exp(stay - peak), crossing.total, precision="highest")
     return _finite_log(weights) + peak + crossing.scale
 
 

@@ -1,5 +1,6 @@
 """The value of starting an agenda item, given the values of the layer that follows it."""
 
+import math
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -7,9 +8,10 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, ArrayLike, Float
 
+from ddcm_jax.day.chunk_utility import ItemUtilities
 from ddcm_jax.day.exact.arithmetic import Arithmetic, Linear, lifted, stay_or_leave
 from ddcm_jax.day.exact.tables import Tables
-from ddcm_jax.day.exact.weights import ItemUtilities, Scaling
+from ddcm_jax.day.exact.weights import MAX_HOME_DISCOUNT, Scaling
 from ddcm_jax.day.persons import Item
 
 
@@ -35,9 +37,11 @@ def arrive_for_item(
     ready = step + tables.item_steps(item.min_steps)
     may_start = item.exists & (step >= opens) & (step <= closes) & (ready < steps)
     ready = jnp.minimum(ready, steps - 1)
-    extra = np.arange(tables.max_extra + 1)[:, None, None]
+    extra = np.arange(tables.max_extra(listed) + 1)[:, None, None]
+    each_extra = (listed, np.arange(len(extra) + 1)[:, None], item.min_steps)
+    curve = tables.stay_curve(utilities.duration, utilities.length, *each_extra)
     ends = lifted(arithmetic, tables.end_weight(listed, extra, item.min_steps))
-    stay = tables.stay_utility(utilities.rate.T, utilities.duration, listed, item.min_steps)
+    stay = tables.stay_utility(utilities.rate.T, curve)
     stay -= scaling.charge[:, None, None]
 
     # Only steps that a minimum duration can cover enter the running sum, to keep it precise.
@@ -47,8 +51,7 @@ def arrive_for_item(
     covered = jnp.where((step >= first) & (step < last), covered, 0)
     before = jnp.cumsum(covered, axis=0) - covered
     entry = utilities.start.T + scaling.shift + jnp.take_along_axis(before, ready, axis=0) - before
-    entry += utilities.duration * tables.duration_term(listed, 0, item.min_steps)
-    entry = jnp.where(may_start, entry, -jnp.inf)
+    entry = jnp.where(may_start, entry + curve[0], -jnp.inf)
     best = jnp.nan_to_num(lax.stop_gradient(entry).max(axis=0), neginf=0)
     magnitude = jnp.abs(covered).sum(axis=0) + jnp.abs(best)
 
@@ -65,8 +68,15 @@ def arrive_for_item(
     if isinstance(arithmetic, Linear):
         # A day holds each item once, so dividing by the most that the item can magnify a value
         # changes no choice. A further class, whose every departure weighs 1, measures that.
-        both = visit(entry - best, jnp.concatenate([leave, jnp.ones_like(leave[:, :1])], axis=1))
-        gain = lax.stop_gradient(both[:, -1]).sum(axis=0).clip(min=1) * tables.longest_lag
+        both = jnp.concatenate([leave, jnp.ones_like(leave[:, :1])], axis=1)
+        if both.shape[1] > steps:  # as when the zone is chosen; the visit is then a matrix
+            root, unit = math.sqrt(arithmetic.end), jnp.eye(steps, dtype=leave.dtype)[:, :, None]
+            matrix = visit(entry - best, root * unit.repeat(leave.shape[2], axis=2))
+            both = jnp.einsum("sel,ecl->scl", matrix, both / root, precision="highest")
+        else:
+            both = visit(entry - best, both)
+        gain = lax.stop_gradient(both[:, -1]).sum(axis=0).clip(min=1)
+        gain *= tables.longest_lag * MAX_HOME_DISCOUNT
         value, offset = both[:, :-1] / gain, best + jnp.log(gain)
     else:
         value, offset = visit(entry, leave), jnp.zeros_like(best)

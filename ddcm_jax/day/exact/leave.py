@@ -1,4 +1,4 @@
-"""Leaving a zone: the sum over modes and destinations, as one matrix product per vehicle class.
+"""Leaving a zone: the sum over modes and destinations, as one matrix product for each channel.
 
 The matrix has a row for each origin and a column for each (travel steps, destination). It leaves
 out trips within a zone, because those alone differ between leaving home and leaving elsewhere.
@@ -41,13 +41,21 @@ class LogMatrix(NamedTuple):
     travel_steps: Float[Array, "zones modes zones"]  # floats, so that adjoints of it can be summed
 
 
+class NestedTrips(NamedTuple):
+    """The trips of the ways that are in nests, which no matrix can sum."""
+
+    utility: Float[Array, "zones legs ways zones"]
+    lag: Float[Array, "zones legs ways zones"]
+
+
 class PeriodTrips(NamedTuple):
-    between: list[Float[Array, "zones lags*zones"] | LogMatrix | TripList]  # by class
-    within: Float[Array, "lags classes zones"]
+    between: list[Float[Array, "zones lags*zones"] | LogMatrix | TripList]  # by channel
+    within: Float[Array, "lags channels zones"]
+    nested: NestedTrips | None = None
 
 
 class TripWeights(NamedTuple):
-    weight: Float[Array, "periods modes *pairs"]
+    weight: Float[Array, "periods ways *pairs"]
     minutes: Float[AnyArray, "periods modes *pairs"]  # None on the grid
 
 
@@ -116,12 +124,17 @@ def period_trips(
     # Fused with a matrix, these would be worked out again for each of its lags.
     weight, lag = lax.optimization_barrier((weight, jnp.stack([leg.lag for leg in legs])))
     near = np.arange(1, tables.same_zone_lags + 1)[:, None, None]
-    is_of = (np.array(rules.mode_class)[:, None] == np.arange(rules.classes))[:, None, :, None]
+    behaviour, nested = tables.behaviour, None
+    channel = np.where(behaviour.is_nested, -1, behaviour.way_channel)
+    if behaviour.nests:
+        parts = (jnp.where(lag > 0, weight, arithmetic.zero), lag.astype(np.float32))
+        nested = NestedTrips._make(jnp.moveaxis(own[:, behaviour.is_nested], 2, 0) for own in parts)
+    is_of = (channel[:, None] == np.arange(behaviour.channels))[:, None, :, None]
     same_weight, same_lag = (jnp.diagonal(own, 0, 2, 3)[:, :, None, None] for own in (weight, lag))
     within = jnp.where(is_of & (same_lag == near), same_weight, arithmetic.zero)
 
-    def between(vehicle_class: int) -> Array | LogMatrix | TripList:
-        used, modes = tables.lags[vehicle_class], rules.modes_of(vehicle_class)
+    def between(own_channel: int) -> Array | LogMatrix | TripList:
+        used, modes = tables.lags[own_channel], np.flatnonzero(channel == own_channel).tolist()
         if not modes:
             return jnp.zeros((rules.zones, len(used.each) * rules.zones), weight.dtype)
         weights, steps = (
@@ -134,7 +147,8 @@ def period_trips(
             return _trip_list(weights, steps)
         return trip_matrix(weights, steps, lags)
 
-    return PeriodTrips([*map(between, range(rules.classes))], arithmetic.sum(within, (0, 1)))
+    matrices = [*map(between, range(behaviour.channels))]
+    return PeriodTrips(matrices, arithmetic.sum(within, (0, 1)), nested)
 
 
 def _trip_list(
@@ -187,7 +201,7 @@ def leave_for_other_zones(
     if isinstance(arithmetic, Linear):
         assert not isinstance(matrix, LogMatrix)
         return class_product(arithmetic, matrix, arrive.reshape(-1, arrive.shape[-1]), needed)
-    if not isinstance(matrix, LogMatrix):  # a class without modes
+    if not isinstance(matrix, LogMatrix):  # a channel without modes
         return jnp.full_like(arrive[0], arithmetic.zero)
     return _log_product(arithmetic, matrix, arrive)
 

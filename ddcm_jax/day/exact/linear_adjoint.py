@@ -15,15 +15,12 @@ from jax import lax
 from jaxtyping import Array, Float, Int
 
 from ddcm_jax.core.arrays import row_of, with_row, with_rows
-from ddcm_jax.day.exact.arithmetic import (
-    Linear,
-    quotient,
-    stay_or_leave,
-)
+from ddcm_jax.day.exact.arithmetic import Linear, quotient
 from ddcm_jax.day.exact.forward import (
     Departures,
     Past,
     by_last_step,
+    by_set,
     forward_step,
     home_indicator,
     padded,
@@ -39,7 +36,15 @@ from ddcm_jax.day.exact.leave import (
     for_each_run,
     of_periods,
 )
-from ddcm_jax.day.exact.sweep import Batch, Seeds, StepValues, StepWeights, end_of_day, home_ends
+from ddcm_jax.day.exact.sweep import (
+    Batch,
+    Seeds,
+    StepValues,
+    StepWeights,
+    end_of_day,
+    home_step,
+    mixed,
+)
 from ddcm_jax.day.exact.tables import Tables
 
 
@@ -47,7 +52,7 @@ class _Present(NamedTuple):
     """A step's values. They are fetched a step early, as sums that read the carry vectorise."""
 
     leave: Float[Array, "classes zones lanes"]
-    arrive: list[Float[Array, "lags zones lanes"]]  # by class, in the steps that trips can reach
+    arrive: list[Float[Array, "lags zones lanes"]]  # by channel, in the steps that trips can reach
 
 
 def _over_lanes(product: Float[Array, "*rows lanes"]) -> Float[Array, "*rows"]:
@@ -57,12 +62,17 @@ def _over_lanes(product: Float[Array, "*rows lanes"]) -> Float[Array, "*rows"]:
     return sums.reshape(product.shape[:-1])
 
 
-def _inner_product(forward: Array, value: Array) -> Float[Array, "rows zones"]:
-    """Multiply forward weights by values, and sum over classes and lanes."""
+def _over_classes(forward: Array, value: Array) -> Float[Array, "*rows zones lanes"]:
     classes = range(forward.shape[-3])
-    return _over_lanes(
-        reduce(jnp.add, (forward[..., c, :, :] * value[..., c, :, :] for c in classes))
-    )
+    return reduce(jnp.add, (forward[..., c, :, :] * value[..., c, :, :] for c in classes))
+
+
+def _inner_product(
+    forward: Array, value: Array, lanes: int = 1
+) -> Float[Array, "*rows zones #lanes"]:
+    """Multiply forward weights by values, and sum over classes, and over lanes down to so many."""
+    product = _over_classes(forward, value)
+    return product if lanes > 1 else _over_lanes(product)[..., None]
 
 
 def _home_values(
@@ -89,18 +99,21 @@ def _free_adjoint(
     """In place of the adjoint of `stay`, it has how many leave after the longest lag or later."""
     if weights.by_lag is None:
         return weights
-    return FreeWeights(
-        0 * weights.entry,
-        _inner_product(later.past_cap, leave)[None],
-        _inner_product(later.started, leave),
-    )
+    staying = _inner_product(later.past_cap, leave, weights.stay.shape[-1])[None]
+    product = _over_classes(later.started, leave)
+    if weights.by_lane is None:
+        return FreeWeights(0 * weights.entry, staying, _over_lanes(product))
+    product, contract = lax.optimization_barrier(product), partial(jnp.einsum, precision="highest")
+    by_lag = contract("kszl,ksl->ksz", product, weights.by_lane)
+    by_lane = contract("kszl,ksz->ksl", product, weights.by_lag)
+    return FreeWeights(0 * weights.entry, staying, by_lag, by_lane)
 
 
 def _long_stays(
     batch: Batch,
     weights: FreeWeights,
     adjoint: FreeWeights,
-    started: Float[Array, "steps classes zones lanes"],
+    started: Callable[[Array], Float[Array, "sets classes zones lanes"]],
     leave: Callable[[Array], Float[Array, "classes zones lanes"]],
 ) -> FreeWeights:
     """Complete the adjoint. Whoever has reached the longest lag, and has not left, stays on."""
@@ -110,19 +123,19 @@ def _long_stays(
 
     def earlier(done: Array, carry: tuple[Array, ...]) -> tuple[Array, ...]:
         (value, leaving, began, record), step = carry, last - done
-        value = leaving + row_of(weights.stay, step + 1)[0, :, None, :, None] * value
+        value = leaving + row_of(weights.stay, step + 1)[0, :, None] * value
         value = lax.optimization_barrier(value)
-        record = with_row(record, step, _inner_product(began, value))
-        return value, leave(step - 1), row_of(started, step - 1 - longest), record
+        record = with_row(record, step, _inner_product(began, value, record.shape[-1]))
+        return value, leave(step - 1), started(step - 1 - longest), record
 
-    none = jnp.zeros((weights.entry.shape[1], *started.shape[1:]), started.dtype)
-    start = (none, leave(last), row_of(started, last - longest), adjoint.entry)
+    none = jnp.zeros((weights.entry.shape[1], *leave(last).shape), weights.entry.dtype)
+    start = (none, leave(last), started(last - longest), adjoint.entry)
     entry = lax.fori_loop(jnp.int32(0), last - batch.first_step + 1 - longest, earlier, start)[3]
     later = np.triu(np.ones((len(entry),) * 2, entry.dtype))
     staying = jnp.tensordot(
         later, adjoint.stay[:, 0] - entry * weights.entry, 1, precision="highest"
     )
-    return FreeWeights(entry, quotient(staying[:, None], weights.stay), adjoint.by_lag)
+    return adjoint._replace(entry=entry, stay=quotient(staying[:, None], weights.stay))
 
 
 def _trips_adjoint(
@@ -133,16 +146,19 @@ def _trips_adjoint(
     at_home: Float[Array, "zones lanes"],
     leave: Departures,
     arrive: list[Float[Array, "lags zones lanes"]],
-    next_door: Float[Array, "near classes lanes"],
+    next_door: Float[Array, "near channels lanes"],
 ) -> PeriodTrips:
     """`next_door` is the value of arriving in the home zone for any purpose but home."""
-    from_home, between, within = batch.owns * leave.home, [], []
+    classes = tables.behaviour.channel_class
+    from_home, between, within = jnp.stack([leave.from_home[own] for own in classes]), [], []
     for own, rows in enumerate(arrive):
         (_, zones, lanes), near = rows.shape, min(len(next_door), len(rows))
-        leaving = leave.onward[own] + at_home * from_home[own]
-        met = class_product(arithmetic, rows.reshape(-1, lanes), leaving.T, batch.needs(own))
+        leaving = leave.onward[classes[own]] + at_home * from_home[own]
+        met = class_product(
+            arithmetic, rows.reshape(-1, lanes), leaving.T, batch.needs(tables, own)
+        )
         between.append(travel[tables.lags[own].each - 1].repeat(zones)[:, None] * met)
-        within.append(padded(_over_lanes(leave.onward[own] * rows[:near]), len(next_door)))
+        within.append(padded(_over_lanes(leave.onward[classes[own]] * rows[:near]), len(next_door)))
     nearby = jnp.matmul(from_home * next_door, at_home.T, precision="highest")
     return PeriodTrips(
         [*between], travel[: len(next_door), None, None] * (jnp.stack(within, axis=1) + nearby)
@@ -153,7 +169,7 @@ class _Carry(NamedTuple):
     adjoint: StepWeights
     past: Past
     present: _Present
-    started: Float[Array, "steps classes zones lanes"]
+    started: Float[Array, "steps channels zones lanes"]
 
 
 def linear_adjoint(
@@ -166,7 +182,7 @@ def linear_adjoint(
     seeds: Seeds,
     values: StepValues,
     row_of_step_zero: Int[Array, ""],
-    buffer: Float[Array, "steps classes zones lanes"],
+    buffer: Float[Array, "steps channels zones lanes"],
 ) -> tuple[TripWeights, StepWeights, Array]:
     """`trip_adjoint` with this batch's added to it, the adjoint of `weights`, and the `buffer`."""
     rules, shortest = tables.rules, tables.clock.shortest_trip
@@ -174,18 +190,24 @@ def linear_adjoint(
     at_home = home_indicator(tables, batch, arithmetic.dtype)
     free, to_free = jax.vjp(by_last_step, weights.free)
     weights = weights._replace(free=free)
-    end = end_of_day(arithmetic, tables, batch.final)
-    home_step = partial(stay_or_leave, arithmetic, discount=1, ends=home_ends(arithmetic, tables))
+    end = end_of_day(arithmetic, tables, batch)
+    home_now = partial(home_step, arithmetic, tables, 1)
 
     def kept(step: Array) -> StepValues:
         return row_of(values, row_of_step_zero + step)
 
     home_later = _home_values(
-        home_step, batch, end.home, weights.home_stay, lambda step: kept(step).leave_home
+        partial(home_now, end=row_of(weights.home_end, 0)),
+        batch,
+        end.home,
+        weights.home_stay,
+        lambda step: kept(step).leave_home,
     )
 
-    def arrive(step: Array, vehicle_class: int) -> Float[Array, "zones lanes"]:
-        value = kept(step).arrive_away[vehicle_class] + at_home * kept(step).arrive_home
+    def arrive(step: Array, channel: int) -> Float[Array, "zones lanes"]:
+        value = kept(step).arrive_away[channel]
+        if channel < rules.classes:
+            value += at_home * kept(step).arrive_home
         return jnp.where(step <= last, value, 0)
 
     def fetch(step: Array, before: list[Array]) -> _Present:
@@ -201,8 +223,8 @@ def linear_adjoint(
         trips_adjoint, (adjoint, past, present, buffer) = both
         own, row = row_of(weights, step), row_of_step_zero + step
         seeded = (
-            jnp.where(seeds.has_leave, row_of(seeds.leave, row), 0),
-            row_of(seeds.leave_home, row),
+            jnp.where(seeds.has_leave, row_of(seeds.values.leave, row), 0),
+            row_of(seeds.values.leave_home, row),
         )
         later, leave = forward_step(arithmetic, tables, batch, step, trips, own, past, *seeded)
 
@@ -210,17 +232,25 @@ def linear_adjoint(
         departures = (
             _inner_product(leave.away, present.leave).sum() + (leave.home * leave_home).sum()
         )
+        by_home = jax.vjp(home_now, home, own.home_stay, leave_home, own.home_end)[1](past.home)
+        by_mixing, arrived = None, later.last_started
+        if (unmixed := kept(step).unmixed) is not None:
+            mix = partial(mixed, arithmetic, tables, batch)
+            by_mixing = jax.vjp(mix, own.mixing, *unmixed)[1]((leave.away, leave.home))[0]
         by_weights = StepWeights(
             departures / own.depart,
             jnp.zeros_like(own.travel),
             _free_adjoint(own.free, later, present.leave),
             leave.arrive_home * home[0],
-            jax.vjp(home_step, home, own.home_stay, leave_home)[1](past.home)[1],
-            later.last_started[:, batch.item_zone, lane],
+            by_home[1],
+            arrived if own.item_arrival.ndim == arrived.ndim else arrived[:, batch.item_zone, lane],
+            by_home[3],
+            by_mixing,
+            None,
         )
         soon = (shortest + np.arange(len(trips.within)))[:, None, None]
         next_door = values.arrive_away[
-            row + soon, np.arange(rules.classes)[:, None], batch.home, lane
+            row + soon, np.arange(len(arrived))[:, None], batch.home, lane
         ]
         next_door = jnp.where(step + soon <= last, next_door, 0)
         given = (own.travel * own.depart, at_home, leave, present.arrive, next_door)
@@ -243,7 +273,7 @@ def linear_adjoint(
         return add_to_periods(tables, begin, both[0], *to_trip(by_trips)), carry
 
     before = [
-        jax.vmap(partial(arrive, vehicle_class=own))(first + shortest - 2 + lags.each)
+        jax.vmap(partial(arrive, channel=own))(first + shortest - 2 + lags.each)
         for own, lags in enumerate(tables.lags)
     ]
     past = start_of_sweep(arithmetic, tables, batch, seeds.start)
@@ -251,5 +281,9 @@ def linear_adjoint(
     trip_adjoint, (adjoint, *_, buffer) = for_each_run(
         tables.run, first, last, through_run, (trip_adjoint, carry), backward=False
     )
-    by_free = _long_stays(batch, free, adjoint.free, buffer, lambda step: kept(step).leave)
+
+    def started(step: Array) -> Array:
+        return by_set(arithmetic, tables, row_of(buffer, step))
+
+    by_free = _long_stays(batch, free, adjoint.free, started, lambda step: kept(step).leave)
     return trip_adjoint, adjoint._replace(free=to_free(by_free)[0]), buffer

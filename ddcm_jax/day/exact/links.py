@@ -11,14 +11,16 @@ from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from ddcm_jax.core.arrays import take_rows
-from ddcm_jax.day.exact.arithmetic import Arithmetic
+from ddcm_jax.day.chunk_utility import ItemUtilities, OwnUtilities, PersonUtilities
+from ddcm_jax.day.exact.arithmetic import Arithmetic, Log
 from ddcm_jax.day.exact.gaps import Gap, Target, evening
 from ddcm_jax.day.exact.leave import TripWeights
 from ddcm_jax.day.exact.plan import Plan
 from ddcm_jax.day.exact.sweep import Batch, StepValues
 from ddcm_jax.day.exact.tables import Tables
-from ddcm_jax.day.exact.weights import ItemUtilities, Scaling, Weights
+from ddcm_jax.day.exact.weights import Scaling, Weights
 from ddcm_jax.day.persons import Persons
+from ddcm_jax.day.rules import HOME
 from ddcm_jax.day.slack import Gaps
 
 
@@ -28,10 +30,14 @@ class Chunk(PyTreeNode):
     tables: Tables
     discount: Float[ArrayLike, ""]
     persons: Persons
-    items: ItemUtilities
+    own: OwnUtilities
     plan: Plan
     gaps: Gaps | None  # None if no gap of the population is tight
     tight_mornings: bool = field(pytree_node=False)
+
+    @property
+    def items(self) -> ItemUtilities:
+        return self.own.items
 
 
 class Solution(NamedTuple):
@@ -64,6 +70,7 @@ class GapLinks(NamedTuple):
     layer: Int[Array, "lanes"]
     origin: Int[Array, "lanes"]
     destination: Int[Array, "lanes"]
+    activity: Int[Array, "lanes"]  # there
     slot: tuple[Int[Array, "lanes"], Int[Array, "lanes"]]  # a batch and a lane
 
     @classmethod
@@ -73,7 +80,8 @@ class GapLinks(NamedTuple):
         origin = jnp.where(layer > 0, agenda.zone[person, layer - 1], home)
         destination = jnp.where(layer < agenda.length[person], agenda.zone[person, layer], home)
         slot = jnp.divmod(chunk.plan.slot[person, layer], chunk.plan.lanes)
-        return cls(person, layer, origin, destination, slot)
+        activity = jnp.where(layer < agenda.length[person], agenda.activity[person, layer], HOME)
+        return cls(person, layer, origin, destination, activity, slot)
 
     @property
     def direct(self) -> tuple[slice | Array, ...]:
@@ -89,21 +97,28 @@ def gaps_of(
     direct: TripWeights,
     leave: Float[Array, "steps classes lanes"],
     target: Target,
+    added: PersonUtilities,
 ) -> Gap:
     """Gather one gap for each lane, from values as the solution stores them."""
     assert chunk.gaps is not None
     tables, persons, rules = chunk.tables, chunk.persons, chunk.tables.rules
     depart, arrive = take_rows(chunk.gaps, (links.person, links.layer))
-    home = take_rows(weights.home, persons.home[links.person])
+    home = weights.at_home(persons.home[links.person], added)
     at_last = jax.vmap(partial(evening, tables))(home, arrive)
     is_last = (links.layer == persons.agenda.length[links.person])[:, None, None]
     owned = persons.owns[links.person][:, None, np.array(rules.mode_class)]
     leave = true_logs(arithmetic, weights.scaling, leave)
-    direct = direct._replace(weight=arithmetic.finite_log(direct.weight))
+    weight, lanes = direct.weight, len(links.person)
+    if tables.behaviour.channels > rules.classes:
+        way = jnp.asarray(tables.behaviour.way_of)[:, links.activity]
+        weight = jnp.take_along_axis(weight, way[None], axis=1)
+    direct = direct._replace(weight=arithmetic.finite_log(weight))
+    away, from_home = map(jnp.exp, weights.mode_bonus(tables, added))
     return Gap(
         depart,
         arrive,
-        jnp.where(links.layer[:, None, None] == 0, owned, rules.modes_after),
+        jnp.where(links.layer[:, None, None] == 0, owned * from_home, away).astype(leave.dtype),
+        None if weights.scale is None else jnp.tile(weights.scale, (lanes, 1)),
         jax.tree.map(lambda part: jnp.moveaxis(part, -1, 0), direct),
         jnp.broadcast_to(arithmetic.finite_log(weights.depart), leave.shape[:2]),
         leave,
@@ -137,6 +152,14 @@ class BatchLinks(NamedTuple):
     own_rows: Int[Array, "steps"]
     gap_before: GapLinks
     gap_after: GapLinks
+
+    def with_offset(self, chunk: Chunk, offset: Float[Array, "lanes"]) -> BatchLinks:
+        """Let the day end wherever only optional items are left, on the scale of each layer."""
+        if not chunk.tables.behaviour.is_flexible:
+            return self
+        may_end = chunk.tables.rules.completes(HOME, chunk.persons.agenda.items_left(*self.item))
+        ending = jnp.where(may_end, -lax.stop_gradient(offset), Log.zero)
+        return self._replace(batch=self.batch._replace(ending=ending))
 
 
 def link_batch(chunk: Chunk, index: Int[Array, ""]) -> BatchLinks:

@@ -47,7 +47,7 @@ def log_adjoint(
     JAX cannot derive this itself, because the sweep's loops have varying lengths.
     """
     model = (tables, discount, batch)
-    blank = jax.tree.map(jnp.zeros_like, end_of_day(arithmetic, tables, batch.final))
+    blank = jax.tree.map(jnp.zeros_like, end_of_day(arithmetic, tables, batch))
 
     def keep(futures: Future, step: Array, future: Future, _: StepValues) -> Future:
         return with_rows(futures, step, future)
@@ -76,9 +76,10 @@ def log_adjoint(
                 take_rows(weights, step),
                 future,
             )
-            values_adjoint = jax.tree.map(jnp.zeros_like, values)._replace(
-                leave=seeds.leave[row_of_step_zero + step],
-                leave_home=seeds.leave_home[row_of_step_zero + step],
+            seeded = take_rows(seeds.values, row_of_step_zero + step)
+            values_adjoint = StepValues._make(
+                jax.tree.map(jnp.zeros_like, own) if seed is None else seed
+                for seed, own in zip(seeded, values, strict=True)
             )
             by_trips, by_weights, future_adjoint = back((future_adjoint, values_adjoint))
             return (

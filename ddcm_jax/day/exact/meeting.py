@@ -4,6 +4,7 @@ exp(V) = Σ over the first item's start and class of (forward weight there) × (
 
 Everyone with the same utilities, home and vehicles shares the forward weights. They are kept in the
 solution like a layer's values, and scaled alike, with the classes of `leave` as one leaves.
+A region with any of `Behaviour.features` does not meet.
 """
 
 from functools import partial
@@ -14,6 +15,7 @@ from jax import lax
 from jaxtyping import Array, Float, Int
 
 from ddcm_jax.core.arrays import gather, row_of, take_rows, with_rows
+from ddcm_jax.day.chunk_utility import ItemUtilities
 from ddcm_jax.day.clock import Clock
 from ddcm_jax.day.exact.arithmetic import Linear, quotient
 from ddcm_jax.day.exact.forward import (
@@ -26,7 +28,7 @@ from ddcm_jax.day.exact.forward import (
 from ddcm_jax.day.exact.leave import PeriodTrips, for_each_run, of_periods
 from ddcm_jax.day.exact.links import Chunk, link_batch, locate
 from ddcm_jax.day.exact.sweep import Batch, Future, StepValues, StepWeights, sweep
-from ddcm_jax.day.exact.weights import ItemUtilities, Weights
+from ddcm_jax.day.exact.weights import Weights
 from ddcm_jax.day.utility import duration_term
 
 type _Carry = tuple[Past, StepValues]
@@ -34,9 +36,10 @@ type _Carry = tuple[Past, StepValues]
 
 def morning_utility(clock: Clock, home: ItemUtilities) -> Float[Array, "*lanes steps+1"]:
     """The utility of staying at home from the day's start to each node, and to the day's end."""
-    total = jnp.cumsum(home.rate, axis=-1)
-    hours = clock.step_hours * jnp.concatenate([total - home.rate / 2, total[..., -1:]], axis=-1)
-    steps = np.append(np.arange(clock.steps) + 0.5, clock.steps)
+    total, into = jnp.cumsum(home.rate, axis=-1), clock.continuous / 2
+    before = total - (1 - into) * home.rate
+    hours = clock.step_hours * jnp.concatenate([before, total[..., -1:]], axis=-1)
+    steps = np.append(np.arange(clock.steps) + into, clock.steps)
     return hours + home.duration[..., None] * duration_term(clock, steps)
 
 
@@ -58,7 +61,9 @@ def sweep_forward(
     def of_batch(index: Array, kept: StepValues) -> StepValues:
         batch, row_zero = link_batch(chunk, index).batch, chunk.plan.row_of_step_zero[index]
         morning = morning_weights(arithmetic, tables.clock, weights, batch)
-        by_step = StepWeights.of(weights._replace(free=free), batch, morning)
+        by_step = StepWeights.of(
+            arithmetic, tables, weights._replace(free=free), batch, morning, chunk.own.added
+        )
         past = start_of_sweep(arithmetic, tables, batch, jnp.zeros_like(morning[0]))
 
         def one_step(trips: PeriodTrips, step: Array, carry: _Carry) -> _Carry:
@@ -68,7 +73,7 @@ def sweep_forward(
                 trips,
                 row_of(by_step, step),
                 carry[0],
-                past.oldest,
+                past.last_started,
                 row_of(morning, step),
             )
             later, leave = forward_step(arithmetic, tables, *given)
@@ -139,7 +144,8 @@ def sweep_seeds(
 
     Its `seeds` are the values of arriving for their items.
     """
-    by_step = StepWeights.of(weights, batch, jnp.zeros_like(weights.depart))  # no item of its own
+    no_item = jnp.zeros_like(weights.depart)
+    by_step = StepWeights.of(arithmetic, chunk.tables, weights, batch, no_item, chunk.own.added)
 
     def weights_at(step: Array) -> StepWeights:
         return row_of(by_step, step)._replace(item_arrival=row_of(seeds, row_zero + step))

@@ -1,7 +1,7 @@
 """Lay persons out as batches of layers, on the host.
 
 A *layer* is one person's values while one agenda item is the next to do. The final layer, with the
-agenda done, is shared by everyone with the same home and vehicles. A *batch* holds layers side by
+agenda done, is shared by everyone with the same home, vehicles and factors. A *batch* holds layers side by
 side in *lanes*, and covers only the steps at which one of them can be reached and completed.
 
 A plan may *meet in the middle*. Those who share a final layer then share one sweep forward from the
@@ -63,21 +63,28 @@ def layer_windows(
     stay, travel = tables.item_steps(listed.min_steps) - clock.continuous, clock.shortest_trip
     first = np.zeros((count, items + 1), np.int32)
     last = np.full((count, items + 1), clock.steps - 1, np.int32)
+    optional, ready = (
+        np.zeros_like(listed.exists) if agenda.optional is None else agenda.optional,
+        0,
+    )
     for item in range(items):
-        start = np.maximum(first[:, item] + travel, opens[:, item])
+        start = np.maximum(ready + travel, opens[:, item])
         first[:, item + 1] = np.clip(start + stay[:, item], 0, clock.steps - 1)
+        ready = np.where(optional[:, item], ready, first[:, item + 1])
     for item in reversed(range(items)):
         latest = last[:, item + 1] - travel - stay[:, item] + clock.continuous
         latest = np.minimum(latest, closes[:, item]).clip(max=clock.steps - 1)
+        latest = np.where(optional[:, item], np.maximum(latest, last[:, item + 1]), latest)
         last[:, item] = np.where(item < agenda.length, latest, clock.steps - 1)
     return first, np.maximum(first, last)
 
 
 def sharing_order(
-    persons: Persons,
+    persons: Persons, tables: Tables, kind: Int[np.ndarray, "persons"]
 ) -> tuple[Int[np.ndarray, "persons"], Int[np.ndarray, "persons"]]:
-    """Rows sorted by segment, vehicles and home, and for each of them the number of its group."""
-    keys = np.stack([persons.home, *persons.owns.T, persons.segment])
+    """Rows sorted by kind, vehicles, factors and home, and for each the number of its group."""
+    factors = [persons.factors[name] for name in tables.behaviour.personal_factors]
+    keys = np.stack([persons.home, *factors, *persons.owns.T, kind])
     order = np.lexsort(keys)
     changes = (np.diff(keys[:, order], axis=1) != 0).any(axis=0)
     return order, np.concatenate([[0], np.cumsum(changes)])
@@ -88,13 +95,14 @@ def plan_layers(
     tables: Tables,
     tight: Bool[np.ndarray, "persons items+1"],
     lanes: int,
-    meets: bool,
+    meets: Bool[np.ndarray, "persons"] | None,
 ) -> Plan:
-    """Plan persons of one segment. Layers next to `tight` gaps cost more, so they go together."""
+    """Plan persons of one kind. Layers next to `tight` gaps cost more, so they go together."""
     length, (first, last) = persons.agenda.length, layer_windows(persons, tables)
     slot, forward_slot = np.zeros_like(first), np.full_like(length, -1)
-    order, group = sharing_order(persons)
-    starts, met = np.flatnonzero(np.diff(group, prepend=-1)), meets & (length > 0) & ~tight[:, 0]
+    order, group = sharing_order(persons, tables, persons.segment)
+    starts = np.flatnonzero(np.diff(group, prepend=-1))
+    met = (False if meets is None else meets) & (length > 0) & ~tight[:, 0]
     batches: list[list[np.ndarray]] = []
 
     def add(*columns: np.ndarray, by: tuple[np.ndarray, ...] = ()) -> Int[np.ndarray, "layers"]:
@@ -136,5 +144,5 @@ def plan_layers(
         row_zero,
         slot,
         len(batches[0][0]),
-        forward_slot if meets else None,
+        None if meets is None else forward_slot,
     )

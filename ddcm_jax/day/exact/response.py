@@ -4,8 +4,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Int
 
+from ddcm_jax.day.chunk_utility import ChunkUtilities, chunk_utilities
 from ddcm_jax.day.exact.arithmetic import Arithmetic, counting
-from ddcm_jax.day.exact.expectation import Counts, chunk_utilities, logsum_gradient
+from ddcm_jax.day.exact.expectation import logsum_gradient
 from ddcm_jax.day.exact.links import Chunk
 from ddcm_jax.day.exact.solver import solve_chunk
 from ddcm_jax.day.exact.sweep import StepValues
@@ -31,7 +32,7 @@ def trip_response(
     and on its cost.
     """
 
-    def utilities(perturbation: Array) -> Counts:
+    def utilities(perturbation: Array) -> ChunkUtilities:
         bonus, *factors = perturbation[:, :, None, None]
         scaled = {
             name: region.skims[name] * (1 + factor)
@@ -39,10 +40,14 @@ def trip_response(
             if name in region.skims
         }
         own = chunk_utilities(arithmetic.dtype, with_skims(region, **scaled), segment)
-        return own._replace(shared=own.shared._replace(trip=own.shared.trip + bonus))
+        return own._replace(
+            shared=own.shared._replace(
+                trip=own.shared.trip + chunk.tables.behaviour.by_way(bonus, 0)
+            )
+        )
 
-    def counts(own: Counts) -> Counts:
-        persons = chunk.replace(items=own.items)
+    def counts(own: ChunkUtilities) -> ChunkUtilities:
+        persons = chunk.replace(own=own.own)
         weights = segment_weights(arithmetic, chunk.tables, own.shared)
         solution = solve_chunk(arithmetic, persons, weights, buffer)
         return logsum_gradient(counting(arithmetic), persons, own.shared, solution, weight)[0]

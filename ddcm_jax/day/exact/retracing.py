@@ -12,9 +12,10 @@ from jaxtyping import Array, Bool, Float, Int
 from ddcm_jax.core.arrays import gather, take_rows
 from ddcm_jax.core.sampling import draw_index, draw_pair
 from ddcm_jax.day.exact.arithmetic import Log
-from ddcm_jax.day.exact.choices import STUCK, Policy, around, fetch, real_end_of
+from ddcm_jax.day.exact.choices import STUCK, around, real_end_of
 from ddcm_jax.day.exact.links import locate
 from ddcm_jax.day.exact.meeting import morning_utility
+from ddcm_jax.day.exact.policy import Policy, fetch
 from ddcm_jax.day.rules import HOME
 from ddcm_jax.day.utility import duration_term
 

@@ -18,21 +18,21 @@ from jaxtyping import Array, Bool, Float, Int, UInt32
 
 from ddcm_jax.core.arrays import AnyArray, take_rows, with_row
 from ddcm_jax.core.sampling import person_key
+from ddcm_jax.day.chunk_utility import SegmentUtilities
 from ddcm_jax.day.dynamics import NO_MODE
 from ddcm_jax.day.exact.arithmetic import Arithmetic
 from ddcm_jax.day.exact.choices import (
     MET,
     STUCK,
-    Policy,
     Route,
-    Traveller,
     choose_activity,
     choose_route,
     choose_trip,
 )
 from ddcm_jax.day.exact.links import Chunk, GapLinks, Solution, gaps_of, locate
+from ddcm_jax.day.exact.policy import Policy, Traveller
 from ddcm_jax.day.exact.retracing import Arrival, first_item, stay_before, trip_before
-from ddcm_jax.day.exact.weights import SegmentUtilities, Weights
+from ddcm_jax.day.exact.weights import Weights
 from ddcm_jax.day.rules import HOME
 from ddcm_jax.day.slack import NODES
 
@@ -54,7 +54,7 @@ class Days(NamedTuple):
     """Each day's visits. The first is the morning at home, and the last ends with the day."""
 
     visits: Int[AnyArray, "jobs"]  # 0 for a day that met a dead end
-    # The mode and period of the trip there, the zone, the purpose, and the time of departure.
+    # The mode and period of the trip there, the zone, the row of `Stays`, and the time of departure.
     record: Int[AnyArray, "visits jobs 5"]
 
     def with_visit(self, job: Array, visit: Array, record: Array, failed: Array) -> Days:
@@ -71,8 +71,8 @@ def _routes(policy: Policy, arrived: Traveller, leaving: Traveller, uniforms: Ar
     tight = chunk.gaps.tight[leaving.person, leaving.item] & (
         morning | (leaving.item > arrived.item)
     )
-    modes = jnp.zeros((len(tight), len(tables.rules.mode_class)), arithmetic.dtype)
-    plain = Route(leaving, leaving.mode, leaving.zone, modes)
+    ways = jnp.zeros((len(tight), len(tables.behaviour.way_mode)), arithmetic.dtype)
+    plain = Route(leaving, leaving.way, leaving.zone, ways)
 
     def refined() -> Route:
         assert solution.targets is not None
@@ -86,7 +86,13 @@ def _routes(policy: Policy, arrived: Traveller, leaving: Traveller, uniforms: Ar
             leave = jnp.where(morning, solution.values.leave_home[row, lane], leave)
         stored = (take_rows(weights.trip, links.direct), jnp.where(covered, leave, arithmetic.zero))
         gaps = gaps_of(
-            arithmetic, chunk, weights, links, *stored, take_rows(solution.targets, links.slot)
+            arithmetic,
+            chunk,
+            weights,
+            links,
+            *stored,
+            take_rows(solution.targets, links.slot),
+            take_rows(chunk.own.added, leaving.person),
         )
         routes = jax.vmap(partial(choose_route, policy))(links, gaps, arrived, leaving, uniforms)
         return jax.tree.map(
@@ -203,7 +209,8 @@ def sample_days(
         after, possible = jax.vmap(partial(choose_trip, policy))(leaving, route, random[:, 2:4])
         complete = (leaving.step >= clock.steps) & (purpose == HOME)
         failed = ~complete & (~possible | (purpose == STUCK) | (after.visit >= max_visits))
-        record = jnp.stack([at.mode, at.period, at.zone, purpose, leaving.time], axis=1)
+        mode = jnp.asarray(chunk.tables.behaviour.way_mode)[at.way]
+        record = jnp.stack([mode, at.period, at.zone, purpose, leaving.time], axis=1)
         return after, days.with_visit(job, at.visit, record, failed), complete | failed
 
     zero = jnp.zeros(size, jnp.int32)

@@ -11,7 +11,9 @@ from jax import lax
 from jaxtyping import Array, Bool, Float
 
 from ddcm_jax.core.arrays import gather, row_of, take_rows, with_rows
+from ddcm_jax.day.chunk_utility import ItemUtilities, PersonUtilities
 from ddcm_jax.day.exact.arithmetic import Arithmetic, Linear, Log
+from ddcm_jax.day.exact.candidates import CandidateLinks, Candidates, with_candidates
 from ddcm_jax.day.exact.gaps import (
     Gap,
     Target,
@@ -26,7 +28,7 @@ from ddcm_jax.day.exact.links import BatchLinks, Chunk, Solution, gaps_of, link_
 from ddcm_jax.day.exact.meeting import meet, morning_utility, sweep_forward
 from ddcm_jax.day.exact.sweep import Future, StepValues, StepWeights, sweep
 from ddcm_jax.day.exact.tables import Tables
-from ddcm_jax.day.exact.weights import ItemUtilities, Weights
+from ddcm_jax.day.exact.weights import MAX_HOME_DISCOUNT, Weights
 from ddcm_jax.day.slack import NODES
 
 # A float32 logsum is trusted when its estimated rounding error is within these.
@@ -36,9 +38,17 @@ RELATIVE_TOLERANCE = 1e-5
 
 def empty_values(arithmetic: Arithmetic, tables: Tables, rows: int, lanes: int) -> StepValues:
     """Allocate a solution's steps. One chunk after another can be solved into it."""
-    by_zone, by_lane = (rows, tables.rules.classes, tables.rules.zones, lanes), (rows, lanes)
-    shapes = (by_zone, by_zone, by_lane, by_lane)
-    return StepValues(*(lax.empty(shape, arithmetic.dtype) for shape in shapes))
+    behaviour, zones = tables.behaviour, tables.rules.zones
+
+    def empty(*middle: int) -> Array:
+        return lax.empty((rows, *middle, lanes), arithmetic.dtype)
+
+    values = StepValues(
+        empty(behaviour.classes, zones), empty(behaviour.channels, zones), empty(), empty()
+    )
+    if behaviour.mixes and isinstance(arithmetic, Linear):
+        return values._replace(unmixed=(empty(behaviour.classes, zones), empty(behaviour.classes)))
+    return values
 
 
 def no_targets(dtype: str, tables: Tables, *lanes: int) -> Target:
@@ -53,15 +63,21 @@ class Onward(NamedTuple):
     leave_item: Float[Array, "steps classes lanes"]
     direct: TripWeights | None  # these two only for tight gaps
     target: Target | None
+    added: PersonUtilities
+    candidates: Candidates | None
 
     @classmethod
     def of(cls, chunk: Chunk, links: BatchLinks, weights: Weights, solution: Solution) -> Onward:
-        gap = links.gap_after
+        gap, candidates = links.gap_after, None
+        if chunk.tables.behaviour.is_flexible:
+            candidates = Candidates.of(chunk, CandidateLinks.of(chunk, links), solution)
         return cls(
             take_rows(chunk.items, links.item),
             gather(solution.values.leave, *links.leave_item),
             chunk.gaps and take_rows(weights.trip, gap.direct),
             take_rows(solution.targets, gap.slot),
+            take_rows(chunk.own.added, links.item[0]),
+            candidates,
         )
 
 
@@ -82,11 +98,24 @@ def batch_weights(
         tight = chunk.gaps.tight[person, layer + np.arange(2)[:, None]] & ~final
         refine = jax.checkpoint(partial(_refine, arithmetic, chunk, links, tight[1]))
         no_target = no_targets(arithmetic.dtype, chunk.tables, len(home))
-        few = weights.without("free", "home_entry", "home_stay")
+        few = weights.without("free", "home_entry", "home_stay", "sites")
         arrival, target = lax.cond(
-            tight.any(), refine, lambda *_: (arrival, no_target), few, onward, arrival
+            tight.any(),
+            refine,
+            lambda *_: (arrival, no_target),
+            few,
+            onward._replace(candidates=None),
+            arrival,
         )
-    return (StepWeights.of(weights, links.batch, arrival.value), target), arrival
+    behaviour = chunk.tables.behaviour
+    if onward.candidates is not None:
+        arrival = with_candidates(arithmetic, chunk, links, weights, onward.candidates, arrival)
+    elif behaviour.channels > behaviour.classes:
+        is_served = jnp.asarray(behaviour.serves)[:, chunk.persons.agenda.activity[links.item]]
+        by_channel = arrival.value[:, np.array(behaviour.channel_class)]
+        arrival = arrival._replace(value=jnp.where(is_served, by_channel, arithmetic.zero))
+    by_lane = (links.batch, arrival.value, onward.added)
+    return (StepWeights.of(arithmetic, chunk.tables, weights, *by_lane), target), arrival
 
 
 def _refine(
@@ -103,15 +132,16 @@ def _refine(
     assert onward.direct is not None
     assert onward.target is not None
     tables, scaling, starts = chunk.tables, weights.scaling, chunk.gaps.arrive[links.item]
-    gaps = gaps_of(
-        arithmetic, chunk, weights, links.gap_after, onward.direct, onward.leave_item, onward.target
-    )
+    stored = (onward.direct, onward.leave_item, onward.target, onward.added)
+    gaps = gaps_of(arithmetic, chunk, weights, links.gap_after, *stored)
     minimum = chunk.persons.agenda.min_steps[links.item]
     fine = jax.vmap(partial(item_before, tables))(gaps, onward.items, minimum, starts)
     charged = fine.by_step + scaling.shift - scaling.remaining_charge[:-1, None]
     offset = plain.offset
     if isinstance(arithmetic, Linear):
-        needed = jax.nn.logsumexp(charged, axis=(1, 2)) + math.log(tables.longest_lag)
+        needed = jax.nn.logsumexp(charged, axis=(1, 2)) + math.log(
+            tables.longest_lag * MAX_HOME_DISCOUNT
+        )
         offset = jnp.where(tight, jnp.maximum(offset, lax.stop_gradient(needed)), offset)
     is_fine, taken_out = tight[:, None, None], offset[:, None, None]
     value = arithmetic.from_log(jnp.where(is_fine, charged - taken_out + arithmetic.log_end, 0))
@@ -128,6 +158,7 @@ class Morning(NamedTuple):
 
     home: Float[Array, "lanes"]
     leave_home: Float[Array, "steps lanes"]
+    added: PersonUtilities
     direct: TripWeights | None  # these two only for tight gaps
     target: Target | None
 
@@ -140,8 +171,12 @@ class Morning(NamedTuple):
             take_rows(solution.targets, index),
         )
         leave_home = solution.values.leave_home[links.own_rows]
+        added = take_rows(chunk.own.added, links.item[0])
         return cls(
-            solution.home[index], leave_home, *(tight if chunk.tight_mornings else (None, None))
+            solution.home[index],
+            leave_home,
+            added,
+            *(tight if chunk.tight_mornings else (None, None)),
         )
 
 
@@ -150,21 +185,20 @@ def start_of_day(
 ) -> Float[Array, "lanes"]:
     """The scaled log of the value of the day's start, for the lanes that hold a first layer."""
     tables, batch, clock = chunk.tables, links.batch, chunk.tables.clock
-    if not clock.continuous:
+    if not clock.continuous and weights.home_end is None:
         return arithmetic.finite_log(morning.home) - arithmetic.log_end
-    # The first stay has no minimum and begins half a step before any node, so it is summed apart.
-    home, step = take_rows(weights.home, batch.home), jnp.arange(clock.steps)[:, None]
+    # The first stay has no minimum or length curve, and begins before any node. It is summed apart.
+    home, step = weights.at_home(batch.home, morning.added), jnp.arange(clock.steps)[:, None]
     covered = (step >= batch.first_step) & (step <= batch.last_step)
     leave = jnp.where(covered, morning.leave_home, arithmetic.zero)[:, None]
     stay = morning_utility(clock, home)
-    complete = jnp.where(batch.final, 0, Log.zero)[:, None]
+    complete = batch.log_ending[:, None]
     logs = stay + jnp.hstack([true_logs(arithmetic, weights.scaling, leave)[..., 0], complete])
     value = jax.nn.logsumexp(logs, axis=1)
     if chunk.gaps is not None and morning.direct is not None and morning.target is not None:
         leave = leave.repeat(tables.rules.classes, axis=1)
-        gaps = gaps_of(
-            arithmetic, chunk, weights, links.gap_before, morning.direct, leave, morning.target
-        )
+        stored = (morning.direct, leave, morning.target, morning.added)
+        gaps = gaps_of(arithmetic, chunk, weights, links.gap_before, *stored)
 
         def through(gap: Gap, own: ItemUtilities) -> Float[Array, ""]:
             stay = stay_to_nodes(tables, own, jnp.zeros((1, 1)), jnp.zeros(()), gap.depart)
@@ -190,18 +224,19 @@ def solve_chunk(
         def keep(kept: StepValues, step: Array, _: Future, values: StepValues) -> StepValues:
             return with_rows(kept, row_zero + step, values)
 
+        def accumulated(by_slot: Array, added: Array) -> Array:
+            return jnp.where(links.batch.final, 0, by_slot.ravel()[links.next_slot] + added)
+
+        offset = accumulated(solution.offset, arrival.offset)
+        magnitude = accumulated(solution.magnitude, arrival.magnitude)
+        links = links.with_offset(chunk, offset)
         model = (chunk.tables, chunk.discount, links.batch, weights.trip, partial(row_of, by_step))
         earliest, values = sweep(arithmetic, *model, keep, solution.values)
-
-        def accumulate(by_slot: Array, added: Array) -> Array:
-            so_far = by_slot.ravel()[links.next_slot] + added
-            return by_slot.at[index].set(jnp.where(links.batch.final, 0, so_far))
-
         solution = solution._replace(
             values=values,
             home=solution.home.at[index].set(earliest.home[0]),
-            offset=accumulate(solution.offset, arrival.offset),
-            magnitude=accumulate(solution.magnitude, arrival.magnitude),
+            offset=solution.offset.at[index].set(offset),
+            magnitude=solution.magnitude.at[index].set(magnitude),
             targets=with_rows(solution.targets, index, target),
         )
         morning = Morning.of(chunk, links, weights, solution, index)
@@ -221,6 +256,11 @@ def solve_chunk(
     return lax.fori_loop(chunk.plan.forward_batches, chunk.plan.batches, solve_batch, start)
 
 
+def lowest_trusted(arithmetic: Arithmetic, tables: Tables) -> float:
+    """The matrix of an item whose zone is chosen takes half of the range above 1."""
+    return arithmetic.lowest_trusted + tables.behaviour.chooses_zones * arithmetic.log_end / 2
+
+
 def logsums(
     arithmetic: Arithmetic, chunk: Chunk, weights: Weights, solution: Solution
 ) -> tuple[Float[Array, "persons"], Bool[Array, "persons"]]:
@@ -228,7 +268,11 @@ def logsums(
     slot = chunk.plan.slot[:, 0]
     scaled = Log(arithmetic.dtype).lower(solution.start.ravel()[slot])
     logsum = scaled + (weights.scaling.charge.sum() + solution.offset.ravel()[slot])
+    if chunk.own.skips is not None:
+        logsum += chunk.own.skips
     magnitude = weights.scaling.magnitude + solution.magnitude.ravel()[slot] + jnp.abs(logsum)
     error = arithmetic.rounding(chunk.tables.clock.steps) * magnitude
     precise = error <= ABSOLUTE_TOLERANCE + RELATIVE_TOLERANCE * jnp.abs(logsum)
-    return logsum, jnp.isfinite(logsum) & (scaled >= arithmetic.lowest_trusted) & precise
+    return logsum, jnp.isfinite(logsum) & (
+        scaled >= lowest_trusted(arithmetic, chunk.tables)
+    ) & precise

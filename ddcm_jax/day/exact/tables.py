@@ -9,21 +9,26 @@ quadrature rule for the integral over departure times:
 """
 
 import math
+from functools import partial
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from flax.struct import PyTreeNode, field
 from jax import lax
-from jaxtyping import Array, ArrayLike, Float, Int
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from ddcm_jax.core.arrays import AnyArray
+from ddcm_jax.day.behaviour import Behaviour
 from ddcm_jax.day.clock import GRID_MINUTES, Clock
 from ddcm_jax.day.persons import Item
 from ddcm_jax.day.rules import HOME, Rules, Spans
-from ddcm_jax.day.utility import duration_term
+from ddcm_jax.day.types import Region
+from ddcm_jax.day.utility import duration_term, length_utility
 
 CORRECTED_NODES = 3
+LENGTH_POINTS = 32  # at which a length curve is read among those nodes
 MAX_END_WEIGHT = 2.0
 MAX_FAR_LAGS = 12  # which are kept apart if more unused ones than that lie before them
 
@@ -57,7 +62,7 @@ class Leg(NamedTuple):
 
 
 class Lags(NamedTuple):
-    """The values of `Leg.lag` in one vehicle class. A freak trip adds only its own."""
+    """The values of `Leg.lag` in one class. A freak trip adds only its own."""
 
     near: int  # all from 1 to this, which covers the trips within a zone
     far: tuple[int, ...]
@@ -86,10 +91,12 @@ class Tables(PyTreeNode):
     """The rules, and the weights that stand for them. Times are in the steps of `clock`."""
 
     clock: Clock = field(pytree_node=False)
-    lags: tuple[Lags, ...] = field(pytree_node=False)  # by class
+    behaviour: Behaviour = field(pytree_node=False)
+    candidates: int = field(pytree_node=False)  # the most agenda items that may be the next
+    lags: tuple[Lags, ...] = field(pytree_node=False)  # by channel
     same_zone_lags: int = field(pytree_node=False)
     min_steps: tuple[int, ...] = field(pytree_node=False)  # by purpose; home has 1
-    rules: Rules
+    rules: Rules  # with the behaviour's classes
     period: Int[AnyArray, "steps parts"]  # a step has several if a period begins within it
     period_share: Float[AnyArray, "steps parts"]
     run: Int[AnyArray, "steps"]  # the same for neighbours with the same periods and shares
@@ -106,15 +113,35 @@ class Tables(PyTreeNode):
     def longest_lag(self) -> int:
         return max(int(own.each[-1]) for own in self.lags)
 
-    @property
-    def max_extra(self) -> int:
-        """The τ from which every further step of a stay has the same weights."""
+    def max_extra(self, purpose: int) -> int:
+        """The τ from which every further step of a stay has the same weights.
+
+        All free activities have the same.
+        """
+        kind = 2 if purpose == self.rules.agenda_purpose else min(purpose, 1)
+        curved = math.ceil(self.behaviour.last_knot[kind] / self.clock.step_minutes)
         if not self.clock.continuous:
-            return self.rules.max_extra
+            return max(self.rules.max_extra, curved)
         at_home = self.rules.min_steps[HOME] / self.fineness
         rising = self.clock.duration_cap_minutes / self.clock.step_minutes + max(at_home - 1, 1 / 2)
         longest = max(rising, at_home + CORRECTED_NODES, self.rules.end_span / self.fineness + 1)
-        return min(math.ceil(longest), self.clock.steps)
+        return min(math.ceil(max(longest, curved)), self.clock.steps)
+
+    @property
+    def free_channels(self) -> Bool[np.ndarray, "channels sets classes"]:
+        """By which channel one arrives for each set of free activities, with each class.
+
+        All of them form one set, unless their trips or the persons' factors tell them apart.
+        """
+        behaviour = self.behaviour
+        serves = behaviour.serves[:, 1 : self.rules.agenda_purpose]
+        if (serves == serves[:, :1]).all() and not {"start", "rate"} & {*behaviour.personal_parts}:
+            serves = serves.any(axis=1, keepdims=True)
+        return serves[:, :, None] & self.channel_classes[:, None]
+
+    @property
+    def channel_classes(self) -> Bool[np.ndarray, "channels classes"]:
+        return np.equal.outer(self.behaviour.channel_class, range(self.rules.classes))
 
     @property
     def departure_utility(self) -> float:
@@ -124,13 +151,13 @@ class Tables(PyTreeNode):
     def legs(
         self, step: Array, minutes: Float[Array, "parts *trips"] | None, origin: Array | slice
     ) -> list[Leg]:
-        """Split the trips that leave `origin`, given their `minutes` in the step's periods."""
-        legs = []
+        """Split the trips that leave `origin` by way, given `minutes` in the step's periods."""
+        legs, by_way = [], partial(self.behaviour.by_way, axis=0)
         for part in range(self.period.shape[1]):
-            steps = self.rules.travel_steps[self.period[step, part], :, origin]
+            steps = by_way(self.rules.travel_steps[self.period[step, part], :, origin])
             if minutes is None:
                 return [Leg(part, None, steps)]
-            legs += self.split(part, steps, minutes[part], self.period_share[step, part])
+            legs += self.split(part, steps, by_way(minutes[part]), self.period_share[step, part])
         return legs
 
     def split(
@@ -178,6 +205,49 @@ class Tables(PyTreeNode):
             weight = jnp.where(nth == own, logs[..., own], weight)
         return weight + rules.end_weight(purpose, (steps + extra) * self.fineness - least, least)
 
+    def length_weight(
+        self,
+        length: Float[Array, "*stays knots"],
+        purpose: ArrayLike,
+        extra: ArrayLike,
+        item_minimum: ArrayLike = 0,
+    ) -> Float[Array, "*stays"]:
+        """What a `length` curve adds to a stay that ends at τ = `extra`.
+
+        It may be steep where no node reads it, so the first nodes get its true mean between them.
+        """
+
+        def curve(values: Array, steps: Array) -> Array:
+            return length_utility(self.behaviour.knots, values, steps * self.clock.step_minutes)
+
+        def log_mean(steps: Array, weight: Array) -> Array:
+            share = weight / weight.sum(axis=-1, keepdims=True)
+            return jax.nn.logsumexp(curve(length[..., None, :], steps), axis=-1, b=share)
+
+        steps, least = (
+            self.minimum(purpose, item_minimum),
+            self.rules.minimum(purpose, item_minimum),
+        )
+        if not self.clock.continuous:
+            return curve(length, steps + extra)
+        first = jnp.maximum(self.item_steps(least), steps)[..., None]
+        nodes, limit = first + np.arange(CORRECTED_NODES), least[..., None] / self.fineness
+        end = first + CORRECTED_NODES
+        points = limit + (end - limit) * (np.arange(LENGTH_POINTS) + 0.5) / LENGTH_POINTS
+        error = log_mean(points, (end - points).clip(max=1))
+        error -= log_mean(nodes, edge_weight(nodes, limit, first))
+        return curve(length, steps + extra) + jnp.where(steps + extra < end[..., 0], error, 0)
+
+    def stay_curve(
+        self,
+        duration: Float[Array, "*stays"],
+        length: Float[Array, "*stays knots"] | None,
+        *stay: ArrayLike,
+    ) -> Float[Array, "*stays"]:
+        """All of a stay's utility that depends on its length alone. `stay` is as below."""
+        growth = duration * self.duration_term(*stay)
+        return growth if length is None else growth + self.length_weight(length, *stay)
+
     def duration_term(
         self, purpose: ArrayLike, extra: ArrayLike, item_minimum: ArrayLike = 0
     ) -> Float[Array, "*stays"]:
@@ -192,15 +262,10 @@ class Tables(PyTreeNode):
         return self.clock.step_hours * rate
 
     def stay_utility(
-        self,
-        rate: Float[Array, "steps *rest"],
-        duration: Float[Array, "*rest"],
-        purpose: ArrayLike,
-        item_minimum: ArrayLike = 0,
+        self, rate: Float[Array, "steps *rest"], curve: Float[Array, "extra+1 *rest"]
     ) -> Float[Array, "steps extra *rest"]:
-        """The utility of staying for one more step, at each step and τ."""
-        extra = np.arange(self.max_extra + 2).reshape(-1, *[1] * (rate.ndim - 1))
-        growth = duration * jnp.diff(self.duration_term(purpose, extra, item_minimum), axis=0)
+        """The utility of staying for one more step, at each step and τ, from a `stay_curve`."""
+        growth = jnp.diff(curve, axis=0)
         length = np.ones((self.clock.steps, *[1] * rate.ndim))
         length[-1] -= self.clock.continuous / 2
         return self.step_utility(rate)[:, None] + length * growth
@@ -212,13 +277,27 @@ class Tables(PyTreeNode):
         first, last = self.rules.window(item)
         return item.exists * span_weight(step, first / self.fineness, last / self.fineness)
 
+    def window_share(self, item: Item, other: Item, step: Int[Array, "*steps"]) -> Array:
+        """The share of an item's starts in these steps that lie in another item's window too."""
+        if not self.clock.continuous:
+            return self.rules.may_start_item(other, step) * 1.0
+        (first, last), (opens, closes) = self.rules.window(item), self.rules.window(other)
+        first, last = (
+            jnp.maximum(first, step * self.fineness),
+            jnp.minimum(last, (step + 1) * self.fineness),
+        )
+        both = jnp.minimum(last, closes) - jnp.maximum(first, opens)
+        return both.clip(min=0) / (last - first).clip(min=1)
+
     def window_steps(self, item: Item) -> tuple[Int[AnyArray, "*items"], Int[AnyArray, "*items"]]:
         """The first and last step at which the value of starting an agenda item may be needed."""
         (first, last), margin = self.rules.window(item), int(self.clock.continuous)
         return first // self.fineness - margin, last // self.fineness + margin
 
 
-def make_tables(rules: Rules, clock: Clock) -> Tables:
+def make_tables(region: Region) -> Tables:
+    behaviour, clock = Behaviour.of(region), region.clock
+    rules = behaviour.refined(region.rules)
     fineness, purposes = rules.clock.steps // clock.steps, np.arange(rules.agenda_purpose)
     by_step = rules.period.reshape(clock.steps, fineness)
     cells = np.arange(clock.steps)[:, None] * len(rules.travel_steps) + by_step
@@ -253,7 +332,9 @@ def make_tables(rules: Rules, clock: Clock) -> Tables:
     recent = np.sort(np.where(is_recent, np.arange(share.shape[1]), -1))[:, ::-1]
     return Tables(
         clock=clock,
-        lags=lags,
+        behaviour=behaviour,
+        candidates=region.persons.agenda.most_candidates,
+        lags=tuple(lags[own] for own in behaviour.channel_class),
         same_zone_lags=max(same_zone),
         min_steps=(1, *(max((own + fineness // 2) // fineness, 1) for own in rules.min_steps[1:])),
         rules=rules,

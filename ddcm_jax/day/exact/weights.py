@@ -15,44 +15,17 @@ from jax import lax
 from jaxtyping import Array, ArrayLike, Float, Int
 
 from ddcm_jax.core.arrays import take_rows
+from ddcm_jax.day.chunk_utility import ItemUtilities, PersonUtilities, SegmentUtilities, Sites
 from ddcm_jax.day.exact.arithmetic import Arithmetic, Linear
 from ddcm_jax.day.exact.free import FreeWeights, free_weights
 from ddcm_jax.day.exact.leave import TripWeights
 from ddcm_jax.day.exact.tables import MAX_END_WEIGHT, Tables
-from ddcm_jax.day.rules import HOME
-from ddcm_jax.day.types import Region, Utilities
+from ddcm_jax.day.rules import HOME, Rules
 from ddcm_jax.day.utility import sum_ahead
 
-
-class SegmentUtilities(NamedTuple):
-    """The part of `Utilities` that everyone in one segment shares."""
-
-    trip: Float[Array, "periods modes zones zones"]
-    start: Float[Array, "purposes steps zones"]
-    rate: Float[Array, "purposes steps zones"]
-    duration: Float[Array, "purposes"]
-    # These two are here so that derivatives by them can be taken.
-    depart: Float[Array, "steps"]  # of leaving in each step, which is 0
-    minutes: Float[Array, "periods modes zones zones"] | None  # of trips, in continuous time
-
-    @classmethod
-    def of(
-        cls, region: Region, utilities: Utilities, segment: Int[ArrayLike, ""]
-    ) -> SegmentUtilities:
-        dtype, clock = utilities.trip.dtype, region.clock
-        shared = (utilities.trip, utilities.start, utilities.rate, utilities.duration)
-        minutes = region.skims["minutes"].astype(dtype) if clock.continuous else None
-        return cls(*take_rows(shared, segment), jnp.zeros(clock.steps, dtype), minutes)
-
-
-class ItemUtilities(NamedTuple):
-    start: Float[Array, "*items steps"]
-    rate: Float[Array, "*items steps"]
-    duration: Float[Array, "*items"]
-
-    @classmethod
-    def of(cls, utilities: Utilities) -> ItemUtilities:
-        return cls(utilities.item_start, utilities.item_rate, utilities.item_duration)
+# Nobody goes from home to home. The bound uses that by counting a value at home as up to this much
+# less than elsewhere, so a weight may grow by this factor, but only once.
+MAX_HOME_DISCOUNT = 20.0
 
 
 class Scaling(NamedTuple):
@@ -76,22 +49,72 @@ class Weights(NamedTuple):
     home_stay: Float[Array, "steps extra zones"]
     home: ItemUtilities  # by zone, and not lifted, for the day's first and last stay
     scaling: Scaling
+    home_end: Float[Array, "extra 1"] | None  # of leaving again, if home has a length curve
+    transfer: Float[Array, "classes classes"] | None  # not lifted, as are the rest
+    scale: Float[Array, "nests"] | None
+    sites: Sites | None
+
+    def at_home(self, zone: Int[Array, "*lanes"], added: PersonUtilities) -> ItemUtilities:
+        """The utilities of some persons' first and last stay."""
+        home = take_rows(self.home, zone)
+        for part in ("start", "rate"):
+            if (own := getattr(added, part)) is not None:
+                home = home._replace(**{part: getattr(home, part) + own[..., HOME, None]})
+        return home
+
+    def mode_bonus(
+        self, tables: Tables, added: PersonUtilities
+    ) -> tuple[Float[ArrayLike, "*lanes classes modes"], Float[ArrayLike, "*lanes 1 modes"]]:
+        """What a trip gains by the class that one came by, and what it gains from home."""
+        mode_class = np.array(tables.rules.mode_class)
+        own = (
+            np.zeros((1, len(mode_class)))
+            if added.trip is None
+            else added.trip[..., None, mode_class]
+        )
+        transfer = transfer_utility(tables.rules, None) if self.transfer is None else self.transfer
+        return transfer[:, mode_class] + own, own
 
     def without(self, *fields: str) -> Weights:
         """Leave out some fields, so that a derivative has no zeros to make for them."""
         return Weights._make((self._asdict() | dict.fromkeys(fields)).values())
 
 
+def transfer_utility(rules: Rules, repeat: Array | None) -> Float[Array, "classes classes"]:
+    """The vehicle rule and the `repeat` parameters, by the class come by and the class left by."""
+    return jnp.where(np.array(rules.transfers), 0 if repeat is None else jnp.diag(repeat), -jnp.inf)
+
+
 def segment_weights(arithmetic: Arithmetic, tables: Tables, utilities: SegmentUtilities) -> Weights:
-    rules, clock = tables.rules, tables.clock
-    trip = jnp.where(rules.exists, utilities.trip, -jnp.inf)
+    rules, clock, behaviour = tables.rules, tables.clock, tables.behaviour
+    trip = jnp.where(behaviour.by_way(rules.exists, 1), utilities.trip, -jnp.inf)
     depart = utilities.depart + tables.departure_utility
     rate, duration = utilities.rate.swapaxes(0, 1), utilities.duration[:, None]
-    purpose = np.arange(rules.agenda_purpose)[:, None]
-    stay = tables.stay_utility(rate, duration, purpose)
+    purpose, length = np.arange(rules.agenda_purpose)[:, None], utilities.length
+
+    def curve(rows: slice, length: Array | None) -> Float[Array, "extra+1 purposes 1"]:
+        extra = np.arange(tables.max_extra(rows.start) + 2)[:, None, None]
+        return tables.stay_curve(
+            duration[rows], take_rows(length, (rows, None)), purpose[rows], extra
+        )
+
+    # The day's last stay has no length curve, so that of home is earned on leaving.
+    kinds, home_end, most_at_end = (slice(HOME, 1), slice(1, None)), None, 0
+    curves = [curve(kinds[0], None), curve(kinds[1], length)]
+    if length is not None and behaviour.last_knot[HOME] >= 0:
+        extra = np.arange(tables.max_extra(HOME) + 1)[:, None]
+        home_end, ends = (
+            tables.length_weight(length[HOME], HOME, extra),
+            tables.end_weight(HOME, extra),
+        )
+        most_at_end = home_end.max().clip(min=0) * (purpose == HOME)
+        home_end = arithmetic.lift(home_end + (0 if ends is None else ends))
+    stays = [
+        tables.stay_utility(rate[:, rows], own) for rows, own in zip(kinds, curves, strict=True)
+    ]
     offered = (tables.opening.T[:, :, None] > 0) & rules.present
     start = utilities.start.swapaxes(0, 1) + jnp.log(tables.opening.T[:, :, None])
-    start = jnp.where(offered, start + duration * tables.duration_term(purpose, 0), -jnp.inf)
+    start = jnp.where(offered, start + jnp.concatenate([own[0] for own in curves]), -jnp.inf)
     first_steps = tables.step_utility(rate)
 
     def entries(charge: Array) -> Float[Array, "steps purposes zones"]:
@@ -99,31 +122,60 @@ def segment_weights(arithmetic: Arithmetic, tables: Tables, utilities: SegmentUt
         sums = [sum_ahead(charged[:, own], count) for own, count in enumerate(tables.min_steps)]
         return start + jnp.stack(sums, axis=1)
 
-    somewhere = offered.any(axis=0)
-    best_stay = lax.stop_gradient(stay).max(axis=(1, 2, 3), where=somewhere, initial=-jnp.inf)
+    most_start, most_rate = (0 if own is None else own[:, None] for own in utilities.most[1:])
+    most_in_step = most_rate * tables.step_utility(jnp.ones((clock.steps, 1, 1), rate.dtype))
+    best_stay = jnp.concatenate([lax.stop_gradient(own).max(axis=1) for own in stays], axis=1)
+    best_stay = (best_stay + most_in_step).max(
+        axis=(1, 2), where=offered.any(axis=0), initial=-jnp.inf
+    )
     charge, shift = jnp.zeros_like(best_stay), jnp.zeros_like(best_stay[0])
     if isinstance(arithmetic, Linear):
         margin = tables.departure_utility + clock.continuous * math.log(MAX_END_WEIGHT)
-        given = lax.stop_gradient((trip, entries(charge) + margin))
+        margin += most_start + most_at_end + most_in_step * np.c_[[*tables.min_steps]]
+        given = lax.stop_gradient((_best_trips(tables, utilities, trip), entries(charge) + margin))
         charge, shift = _growth_bound(tables, *given, best_stay)
     scaling = Scaling(charge, shift, jnp.abs(best_stay).sum() + charge.sum() + 4 * jnp.abs(shift))
 
     entry = entries(charge) + shift
-    stay = stay - charge[:, None, None, None]
+    home_stay, free_stay = (own - charge[:, None, None, None] for own in stays)
     step, remaining = np.arange(clock.steps)[:, None], scaling.remaining_charge
     arrival = np.minimum(step + clock.shortest_trip + np.arange(tables.longest_lag), clock.steps)
     return Weights(
         trip=TripWeights(arithmetic.lift(trip - shift), utilities.minutes),
         depart=arithmetic.lift(depart),
         travel=arithmetic.lift(remaining[arrival] - remaining[step]),
-        free=free_weights(arithmetic, tables, entry[:, 1:], stay[:, :, 1:]),
+        free=free_weights(arithmetic, tables, entry[:, 1:], free_stay),
         home_entry=arithmetic.lift(entry[:, HOME]),
-        home_stay=arithmetic.lift(stay[:, :, HOME]),
+        home_stay=arithmetic.lift(home_stay[:, :, HOME]),
         home=ItemUtilities(
-            utilities.start[HOME].T, utilities.rate[HOME].T, duration[HOME].repeat(rules.zones)
+            utilities.start[HOME].T,
+            utilities.rate[HOME].T,
+            duration[HOME].repeat(rules.zones),
+            None if length is None else jnp.zeros((rules.zones, length.shape[1]), length.dtype),
         ),
         scaling=scaling,
+        home_end=home_end,
+        transfer=transfer_utility(rules, utilities.repeat).astype(rate.dtype)
+        if behaviour.mixes
+        else None,
+        scale=utilities.scale,
+        sites=utilities.sites,
     )
+
+
+def _best_trips(
+    tables: Tables, utilities: SegmentUtilities, trip: Float[Array, "periods ways zones zones"]
+) -> Float[Array, "periods modes zones zones"]:
+    """The most that a trip is worth to anyone, for any purpose and after any other trip."""
+    behaviour = tables.behaviour
+    if behaviour.channels > behaviour.classes:
+        trip = jnp.stack(
+            [trip[:, np.unique(ways)].max(axis=1) for ways in behaviour.way_of], axis=1
+        )
+    for by_class in (utilities.most.trip, jax.tree.map(jax.nn.relu, utilities.repeat)):
+        if by_class is not None:
+            trip += by_class[np.array(behaviour.mode_class), None, None]
+    return trip
 
 
 def _growth_bound(
@@ -148,10 +200,16 @@ def _growth_bound(
     lag, minimum = tables.clock.shortest_trip + np.arange(lags)[:, None], np.array(tables.min_steps)
     best_entry = jnp.pad(best_entry, ((0, lags), (0, 0)), constant_values=-jnp.inf)
 
+    at_best = trips_out.max(axis=0) + best_entry.max(axis=0)
+    less_at_home = jnp.nan_to_num(at_best[HOME] - at_best[1:].max(initial=-jnp.inf)) / 2
+    less_at_home = less_at_home.clip(0, math.log(MAX_HOME_DISCOUNT))
+
     def earlier(bound: Array, step: Array) -> tuple[Array, Array]:
         """`bound[j]` is the bound on V at `step` + 1 + j, less that at `step` + 1."""
         onward = best_entry[step + lag[:, 0]] + bound[lag + minimum - 1]
-        go = jax.nn.logsumexp(trips_out[tables.period[step]].max(axis=0) + onward.max(axis=0))
+        go = trips_out[tables.period[step]].max(axis=0) + onward.max(axis=0)
+        away = jax.nn.logsumexp(go.at[HOME].set(-jnp.inf))
+        go = jnp.maximum(away + less_at_home, jnp.logaddexp(away, go[HOME] - less_at_home))
         growth = jnp.logaddexp(best_stay[step], go).clip(min=0)
         growth = jnp.ceil(growth * 1024) / 1024  # so that sums of charges are exact
         return jnp.concatenate([jnp.zeros_like(bound[:1]), bound[:-1] - growth]), growth

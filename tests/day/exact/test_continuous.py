@@ -149,7 +149,7 @@ def test_keeping_the_longest_trips_apart_changes_nothing(model, monkeypatch):
     region = ddcm.load_region(
         with_values(TABLES, value) | {"skims": skims}, precision="float64", **model
     )
-    assert any(lags.far for lags in make_tables(region.rules, region.clock).lags)
+    assert any(lags.far for lags in make_tables(region).lags)
     apart = solve_population(region, found := Expecting(region, lambda _: None), None)
     assert found.flows[region.skims["minutes"] == 425].sum() > 1e-3
     monkeypatch.setattr("ddcm_jax.day.exact.tables.MAX_FAR_LAGS", 0)
