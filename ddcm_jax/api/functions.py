@@ -139,9 +139,8 @@ def log_likelihood_fn(
     """
     prepared = _prepared(region, utility_fn, batch_size)
     survey = Likelihood(region, diaries, max_move_minutes=max_move_minutes, batch_size=batch_size)
-    values = PersonValues(
-        surveyed := prepared.take_persons(survey.rows), survey.diaries, batch_size
-    )
+    surveyed = survey.region.replace(utility_fn=prepared.utility_fn)
+    values = PersonValues(surveyed, survey.diaries, batch_size)
 
     def log_likelihood(parameters: PyTree, skims: Skims | None = None) -> Float[Array, "persons"]:
         if "minutes" in (skims or {}):

@@ -94,6 +94,12 @@ class Persons(PyTreeNode):
     agenda: Agenda
     # What terms are multiplied by, under the text of their `person` cells.
     factors: dict[str, Float[AnyArray, "persons"]] = field(default_factory=dict)
+    # The vehicles with which a diary finds a person away from home, although they own none.
+    borrows: Bool[AnyArray, "persons classes"] = None
+
+    @property
+    def may_drive(self) -> Bool[AnyArray, "persons classes"]:
+        return self.owns if self.borrows is None else self.owns | self.borrows
 
     @property
     def by_hash(self) -> Int[np.ndarray, "persons"]:

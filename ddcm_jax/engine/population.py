@@ -51,8 +51,9 @@ class Population:
     def chunk_of(
         self, part: Region, tables: Tables, own: OwnUtilities, plan: Plan, gaps: Gaps | None
     ) -> Chunk:
-        owns = part.persons.owns
-        if tables.behaviour.classes > owns.shape[1]:
-            owns = owns[:, np.array(tables.behaviour.class_vehicle)]
-        persons = part.persons.replace(columns={}, factors={}, owns=owns)
+        persons = part.persons.replace(columns={}, factors={})
+        if tables.behaviour.classes > persons.owns.shape[1]:
+            vehicle = np.s_[:, np.array(tables.behaviour.class_vehicle)]
+            owns, borrows = take_rows((persons.owns, persons.borrows), vehicle)
+            persons = persons.replace(owns=owns, borrows=borrows)
         return Chunk(tables, part.discount, persons, own, plan, gaps, bool(self.tight[:, 0].any()))

@@ -21,14 +21,19 @@ from ddcm_jax.api.estimation.information import (
     observed_information,
     simulated_information,
 )
-from ddcm_jax.api.estimation.likelihood import MAX_MOVE_MINUTES, Likelihood, is_linear, is_logit
+from ddcm_jax.api.estimation.likelihood import (
+    MAX_MOVE_MINUTES,
+    Likelihood,
+    is_linear,
+    is_logit,
+    typical_trip_cost,
+)
 from ddcm_jax.api.estimation.scoring import (
     check_holdout,
     held_out,
     null_log_likelihood,
     per_diary,
     person_scores,
-    typical_trip_cost,
 )
 from ddcm_jax.api.estimation.search import Position, maximise
 from ddcm_jax.api.estimation.validation import fit_table, validation_table

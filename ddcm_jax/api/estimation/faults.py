@@ -76,15 +76,12 @@ def untimed_faults(region: Region, survey: Survey, progress: Progress) -> Iterat
     def before(values: np.ndarray, at_first: np.ndarray | int) -> np.ndarray:
         return np.where(trips.is_first, at_first, np.roll(values, 1))
 
-    def by_mode(wrong: np.ndarray, reason: str) -> Iterator[Fault]:
-        """Only at home does the state not depend on the mode that led there."""
-        yield Fault(wrong & ~to_home, ARRIVAL, reason, "mode")
-        yield Fault(wrong, TRIP, reason, "mode")
-
     yield Fault(np.isnan(trips.minute), TRIP, "a trip has no time of departure", "depart")
     yield Fault(trips.origin < 0, TRIP, "the region has no such zone", "origin")
     yield Fault(trips.destination < 0, ARRIVAL, "the region has no such zone", "destination")
-    yield from by_mode(trips.mode < 0, "the region has no such mode")
+    # Only at home does the state not depend on the mode that led there.
+    yield Fault((trips.mode < 0) & ~to_home, ARRIVAL, "the region has no such mode", "mode")
+    yield Fault(trips.mode < 0, TRIP, "the region has no such mode", "mode")
     yield Fault(activity < 0, ARRIVAL, "the region has no such activity", "activity")
 
     strayed, from_home = trips.origin != before(trips.destination, home), before(to_home, True)
@@ -102,9 +99,7 @@ def untimed_faults(region: Region, survey: Survey, progress: Progress) -> Iterat
 
     owns, each = persons.owns[trips.person], (np.arange(len(home)), trips.mode)
     unusable = ~rules.usable_modes(owns, from_home, before(trips.mode, 0))[each]
-    yield from by_mode(
-        ~rules.usable_modes(owns, True, 0)[each], "it uses a vehicle that the person lacks"
-    )
+    yield Fault(unusable & from_home, TRIP, "it uses a vehicle that the person lacks", "mode")
     yield Fault(unusable, TRIP, "a vehicle is left or taken up away from home", "mode")
 
     listed, off_order = (

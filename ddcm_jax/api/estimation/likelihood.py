@@ -1,5 +1,6 @@
 """A survey's log-likelihood, as a function of the free parameters."""
 
+import math
 from collections.abc import Callable
 from functools import cached_property
 from typing import NamedTuple
@@ -13,11 +14,13 @@ from numpy.typing import ArrayLike
 from ddcm_jax.api.estimation.screening import Screening
 from ddcm_jax.api.simulation import check_run
 from ddcm_jax.core.errors import InputError
+from ddcm_jax.core.names import name_key
 from ddcm_jax.core.settings import checked
 from ddcm_jax.day.behaviour import Behaviour
 from ddcm_jax.day.diary import Diaries
 from ddcm_jax.day.latent import class_shares, membership_gradient
-from ddcm_jax.day.types import Region
+from ddcm_jax.day.rules import HOME
+from ddcm_jax.day.types import Parameters, Region
 from ddcm_jax.day.utility import default_utility
 from ddcm_jax.engine.exact import solve_population
 from ddcm_jax.engine.likelihood import Observing, Scoring
@@ -37,6 +40,20 @@ def is_linear(region: Region) -> bool:
 def is_logit(region: Region) -> bool:
     """Whether the model is also one logit over whole days."""
     return is_linear(region) and not region.latent_classes and not Behaviour.of(region).nests
+
+
+def typical_trip_cost(region: Region) -> float:
+    """About what a trip must cost, if nothing else matters, for days to have only a few."""
+    return 1 + math.log(len(region.zones) * len(region.modes) * len(region.activities))
+
+
+def null_model(region: Region, cost: float) -> Region:
+    """The same rules, with this cost for every trip and no other utility."""
+    names = tuple(f"{name_key(mode)}.constant" for mode in region.modes)
+    by_segment = np.zeros((len(names), len(region.segments)))
+    parameters = Parameters(names, np.full(len(names), -cost), by_segment)
+    plain = {"terms": (), "nests": (), "latent_classes": (), "utility_fn": default_utility}
+    return region.replace(parameters=parameters, **plain)
 
 
 class Point(NamedTuple):
@@ -103,7 +120,10 @@ class Likelihood:
 
     def _cut_dead_ends(self) -> bool:
         """End each run at its last arrival with a finite value, and say if that changed any."""
-        scoring = self._score(self.region_at(self.start))
+        region = self.region_at(self.start)
+        if is_linear(region):  # whatever its parameters are, so the fastest will do
+            region = null_model(region, typical_trip_cost(region))
+        scoring = self._score(region)
         infeasible = self.rows[np.isneginf(scoring.log_likelihood).any(axis=0)]
         self.screening.skip(
             np.isin(self.screening.person, infeasible), "the person has no feasible day"
@@ -127,6 +147,11 @@ class Likelihood:
         weight = region.persons.weight[self.rows].astype(float)
         weight /= np.average(weight, weights=self.diaries.days)
         self.region = region.take_persons(self.rows).with_weights(weight)
+        persons, visits = self.region.persons, self.diaries.visits
+        opens, borrows = (visits.edge < 0) & (visits.purpose != HOME), np.zeros_like(persons.owns)
+        borrows[visits.person[opens], np.take(region.rules.mode_class, visits.mode[opens])] = True
+        if (borrows & ~persons.owns).any():
+            self.region = self.region.replace(persons=persons.replace(borrows=borrows))
         return self._observe(self.region_at(self.start))
 
     def _observe(self, region: Region) -> Observing:

@@ -1,6 +1,5 @@
 """How well an estimate fits: against a null model, and on households that were held out."""
 
-import math
 from hashlib import blake2b
 
 import numpy as np
@@ -8,19 +7,12 @@ import pandas as pd
 import scipy
 from jaxtyping import Bool, Float
 
-from ddcm_jax.api.estimation.likelihood import Likelihood
+from ddcm_jax.api.estimation.likelihood import Likelihood, null_model, typical_trip_cost
 from ddcm_jax.core.errors import InputError
-from ddcm_jax.core.names import name_key
-from ddcm_jax.day.types import Parameters, Region
-from ddcm_jax.day.utility import default_utility
+from ddcm_jax.day.types import Region
 from ddcm_jax.io.person_columns import households
 
 NULL_COSTS = (-5, 15)  # the range of the null model's cost of a trip, around `typical_trip_cost`
-
-
-def typical_trip_cost(region: Region) -> float:
-    """About what a trip must cost, if nothing else matters, for days to have only a few."""
-    return 1 + math.log(len(region.zones) * len(region.modes) * len(region.activities))
 
 
 def held_out(region: Region, share: float, seed: int) -> Bool[np.ndarray, "persons"]:
@@ -42,18 +34,10 @@ def check_holdout(is_held: Bool[np.ndarray, "diaries"], share: float) -> None:
 
 def null_log_likelihood(likelihood: Likelihood) -> float:
     """The best that a model can do in which every trip costs the same, and nothing else matters."""
-    region, names = (
-        likelihood.region,
-        tuple(f"{name_key(m)}.constant" for m in likelihood.region.modes),
-    )
-    region = region.replace(terms=(), nests=(), latent_classes=(), utility_fn=default_utility)
+    region = likelihood.region
 
     def loss(cost: float) -> float:
-        by_segment = np.zeros((len(names), len(region.segments)))
-        parameters = Parameters(names, np.full(len(names), -cost), by_segment)
-        return (
-            -region.persons.weight @ likelihood.by_person(region.replace(parameters=parameters))[0]
-        )
+        return -region.persons.weight @ likelihood.by_person(null_model(region, cost))[0]
 
     bounds = typical_trip_cost(region) + np.array(NULL_COSTS)
     return -float(scipy.optimize.minimize_scalar(loss, bounds=bounds, options={"xatol": 0.02}).fun)

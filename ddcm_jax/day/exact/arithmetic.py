@@ -171,11 +171,12 @@ def regrouped(
     """Add up the rows that each row of a table marks."""
     if np.array_equal(table, np.eye(len(rows))):
         return rows
-    if isinstance(arithmetic, Linear):
-        return combined(arithmetic, jnp.asarray(table, rows.dtype), rows)
+    rows = lax.optimization_barrier(rows)  # or each sum would work its rows out again
     nothing = [jnp.full_like(rows[0], arithmetic.zero)]
     marked = ([rows[row] for row in np.flatnonzero(own)] for own in table)
-    return jnp.stack([total(arithmetic, own or nothing) for own in marked])
+    return lax.optimization_barrier(
+        jnp.stack([total(arithmetic, own or nothing) for own in marked])
+    )
 
 
 def quotient(top: Array, bottom: Array) -> Array:

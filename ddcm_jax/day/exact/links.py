@@ -170,7 +170,14 @@ def link_batch(chunk: Chunk, index: Int[Array, ""]) -> BatchLinks:
     row, lane, covered = locate(plan, next_slot, step[:, None, None])
     steps = (plan.first_step[index], plan.last_step[index])
     return BatchLinks(
-        Batch(*steps, persons.home[person], persons.owns[person].T, zone, final),
+        Batch(
+            *steps,
+            persons.home[person],
+            persons.owns[person].T,
+            zone,
+            final,
+            persons.may_drive[person].T,
+        ),
         (person, item),
         next_slot,
         (row, jnp.arange(chunk.tables.rules.classes)[:, None], zone, lane),

@@ -84,7 +84,7 @@ def sharing_order(
 ) -> tuple[Int[np.ndarray, "persons"], Int[np.ndarray, "persons"]]:
     """Rows sorted by kind, vehicles, factors and home, and for each the number of its group."""
     factors = [persons.factors[name] for name in tables.behaviour.personal_factors]
-    keys = np.stack([persons.home, *factors, *persons.owns.T, kind])
+    keys = np.stack([persons.home, *factors, *persons.owns.T, *persons.may_drive.T, kind])
     order = np.lexsort(keys)
     changes = (np.diff(keys[:, order], axis=1) != 0).any(axis=0)
     return order, np.concatenate([[0], np.cumsum(changes)])

@@ -58,6 +58,7 @@ class Batch(NamedTuple):
     owns: Bool[Array, "classes lanes"]
     item_zone: Int[Array, "lanes"]
     final: Bool[Array, "lanes"]
+    may_drive: Bool[Array, "classes lanes"]  # the others' values are never read
     # The log of the weight of ending the day, if agendas are flexible. Else it is 0 where `final`.
     ending: Float[Array, "lanes"] | None = None
 
@@ -72,7 +73,7 @@ class Batch(NamedTuple):
 
     def needs(self, tables: Tables, channel: int) -> Bool[ArrayLike, ""]:
         own = tables.behaviour.channel_class[channel]
-        return tables.behaviour.class_vehicle[own] == 0 or self.owns[own].any()
+        return tables.behaviour.class_vehicle[own] == 0 or self.may_drive[own].any()
 
 
 class Mixing(NamedTuple):

@@ -4,7 +4,6 @@ from collections import Counter
 from functools import cache
 
 import numpy as np
-
 import pytest
 
 import ddcm_jax as ddcm
