@@ -4,7 +4,7 @@ import argparse
 import secrets
 from collections.abc import Iterator
 
-from profiling import estimation, fleet, kernels, likelihood, scale, tasks, throughput
+from profiling import behaviour, estimation, fleet, kernels, likelihood, scale, tasks, throughput
 from profiling.measure import Row, report
 
 
@@ -14,6 +14,7 @@ def tables(seed: int, quick: bool) -> dict[str, Iterator[Row]]:
     return {
         "exact": throughput.rows(throughput.REGIONS[:most], seed),
         "likelihood": likelihood.rows(likelihood.CASES[:most], seed),
+        "behaviour": behaviour.rows(90, seed),
         "estimation": estimation.rows(["sf25"]),
         "fleet": fleet.rollouts(["five_region"]),
         "tasks": tasks.rows(sizes, seed),

@@ -56,6 +56,9 @@ class EstimateConfig:
     iterations: int = ITERATIONS
     standard_errors: str = "auto"
     max_move_minutes: float = MAX_MOVE_MINUTES
+    partial_diaries: bool = True
+    holdout: float = 0.0
+    starts: int | None = None
 
 
 @dataclass
@@ -94,6 +97,8 @@ class Config:
     evaluate: EvaluateConfig = field(default_factory=EvaluateConfig)
     diaries: str | None = None
     estimate: EstimateConfig = field(default_factory=EstimateConfig)
+    runs: list[str] = field(default_factory=list)
+    by: list[str] = field(default_factory=list)
     scenario: str | None = None
     edit: dict[str, Any] = field(default_factory=dict)
     covariance: str | None = None

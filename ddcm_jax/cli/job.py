@@ -37,6 +37,7 @@ TASKS = {
     "learn": learn.run,
     "dispatch": dispatch.run,
     "estimate": estimate.run,
+    "compare_estimates": estimate.compare_runs,
     "calibrate": calibrate.run,
     "compare": compare.run,
     "accessibility": accessibility.run,
@@ -49,6 +50,8 @@ TASKS = {
 READERS = {
     "diaries estimate": ["estimate"],
     "scenario edit covariance all_errors elasticities": ["compare"],
+    "runs": ["compare_estimates"],
+    "by": ["simulate", "estimate", "compare"],
     "targets": ["calibrate"],
     "accessibility": ["accessibility"],
     "source mapping": ["import_region", "import_fleet"],

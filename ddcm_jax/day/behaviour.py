@@ -3,7 +3,7 @@
 - A *class* is what the next choice remembers of a trip. It is the vehicle, or the mode itself if
   that has a `repeat` parameter or a person's factor.
 - A *channel* is a class together with the purposes whose trips have the same utility. It has one
-  matrix product, and its own values of arriving. The first channels are the classes, and serve home.
+  matrix product, and its own values of arriving. The first channels, one a class, serve home.
 - A *way* is a mode within a channel. The first ways are the modes.
 
 A region that uses nothing has a class and a channel for each vehicle, and a way for each mode.

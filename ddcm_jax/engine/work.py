@@ -48,8 +48,8 @@ class Solved(NamedTuple):
 class Work:
     """What to do with each chunk. This much solves it; subclasses go on to use the solution.
 
-    `compile` is called once for each latent class and arithmetic. `run` is then called from several threads, and
-    only `add` may record what it finds, since that may come from another host or an earlier run.
+    `compile` is called once for each latent class and arithmetic. `run` is then called from several
+    threads. Only `add` may record its findings, which may come from another host or run.
     """
 
     derivatives = 0  # their order

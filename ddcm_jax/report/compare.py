@@ -45,9 +45,12 @@ def _charts(result: Comparison) -> list[list[Markup]]:
         grouped_bars("Who gains and loses, in percent", shares, SHARE_COLOURS),
         histogram(affected, change, weight, change.min(initial=0)),
     ]
-    for by in ("segment", "home_zone"):
+    for by in (own for own in result.welfare.by.unique() if own in groups and own != "all"):
         title = f"Mean change in {unit}, by {by.replace('_', ' ')}"
         welfare.append(_changes(title, groups[by], column, 1 / groups[by].persons))
+    if len(parts := result.welfare[result.welfare.by == "purpose"]):
+        title = f"Mean change in {unit}, by the purpose of the trips that earn it"
+        welfare.append(_changes(title, parts, column, 1 / groups["all"].persons.iloc[0]))
     trips, scale = dict(list(result.trips.groupby("by"))), 1000 / groups["all"].persons.iloc[0]
     title = "Change in trips per 1,000 persons, by "
     groupings = ("mode", "purpose", "hour")

@@ -1,35 +1,61 @@
-"""An estimation's report lists the parameters, and compares observed with expected trips."""
+"""An estimation's report lists the parameters, and sets the survey beside the model."""
 
 import numpy as np
+import pandas as pd
 from markupsafe import Markup
 
 from ddcm_jax.api.estimation.estimate import Estimate
-from ddcm_jax.day.rules import HOME
 from ddcm_jax.report.charts import BLUE, PALETTE, grouped_bars, histogram
-from ddcm_jax.report.layout import TextTable, page, text_table
+from ddcm_jax.report.layout import TextTable, headline_figures, page, text_table
 
-COLOURS = {"observed": PALETTE[0], "expected": BLUE}
-PARAMETER_STYLES = {"parameter": "", "segment": "", "value": ".4g", "std_error": ".3g"}
+COLOURS = {"survey": PALETTE[0], "model": BLUE}
+FIT_FIGURES = {
+    "rho_squared": ("ρ² against the null model", ".3f"),
+    "log_likelihood_per_diary": ("log-likelihood per diary", ".3f"),
+    "holdout_log_likelihood_per_diary": ("the same on held-out households", ".3f"),
+}
+MAX_GROUP_ROWS = 32
+PARAMETER_STYLES = {"parameter": "", "segment": "", "class": "", "value": ".4g", "std_error": ".3g"}
 PARAMETER_STYLES |= {"t_statistic": ".1f", "robust_std_error": ".3g", "robust_t_statistic": ".1f"}
-PARAMETER_NOTE = "A segment's row is added to the row without one."
-SKIPPED_NOTE = "skipped_diaries.csv lists each one."
+PARAMETER_NOTE = "A segment's or a class's row is added to the row without one."
+FAULT_NOTE = "partial_diaries.csv and skipped_diaries.csv list each one, with its first fault."
+VALIDATION_NOTE = "A z beyond ±2 is more than the survey's sampling error would usually explain."
 TIME_NOTE = (
     "In the skims' money per hour: the utility of a minute over that of a unit of cost. "
     "The error is 0 where both are fixed."
 )
 
 
+def _bars(title: str, rows: pd.DataFrame, labels: pd.Series) -> Markup:
+    table = rows.set_index(labels)[["survey", "survey_std_error", "model"]]
+    if title.startswith("share of"):
+        title, table = title.replace("share of", "percent of"), 100 * table
+    return grouped_bars(title[0].upper() + title[1:], table, COLOURS, upright="by hour" in title)
+
+
+def _group_charts(validation: pd.DataFrame) -> list[list[Markup]]:
+    """For each grouping of the persons, the measures that have one value, and the mode shares."""
+    sections = []
+    for by, own in validation[validation.by != "all"].groupby("by", sort=False):
+        modes = own[own.measure == "share of trips by mode"]
+        parts = [
+            (rows, rows.group) for _, rows in own[own.name == "all"].groupby("measure", sort=False)
+        ]
+        modes = modes.iloc[np.argsort(pd.factorize(modes.name)[0], stable=True)]
+        parts.append((modes, modes.name + ", " + modes.group))
+        shown = (part for part in parts if 0 < len(part[0]) <= MAX_GROUP_ROWS)
+        sections.append(
+            [_bars(f"{rows.measure.iloc[0]}, by {by}", rows, labels) for rows, labels in shown]
+        )
+    return sections
+
+
 def _charts(result: Estimate) -> list[Markup]:
-    fit = {by: own.set_index("name")[[*COLOURS]] for by, own in result.fit.groupby("by")}
-    visits, home = fit["purpose"], result.region.activities[HOME]
-    durations = (60 * fit["hours_at"] / visits.where(visits > 1e-6)).drop(home)
+    everyone = result.validation.query("by == 'all' and name != 'all'")
     charts = [
-        grouped_bars("Trips per 100 days, by purpose", 100 * visits, COLOURS),
-        grouped_bars("Trips per 100 days, by mode", 100 * fit["mode"], COLOURS),
-        grouped_bars("Departures per 100 days, by hour", 100 * fit["hour"], COLOURS, upright=True),
+        _bars(str(measure), rows, rows.name)
+        for measure, rows in everyone.groupby("measure", sort=False)
     ]
-    if len(durations):
-        charts.append(grouped_bars("Mean minutes of a visit", durations, COLOURS))
     if len(moved := result.moved.minutes.to_numpy()):
         title, moved = "Moved departures, by minutes later (+) or earlier (−)", np.append(moved, 0)
         charts.append(histogram(title, moved, 1.0 * (moved != 0), moved.min()))
@@ -38,7 +64,6 @@ def _charts(result: Estimate) -> list[Markup]:
 
 def estimate_page(name: str, result: Estimate) -> str:
     metrics, table = result.metrics, result.parameters
-    trips = result.fit[result.fit.by == "mode"][[*COLOURS]].sum()
     figures = {
         "log-likelihood": f"{metrics['log_likelihood']:,.2f}",
         "converged": "yes" if metrics["converged"] else "no",
@@ -46,21 +71,43 @@ def estimate_page(name: str, result: Estimate) -> str:
         "skipped": f"{metrics['diaries_skipped']:,}",
         "AIC": f"{metrics['aic']:,.1f}",
         "BIC": f"{metrics['bic']:,.1f}",
-        "trips a day, observed / expected": f"{trips.observed:.2f} / {trips.expected:.2f}",
+        "trips used": f"{metrics['trips_used']:,} of {metrics['trips_reported']:,}",
+        **headline_figures(metrics, FIT_FIGURES),
     }
     note = (
         f"Fitting the diaries to the rules moved {metrics['trips_moved']:,} of "
         f"{metrics['trips_used']:,} departures, by at most {metrics['largest_move_minutes']:g} "
-        "minutes. Expected values are exact, for the persons and days that were used."
+        "minutes. The charts set all diaries, used or not, beside simulated days. Whiskers are 95% "
+        "intervals for the survey's sampling error. Trips by a mode or a purpose that has a free "
+        "constant nearly match by construction, so judge the model by the rest."
     )
-    reasons = result.skipped.reason.value_counts()
-    styles = {"segment": "", "mode": "", "value_of_time": ".2f", "std_error": ".2f"}
     table = table.assign(note=table.note.mask(table.fixed == 1, "fixed"))
-    rows = [(f"{count:,}", reason) for reason, count in reasons.items()]
+    faults = pd.DataFrame(
+        {"part": result.partial.reason.value_counts(), "none": result.skipped.reason.value_counts()}
+    )
+    faults = faults.fillna(0).astype(int).sort_values(["part", "none"], ascending=False)
+    rows = [(f"{part:,}", f"{none:,}", reason) for reason, part, none in faults.itertuples()]
+    totals = result.validation.query("by == 'all' and name == 'all'")
+    totals = totals.assign(
+        z=(totals.model - totals.survey)
+        / totals.survey_std_error.where(totals.survey_std_error > 0)
+    )
+    of_totals = (
+        {"measure": ""}
+        | dict.fromkeys(["survey", "survey_std_error", "model"], ".3f")
+        | {"z": "+.1f"}
+    )
+    of_time = {"class": "", "segment": "", "mode": "", "value_of_time": ".2f", "std_error": ".2f"}
     tables = [
-        text_table("Values of time", TIME_NOTE, result.values_of_time, styles),
+        text_table("Survey and model", VALIDATION_NOTE, totals, of_totals),
+        text_table("Values of time", TIME_NOTE, result.values_of_time, of_time),
         text_table("Parameters", PARAMETER_NOTE, table, PARAMETER_STYLES | {"note": ""}),
-        TextTable("Skipped diaries", SKIPPED_NOTE, ("diaries", "reason"), rows),
+        TextTable(
+            "Diaries that break a rule", FAULT_NOTE, ("partly used", "skipped", "reason"), rows
+        ),
     ]
-    tables = [own for own in tables if own.rows]
-    return page(f"Estimates: {name}", figures, note, [_charts(result)], tables, result.warnings)
+    sections, tables = (
+        [_charts(result), *_group_charts(result.validation)],
+        [own for own in tables if own.rows],
+    )
+    return page(f"Estimates: {name}", figures, note, sections, tables, result.warnings)

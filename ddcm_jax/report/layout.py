@@ -26,7 +26,8 @@ class TextTable(NamedTuple):
 
 
 def text_table(title: str, note: str, table: pd.DataFrame, styles: Mapping[str, str]) -> TextTable:
-    """Format the columns that `styles` names, and leave missing values blank."""
+    """Format the columns that `styles` names and the table has, and leave missing values blank."""
+    styles = {name: style for name, style in styles.items() if name in table}
     rows = [
         ["" if pd.isna(row[name]) else format(row[name], style) for name, style in styles.items()]
         for row in table.to_dict("records")

@@ -15,7 +15,8 @@ template: |
     task=learn      Learn the day's values, or a fleet's dispatcher. Writes checkpoint.npz,
                     curves.csv, metrics.json and report.html.
     task=estimate   Fit the parameters to diaries. Writes parameters.csv, covariance.csv,
-                    skipped_diaries.csv, metrics.json and report.html.
+                    validation.csv, metrics.json and report.html.
+    task=compare_estimates   Test the estimations in runs=[FOLDER,FOLDER] against the first.
     task=calibrate  Move constants until trips match targets=FILE. Writes parameters.csv.
     task=accessibility   Write the day's logsum by home zone, and by home and work zone.
     task=compare    Set a scenario against the region. Writes exact changes in trips and
@@ -34,6 +35,7 @@ template: |
     days=N                     days to draw for each person (1)
     seed=N                     seed of the draws (0)
     expected=true              also write exact expected trips, flows and time use
+    by=[purpose,COLUMN]        split expected flows, validation or welfare by columns of persons
     checkpoint=PATH            simulate with learned values: a checkpoint, or its run's folder
     parameters=FILE            another parameter table
     +set.SEGMENT.NAME=VALUE    one row of the parameter table; the segment "all" is everyone
@@ -73,6 +75,9 @@ template: |
     estimate.from_zeros=true   start the free parameters at 0, not at the table's values
     estimate.max_move_minutes=60   how far a departure may move to fit the rules
     estimate.standard_errors=auto  or exact, simulated or none
+    estimate.holdout=0.25      leave out this share of households, and score them afterwards
+    estimate.starts=N          starting points to try (5 with latent classes, and else 1)
+    estimate.partial_diaries=false   skip a diary that breaks a rule, not just that part of it
     estimate.iterations=500
 
   Comparing

@@ -48,7 +48,7 @@ from ddcm_jax.io.estimates import covariance_table, parameter_table, search_spac
 from ddcm_jax.io.files import frame_table
 from ddcm_jax.io.folder import TableSource
 from ddcm_jax.io.output import Metrics
-from ddcm_jax.io.person_columns import person_groups
+from ddcm_jax.io.person_columns import person_groups, with_purpose
 from ddcm_jax.runtime.devices import device_name
 from ddcm_jax.runtime.journal import work_seconds
 from ddcm_jax.runtime.progress import progress_bar
@@ -161,13 +161,16 @@ def _search(
         )  # as for scales and memberships
         return (1 - share) * (drawn + lacking) + share * observed
 
+    # With nests or classes, drawn days give only part of the curvature, and BFGS soon does better.
+    drawn_for = iterations if is_logit(likelihood.region) else min(iterations, DRAWN_ITERATIONS)
+
     def climb(at: Position) -> Position:
-        # With nests or classes, drawn days give only a part of the curvature, so BFGS soon does better.
-        until = iterations if is_logit(likelihood.region) else min(iterations, DRAWN_ITERATIONS)
+        if simulates:
+            at = maximise(likelihood, at, drawn_for, refresh)
         return (
-            maximise(likelihood, maximise(likelihood, at, until, refresh), iterations, None)
-            if simulates and until < iterations
-            else maximise(likelihood, at, iterations, refresh if simulates else None)
+            at
+            if simulates and at.iterations < drawn_for
+            else maximise(likelihood, at, iterations, None)
         )
 
     tops = [climb(Position(start, likelihood.at(start), observed, 0)) for start in starts]
@@ -230,7 +233,10 @@ def estimate(
     count = count if starts is None else whole_number("estimate.starts", starts, 1, 1_000)
     check_run(region, batch_size)
     simulates, survey = _simulates(region, method), read_survey(region, diaries)
-    groups, is_held = person_groups(region, by, "by"), held_out(region, holdout, seed)
+    groups, is_held = (
+        person_groups(region, with_purpose(by)[1], "by"),
+        held_out(region, holdout, seed),
+    )
     check_holdout(is_held[survey.diaries.person], holdout)
     likelihood_of = partial(
         Likelihood,

@@ -96,8 +96,8 @@ def compare_estimates(runs: Mapping[str, Estimate | str | PathLike[str]]) -> pd.
         runs: Results of `estimate`, or the folders of `task=estimate`, by name.
 
     Returns:
-        A row for each run, with its fit, the `gain` per diary over the first run, and a `wald` test
-        if the first is a restriction of it. The gain is on held-out households if there are any.
+        A row for each run, with its fit, its `gain` per diary over the first, and a `wald`
+        test if the first is a restriction of it. The gain is on any held-out households.
     """
     if len(runs) < 2:
         raise InputError("runs: give at least two estimations, as in runs=[runs/plain,runs/nested]")

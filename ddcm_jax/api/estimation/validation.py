@@ -18,7 +18,7 @@ from ddcm_jax.engine.expectations import Expecting
 from ddcm_jax.engine.trip_totals import expected_totals, total_labels
 from ddcm_jax.io.diaries import Survey, read_survey
 from ddcm_jax.io.folder import TableSource
-from ddcm_jax.io.person_columns import households, person_groups
+from ddcm_jax.io.person_columns import households, person_groups, with_purpose
 
 DRAWN_DAYS, MAX_DAYS_EACH = 60_000, 100
 DISTANCE_COLUMNS = ("km", "distance", "dist", "miles", "minutes")
@@ -246,7 +246,7 @@ def validate(
     """
     check_run(region, batch_size)
     days = None if days is None else whole_number("days", days, 1, 10**6)
-    groups = person_groups(region, by, "by")
+    groups = person_groups(region, with_purpose(by)[1], "by")
     return validation_table(region, read_survey(region, diaries), groups, days, seed, batch_size)
 
 

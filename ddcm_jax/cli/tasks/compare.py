@@ -40,10 +40,11 @@ def run(config: Config) -> TaskOutput:
         scenario,
         covariance=config.covariance,
         all_errors=config.all_errors,
+        by=config.by,
         batch_size=config.batch_size,
         progress=True,
     )
-    key = repr(replace(config, scenario=None, edit={}, covariance=None))
+    key = repr(replace(config, scenario=None, edit={}, covariance=None, by=[]))
     if config.elasticities and key not in _ELASTICITIES:
         _ELASTICITIES[key] = elasticities(base, batch_size=config.batch_size, progress=True)
     responses, name = _ELASTICITIES.get(key), Path(config.scenario or "edits").resolve().name

@@ -14,6 +14,7 @@ from ddcm_jax.day.trips import Trips
 from ddcm_jax.io.checkpoint import load_checkpoint
 from ddcm_jax.io.exporters import check_exports, export_files
 from ddcm_jax.io.output import Content, metrics_json
+from ddcm_jax.io.person_columns import person_groups, with_purpose
 from ddcm_jax.io.results import trip_table
 from ddcm_jax.report.simulation import simulation_page
 
@@ -23,13 +24,20 @@ TRIPS_PER_PIECE = 1_000_000
 def run(config: Config) -> TaskOutput:
     if config.checkpoint is not None and config.expected:
         raise InputError("expected: expectations come from the exact model, not from a checkpoint")
+    if not config.expected:
+        config.refuse(["by"], "it splits the expected flows, so add expected=true")
     checkpoint = None if config.checkpoint is None else load_checkpoint(config.checkpoint)
     region = configured_region(config)
+    person_groups(region, with_purpose(config.by)[1], "by")
     check_exports(region, config.export)
     days = 1 if config.days is None else config.days
     draw = partial(simulate, days=days, seed=config.seed, checkpoint=checkpoint)
     result = draw(region, batch_size=config.batch_size, progress=True)
-    exact = expect(region, batch_size=config.batch_size, progress=True) if config.expected else None
+    exact = (
+        expect(region, by=config.by, batch_size=config.batch_size, progress=True)
+        if config.expected
+        else None
+    )
     persons = result.persons.assign(expected_trips=exact.persons.trips) if exact else result.persons
     files: dict[str, Content] = {
         "person_results.csv": [persons],

@@ -1,8 +1,8 @@
 """Lay persons out as batches of layers, on the host.
 
 A *layer* is one person's values while one agenda item is the next to do. The final layer, with the
-agenda done, is shared by everyone with the same home, vehicles and factors. A *batch* holds layers side by
-side in *lanes*, and covers only the steps at which one of them can be reached and completed.
+agenda done, is shared by everyone with the same home, vehicles and factors. A *batch* holds layers
+side by side in *lanes*, and covers only the steps at which one can be reached and completed.
 
 A plan may *meet in the middle*. Those who share a final layer then share one sweep forward from the
 day's start too, and their first layers need no sweep: such a batch covers no step.

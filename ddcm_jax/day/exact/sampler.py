@@ -54,7 +54,7 @@ class Days(NamedTuple):
     """Each day's visits. The first is the morning at home, and the last ends with the day."""
 
     visits: Int[AnyArray, "jobs"]  # 0 for a day that met a dead end
-    # The mode and period of the trip there, the zone, the row of `Stays`, and the time of departure.
+    # The mode and period of the trip there, the zone, the row of `Stays`, and when it is left.
     record: Int[AnyArray, "visits jobs 5"]
 
     def with_visit(self, job: Array, visit: Array, record: Array, failed: Array) -> Days:

@@ -3,6 +3,9 @@
 For `Linear` arithmetic each step of the day is first charged an upper bound on how fast the summed
 weight of all days can grow in it. Every day pays the same, so no choice changes. No weight can then
 grow, so nothing overflows, and whatever underflows is never magnified.
+
+The bound lets the keenest person make the best trip in every step, which real days are far from. In
+float32 that part of it is capped. A day that does grow faster overflows, and is solved again.
 """
 
 import math
@@ -26,6 +29,8 @@ from ddcm_jax.day.utility import sum_ahead
 # Nobody goes from home to home. The bound uses that by counting a value at home as up to this much
 # less than elsewhere, so a weight may grow by this factor, but only once.
 MAX_HOME_DISCOUNT = 20.0
+# The cap on a day's charge beyond that for the best long stay, if no step's is above the second.
+MAX_TRAVEL_CHARGE, MILD_GROWTH = 40.0, 3.0
 
 
 class Scaling(NamedTuple):
@@ -124,16 +129,24 @@ def segment_weights(arithmetic: Arithmetic, tables: Tables, utilities: SegmentUt
 
     most_start, most_rate = (0 if own is None else own[:, None] for own in utilities.most[1:])
     most_in_step = most_rate * tables.step_utility(jnp.ones((clock.steps, 1, 1), rate.dtype))
-    best_stay = jnp.concatenate([lax.stop_gradient(own).max(axis=1) for own in stays], axis=1)
-    best_stay = (best_stay + most_in_step).max(
-        axis=(1, 2), where=offered.any(axis=0), initial=-jnp.inf
-    )
+
+    def best_of(by_kind: list[Array]) -> Float[Array, "steps"]:
+        own = lax.stop_gradient(jnp.concatenate(by_kind, axis=1)) + most_in_step
+        return own.max(axis=(1, 2), where=offered.any(axis=0), initial=-jnp.inf)
+
+    best_stay = best_of([own.max(axis=1) for own in stays])
     charge, shift = jnp.zeros_like(best_stay), jnp.zeros_like(best_stay[0])
     if isinstance(arithmetic, Linear):
         margin = tables.departure_utility + clock.continuous * math.log(MAX_END_WEIGHT)
         margin += most_start + most_at_end + most_in_step * np.c_[[*tables.min_steps]]
         given = lax.stop_gradient((_best_trips(tables, utilities, trip), entries(charge) + margin))
         charge, shift = _growth_bound(tables, *given, best_stay)
+        if arithmetic.dtype == "float32":
+            excess = (charge - best_of([own[:, -1] for own in stays]).clip(min=0)).clip(min=0)
+            spared = (1 - MAX_TRAVEL_CHARGE / excess.sum()).clip(min=0) * (
+                excess.max() <= MILD_GROWTH
+            )
+            charge -= jnp.floor(spared * excess * 1024) / 1024
     scaling = Scaling(charge, shift, jnp.abs(best_stay).sum() + charge.sum() + 4 * jnp.abs(shift))
 
     entry = entries(charge) + shift
