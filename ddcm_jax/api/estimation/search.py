@@ -14,6 +14,8 @@ TOLERANCE = {"float32": 1e-2, "float64": 1e-3}
 NEAR = 3.0  # from here on, fresh information is not worth its cost
 MAX_UTILITY_CHANGE = 10.0  # in one step: the root mean square over the observed days
 MAX_BACKTRACKS = 20
+# A day's utility changes wildly past both so many nats and so many times the usual change.
+WILD_NATS, WILD_RATIO, DAMPINGS = 2.0, 5.0, 4
 type Matrix = Float[np.ndarray, "free free"]
 
 
@@ -38,12 +40,33 @@ def _newton_values(likelihood: Likelihood, at: Position) -> Float[np.ndarray, "f
     )
 
 
+def _day_changes(
+    likelihood: Likelihood, step: Float[np.ndarray, "free"]
+) -> tuple[Float[np.ndarray, "persons"], float]:
+    """How much a step changes the utility of each observed day, and the root mean square."""
+    changes = np.abs(likelihood.features @ step / likelihood.diaries.days)
+    return changes, np.sqrt(np.mean(changes**2))
+
+
+def _damped_values(likelihood: Likelihood, at: Position) -> Float[np.ndarray, "free"]:
+    """Newton overshoots on what is rare in the model, so the days that show it add curvature."""
+    for _ in range(DAMPINGS):
+        changes, usual = _day_changes(
+            likelihood, (goal := _newton_values(likelihood, at)) - at.values
+        )
+        wild = likelihood.features[changes > max(WILD_NATS, WILD_RATIO * usual)]
+        if len(wild) == 0:
+            break
+        at = at._replace(information=at.information + wild.T @ wild / 2)
+    return goal
+
+
 def _climb(
     likelihood: Likelihood, at: Position, goal: Float[np.ndarray, "free"]
 ) -> Position | None:
     """Go towards `goal` until the likelihood has risen, and update the information."""
     (values, here, information, iterations), step = at, goal - at.values
-    change = np.sqrt(np.mean((likelihood.features @ step / likelihood.diaries.days) ** 2))
+    _, change = _day_changes(likelihood, step)
     share, slope = MAX_UTILITY_CHANGE / max(change, MAX_UTILITY_CHANGE), here.gradient @ step
     for _ in range(MAX_BACKTRACKS):
         reached = (
@@ -77,8 +100,7 @@ def maximise(
             break
         if refresh and distance > NEAR:
             at = at._replace(information=refresh(at, distance))
-            goal = _newton_values(likelihood, at)
-        if (higher := _climb(likelihood, at, goal)) is None:
+        if (higher := _climb(likelihood, at, _damped_values(likelihood, at))) is None:
             break
         at = higher
     return at
