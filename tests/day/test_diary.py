@@ -44,7 +44,7 @@ def town(diaries, **persons):
 
 def screen(source, max_minutes=60, **model):
     region = source if isinstance(source, ddcm.Region) else ddcm.load_region(source, **model)
-    return Screening(region, read_survey(region), max_minutes)
+    return Screening(region, read_survey(region), max_minutes, partial=False)
 
 
 def test_sf25s_diaries_as_they_stand_and_moved():

@@ -60,6 +60,7 @@ METHODS = ("auto", "exact", "simulated", "none")  # for standard errors
 MAX_EXACT_PARAMETERS = 12  # up to which a gradient for each costs less than simulating does
 # The days that are drawn for a step of the search, and at least for the standard errors.
 SEARCH_DAYS, ERROR_DAYS, DAYS_PER_DIARY = 6_000, 60_000, 32
+SEARCH_PARAMETERS = 50  # more than these need more days, or noise would steer the search
 MAX_PARTIAL_SHARE = 0.15  # of the diaries, up to which simulated errors are close enough
 CLASS_STARTS, START_SPREAD = 5, 0.7  # the second is in the utility of a day that has the feature
 SAME_MAXIMUM = 0.1  # a difference in the log-likelihood
@@ -154,7 +155,9 @@ def _search(
     def refresh(at: Position, distance: float) -> Float[np.ndarray, "free free"]:
         # Far away, the mean of the curvatures here and at the top neither overshoots nor crawls.
         share = np.clip(distance**2 / days.sum(), 0.02, 0.5)
-        each = max(SEARCH_DAYS // len(days), 2)
+        each = max(
+            round(SEARCH_DAYS * max(len(observed) / SEARCH_PARAMETERS, 1) ** 1.5) // len(days), 2
+        )
         drawn = simulated_information(likelihood, at.values, each, at.iterations).matrix
         lacking = np.diag(
             np.diag(observed) * (np.diag(drawn) == 0)

@@ -108,7 +108,7 @@ def compare_estimates(runs: Mapping[str, Estimate | str | PathLike[str]]) -> pd.
         ours, theirs = (own[[*COUNTS]].round(6) for own in first.scores.align(scores))
         for person in ours.index[(ours != theirs).any(axis=1)][:1]:
             raise InputError(
-                f"runs: {name} and {first_name} used other diaries, weights or holdouts, as for "
+                f"runs: {name} and {first_name} differ in diaries, weights or holdout, as for "
                 f"the person {person!r}, so their likelihoods cannot be compared"
             )
         fitted, held = scores[scores.held_out == 0], scores[scores.held_out > 0]

@@ -11,7 +11,8 @@ from ddcm_jax.api.estimation.likelihood import Likelihood, Point
 
 # Distances to the maximum are in standard errors.
 TOLERANCE = {"float32": 1e-2, "float64": 1e-3}
-NEAR = 3.0  # from here on, fresh information is not worth its cost
+NEAR = 3.0  # from here on, or from half the root of the parameters' number, BFGS does better
+FRESH = 0.1  # a start that is any farther gets simulated information
 MAX_UTILITY_CHANGE = 10.0  # in one step: the root mean square over the observed days
 MAX_BACKTRACKS = 20
 # A day's utility changes wildly past both so many nats and so many times the usual change.
@@ -61,6 +62,20 @@ def _damped_values(likelihood: Likelihood, at: Position) -> Float[np.ndarray, "f
     return goal
 
 
+def _updated(
+    information: Matrix, moved: Float[np.ndarray, "free"], bent: Float[np.ndarray, "free"]
+) -> Matrix:
+    """The BFGS update, unless the likelihood hardly curved over this move."""
+    expected = information @ moved
+    if not bent @ moved > 1e-3 * expected @ moved:
+        return information
+    return (
+        information
+        + np.outer(bent, bent) / (bent @ moved)
+        - np.outer(expected, expected) / (expected @ moved)
+    )
+
+
 def _climb(
     likelihood: Likelihood, at: Position, goal: Float[np.ndarray, "free"]
 ) -> Position | None:
@@ -76,12 +91,12 @@ def _climb(
         gain, slope_there = there.log_likelihood - here.log_likelihood, there.gradient @ step
         # Near the top, the slopes tell the gain more precisely than the rounded values do.
         if (gain if slope > 1 else share * (slope + slope_there) / 2) > 1e-4 * share * slope:
-            moved, bent = reached - values, here.gradient - there.gradient
-            expected = information @ moved
-            if bent @ moved > 1e-3 * expected @ moved:
-                information = information + np.outer(bent, bent) / (bent @ moved)
-                information -= np.outer(expected, expected) / (expected @ moved)
-            return Position(reached, there, information, iterations + 1)
+            return Position(
+                reached,
+                there,
+                _updated(information, reached - values, here.gradient - there.gradient),
+                iterations + 1,
+            )
         share *= np.clip(np.nan_to_num(share * slope / (share * slope - gain) / 2), 0.1, 0.5)
     return None
 
@@ -98,7 +113,7 @@ def maximise(
         distance = np.sqrt(abs(at.point.gradient @ (goal - at.values)))
         if distance < TOLERANCE[likelihood.region.precision]:
             break
-        if refresh and distance > NEAR:
+        if refresh and distance > (max(NEAR, np.sqrt(len(goal)) / 2) if at.iterations else FRESH):
             at = at._replace(information=refresh(at, distance))
         if (higher := _climb(likelihood, at, _damped_values(likelihood, at))) is None:
             break

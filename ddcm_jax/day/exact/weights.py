@@ -30,7 +30,7 @@ from ddcm_jax.day.utility import sum_ahead
 # less than elsewhere, so a weight may grow by this factor, but only once.
 MAX_HOME_DISCOUNT = 20.0
 # The cap on a day's charge beyond that for the best long stay, if no step's is above the second.
-MAX_TRAVEL_CHARGE, MILD_GROWTH = 40.0, 3.0
+MAX_TRAVEL_CHARGE, MILD_GROWTH = 40.0, 4.0
 
 
 class Scaling(NamedTuple):
