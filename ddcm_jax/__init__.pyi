@@ -3,7 +3,7 @@ from .api.appraisal.compare import Comparison, compare
 from .api.appraisal.edits import edit_region
 from .api.appraisal.elasticities import elasticities
 from .api.calibration.calibrate import Calibration, calibrate
-from .api.dispatching import Dispatch, dispatch
+from .api.dispatching import Dispatch, dispatch, make_dispatcher
 from .api.estimation.estimate import Estimate, estimate
 from .api.estimation.likelihood import Likelihood
 from .api.estimation.runs import compare_estimates
@@ -11,9 +11,11 @@ from .api.estimation.validation import validate
 from .api.exports import export
 from .api.fleet_learning import DispatcherTraining, train_dispatcher
 from .api.functions import flows_fn, log_likelihood_fn, logsum_fn
+from .api.gymnasium.make import gymnasium_env
 from .api.learning import Training, evaluate, train
 from .api.ride_hail import make_fleet
 from .api.simulation import Expectation, Simulation, expect, simulate, solve
+from .api.tensorboard import TensorBoard
 from .core.environment import Environment, Lookahead, Options, TimeStep
 from .core.errors import InputError
 from .day.approx.env import SafeDayEnv
@@ -36,10 +38,11 @@ from .day.types import Parameters, Region, Utilities
 from .day.utility import default_utility
 from .fleet.dynamics import apply_actions, atomic_action, first_minute, next_minute
 from .fleet.env import FleetEnv
+from .fleet.policies.acting import ZonePlan, plan_actions
 from .fleet.rollout import Dispatcher
 from .fleet.types import Fleet, FleetState
 from .io.checkpoint import load_checkpoint, save_checkpoint
-from .io.fleet import load_fleet
+from .io.fleet import edit_demand, load_fleet
 from .io.importers.fleet import import_fleet
 from .io.importers.imported import Imported
 from .io.importers.region import import_region
@@ -92,9 +95,11 @@ __all__ = [
     "Simulation",
     "State",
     "TDLambda",
+    "TensorBoard",
     "TimeStep",
     "Training",
     "Utilities",
+    "ZonePlan",
     "accessibility",
     "action_mask",
     "apply_actions",
@@ -105,6 +110,7 @@ __all__ = [
     "day_model",
     "default_utility",
     "dispatch",
+    "edit_demand",
     "edit_region",
     "elasticities",
     "estimate",
@@ -113,6 +119,7 @@ __all__ = [
     "export",
     "first_minute",
     "flows_fn",
+    "gymnasium_env",
     "import_fleet",
     "import_region",
     "initial_state",
@@ -122,8 +129,10 @@ __all__ = [
     "log_likelihood_fn",
     "logit_policy",
     "logsum_fn",
+    "make_dispatcher",
     "make_fleet",
     "next_minute",
+    "plan_actions",
     "resumable",
     "run_episode",
     "safe_model",

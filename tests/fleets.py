@@ -10,7 +10,7 @@ ZONES = ["007", "NA", "Umeå <b>"]
 PERIODS = [(0, 7), (7, 12), (12, 24)]
 
 
-def fleet_tables(seed, cars=(6, 0, 9)):
+def fleet_tables(seed, cars=(6, 0, 9), empty_trips=False):
     """Trips both shorter and longer than the patience, whose times change between periods."""
     rng = np.random.default_rng(seed)
     rows = [(*span, *pair) for span in PERIODS for pair in product(ZONES, ZONES)]
@@ -19,6 +19,9 @@ def fleet_tables(seed, cars=(6, 0, 9)):
     demand["minutes"] = rng.uniform(0, 9, len(rows)).round(1)
     demand["fare"] = rng.uniform(2, 20, len(rows)).round(1)
     demand.loc[1, "minutes"] = 9
+    if empty_trips:
+        demand["empty_minutes"] = rng.uniform(0, 12, len(rows)).round(1)
+        demand["empty_trip_cost"] = rng.uniform(0, 3, len(rows)).round(1)
     return {"demand": demand, "fleet": pd.DataFrame({"zone": ZONES, "cars": cars})}
 
 
@@ -55,8 +58,9 @@ class Cars:
             car[:2] = destination, car[1] + self.trip(self.minute + car[1], origin, destination)
             return self.rows[self.minute, origin, destination].fare if self.fares else 1
         if car[1] == 0 and destination != origin:
-            car[:2] = destination, self.trip(self.minute, origin, destination)
-            return -self.empty_cost * car[1]
+            row = self.rows[self.minute, origin, destination]
+            car[:2] = destination, max(math.ceil(getattr(row, "empty_minutes", row.minutes)), 1)
+            return -self.empty_cost * car[1] - self.fares * getattr(row, "empty_trip_cost", 0)
         return 0
 
     def tick(self):

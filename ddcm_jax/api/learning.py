@@ -24,7 +24,7 @@ from ddcm_jax.runtime.devices import device_name
 from ddcm_jax.runtime.progress import training_bar
 from ddcm_jax.training.checkpoint import Checkpoint
 from ddcm_jax.training.day import train_personal, train_shared
-from ddcm_jax.training.driver import Run
+from ddcm_jax.training.driver import Callback, Run, reporting
 from ddcm_jax.training.evaluation import Evaluation, ExactBenchmark
 from ddcm_jax.training.presets import learner_settings
 from ddcm_jax.training.presets.day import DayLearner, Fqi, Shared, environment_for
@@ -68,6 +68,7 @@ def train(
     seed: int | Sequence[int] = 0,
     batch_size: int | None = None,
     progress: bool = False,
+    callback: Callback | None = None,
     **settings: object,
 ) -> Training | list[Training]:
     """Learn the day model's values until the first given budget is spent, and evaluate them.
@@ -83,6 +84,8 @@ def train(
         seed: The random seed, or several. Networks for several seeds are trained side by side.
         batch_size: How many persons a linear learner trains at a time. None chooses automatically.
         progress: Whether to show progress bars.
+        callback: Called every few seconds with a dict of the `seed`, `iterations`, `episodes`,
+            `seconds`, `td_error` and `squared_td_error`. Each batch of persons counts from 0.
         **settings: The learner's settings, such as `trace_decay`.
 
     Returns:
@@ -97,18 +100,24 @@ def train(
     value_fn = cast(LinearValue | NeuralValue, algorithm.value)
     remedy = "Raise learner.ridge" if isinstance(chosen, Fqi) else "Lower learner.step_size"
     by_hash, made_for = region.persons.by_hash, describe_region(region)
+    report = partial(reporting, callback, round_episodes=chosen.round_episodes)
 
     with training_bar(*budget, progress) as bar:
         if isinstance(chosen, Shared):
             evaluated = np.sort(by_hash[: min(evaluated_persons, count // 2)])
             others, batch = region.take_persons(by_hash[len(evaluated) :]), chosen.batch_persons
-            runs = train_shared(others, algorithm, batch, budget, seeds, remedy, bar.update)
+            runs = train_shared(
+                others, algorithm, batch, budget, seeds, remedy, bar.update, report(seeds)
+            )
         else:
             _check_size(region, chosen, cast(LinearValue, value_fn))
             evaluated = np.sort(by_hash[:evaluated_persons])
             # Persons are already trained side by side, so the seeds run one after another.
             rest = (evaluated, remedy, batch_size, lambda rounds: bar.update(rounds / len(seeds)))
-            runs = [train_personal(region, algorithm, budget, own, *rest) for own in seeds]
+            runs = [
+                train_personal(region, algorithm, budget, own, *rest, report([own]))
+                for own in seeds
+            ]
             evaluated = evaluated[np.isin(evaluated, runs[0][1])]
     personal = not isinstance(chosen, Shared)
     benchmark = None

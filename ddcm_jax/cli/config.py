@@ -9,8 +9,9 @@ from ddcm_jax.api.estimation.estimate import ITERATIONS
 from ddcm_jax.api.estimation.likelihood import MAX_MOVE_MINUTES
 from ddcm_jax.core.errors import InputError
 from ddcm_jax.core.settings import Positive, between, one_of
-from ddcm_jax.io.fleet import FleetSettings
+from ddcm_jax.io.fleet import DemandEdit, FleetSettings
 from ddcm_jax.io.importers.demand import DemandSettings
+from ddcm_jax.io.importers.fleet import REPLAY_SHARE
 from ddcm_jax.io.settings import DaySettings
 
 DAY_MODEL, FLEET_MODEL = (tuple(own.__annotations__) for own in (DaySettings, FleetSettings))
@@ -47,6 +48,7 @@ class TrainConfig:
 class EvaluateConfig:
     persons: int = 64
     upper_bound: bool = True
+    hindsight: bool = False
     baselines: bool = True
 
 
@@ -83,6 +85,9 @@ class Config:
     persons: int | None = None
     fleet: str | None = None
     policy: str | None = None
+    forecast: str | None = None
+    actual: DemandEdit = field(default_factory=DemandEdit)
+    replay: bool = False
     days: int | None = None
     seed: int = 0
     seeds: list[int] = field(default_factory=list)
@@ -94,6 +99,7 @@ class Config:
     checkpoint: str | None = None
     learner: Any = None  # the settings of one of `LEARNERS`
     train: TrainConfig = field(default_factory=TrainConfig)
+    tensorboard: str | None = None
     evaluate: EvaluateConfig = field(default_factory=EvaluateConfig)
     diaries: str | None = None
     estimate: EstimateConfig = field(default_factory=EstimateConfig)
@@ -110,6 +116,7 @@ class Config:
     mapping: str | None = None
     demand: DemandSettings = field(default_factory=DemandSettings)
     weekdays: list[str] = field(default_factory=list)
+    replay_share: float = REPLAY_SHARE
     mode: str = "ride_hail"
     cars: int | None = None
     export: list[str] = field(default_factory=list)

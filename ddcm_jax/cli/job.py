@@ -56,11 +56,12 @@ READERS = {
     "accessibility": ["accessibility"],
     "source mapping": ["import_region", "import_fleet"],
     "demand": ["import_fleet", "make_fleet"],
-    "weekdays": ["import_fleet"],
+    "weekdays replay_share": ["import_fleet"],
     "mode": ["make_fleet"],
     "cars": ["dispatch", "learn", "import_fleet", "make_fleet"],
     "export": ["simulate"],
-    "seeds": ["learn"],
+    "seeds tensorboard": ["learn"],
+    "forecast actual replay evaluate.hindsight": ["dispatch", "learn"],
 }
 
 

@@ -42,6 +42,27 @@ def draw_requests(
     return fewest + count.reshape(zones, zones, *key.shape)
 
 
+def with_recorded(fleet: Fleet, days: Int[Array, "days"], state: FleetState) -> FleetState:
+    """Put the requests of some recorded days in place of a minute's drawn ones."""
+    assert fleet.recorded is not None
+    recorded, zones = jax.tree.map(jnp.asarray, fleet.recorded), len(fleet.zones)
+    at = days * fleet.horizon + state.minute
+    row = recorded.first[at] + each_day(np.arange(recorded.most, dtype=np.int32))
+    is_real = (row < recorded.first[at + 1]) & (state.minute < fleet.horizon)
+
+    def sums(amounts: Array) -> Array:
+        nothing = jnp.zeros((zones * zones, len(days)), amounts.dtype)
+        return (
+            nothing.at[recorded.pair[row], np.arange(len(days))]
+            .add(amounts)
+            .reshape(zones, zones, -1)
+        )
+
+    waiting = sums(is_real.astype(jnp.int32))
+    fares = None if recorded.fare is None else sums(is_real * recorded.fare[row]) / waiting.clip(1)
+    return state.replace(waiting=waiting, fares=fares)
+
+
 def _begin_minute(key: PRNGKeyArray, fleet: Fleet, minute: Array, cars: Array) -> FleetState:
     available = cars[: fleet.patience + 1]
     waiting = draw_requests(typed_key(key), fleet, minute) * (minute < fleet.horizon)
@@ -142,18 +163,40 @@ def carry_out(fleet: Fleet, state: FleetState, actions: Actions) -> tuple[FleetS
     taken = running_total(actions)
     matched = jnp.clip(state.waiting - (taken - actions), 0, actions)
     emptied = jnp.where(same_zone(len(fleet.zones), day_axes), 0, actions[0] - matched[0])
-    trips = matched.at[0].add(emptied)
-    after = FleetState(
-        state.minute,
-        state.available - total(actions, 2),
-        state.resting + total(actions - trips, 2),
-        set_off(fleet, state.minute, state.busy, trips),
-        jnp.maximum(state.waiting - taken[-1], 0),
+    trips, (minutes, cost) = matched.at[0].add(emptied), fleet.empty_trips(period)
+    if fleet.empty_minutes is None:
+        busy = set_off(fleet, state.minute, state.busy, trips)
+    else:
+        busy = set_off(fleet, state.minute, state.busy, matched)
+        busy = busy.at[minutes, np.arange(len(minutes))].add(emptied, mode="promise_in_bounds")
+    after = state.replace(
+        available=state.available - total(actions, 2),
+        resting=state.resting + total(actions - trips, 2),
+        busy=busy,
+        waiting=jnp.maximum(state.waiting - taken[-1], 0),
     )
-    minutes, reward = (
-        each_day(jnp.asarray(table)[period], day_axes) for table in (fleet.minutes, fleet.reward)
+    reward = (
+        each_day(jnp.asarray(fleet.reward)[period], day_axes)
+        if state.fares is None
+        else state.fares
     )
-    empty_minutes = total(total(emptied * minutes))
-    earned = total(total((state.waiting - after.waiting) * reward))
-    net_reward = earned - fleet.empty_cost * empty_minutes
-    return after, Outcome(matched, emptied, empty_minutes, net_reward)
+    net_reward = total(
+        total((state.waiting - after.waiting) * reward - emptied * each_day(cost, day_axes))
+    )
+    return after, Outcome(
+        matched, emptied, total(total(emptied * each_day(minutes, day_axes))), net_reward
+    )
+
+
+def effect_of(
+    fleet: Fleet, minute: Array, to_go: Array, origin: Array, destination: Array, is_match: Array
+) -> tuple[Bool[Array, "..."], Int[Array, "..."], Float[Array, "..."]]:
+    """`carry_out` for single cars: if each sets off, its minutes to go then, and its reward."""
+    period, pair = period_at(fleet, minute), (origin, destination)
+    (minutes, cost), is_empty = (
+        fleet.empty_trips(period),
+        ~is_match & (to_go == 0) & (origin != destination),
+    )
+    after = jnp.where(is_match, minutes_to_go(fleet, minute)[to_go, *pair], minutes[pair])
+    reward = is_match * jnp.asarray(fleet.reward)[period, *pair] - is_empty * cost[pair]
+    return is_match | is_empty, after, reward

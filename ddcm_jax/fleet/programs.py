@@ -1,15 +1,16 @@
-"""Linear programs on mean demand, solved by HiGHS: two policies' plans, and an upper bound."""
+"""Linear programs on mean demand, solved by HiGHS: policies' plans, and upper bounds."""
 
 from typing import NamedTuple
 
 import numpy as np
 import scipy  # which imports its parts when they are first used
-from jaxtyping import Float
+from jaxtyping import Float, Int
 
 from ddcm_jax.fleet.types import Fleet
 
 EMPTY_MINUTE = 1e-4  # a cost, as a share of the mean reward, that breaks ties against driving
 WINDOW_MINUTES = 30
+SIMPLEX_ARCS = 20_000  # up to which the simplex method is the faster
 
 
 class Flow(NamedTuple):
@@ -24,8 +25,62 @@ def arc_count(fleet: Fleet, patience: int) -> int:
     return int((patience + 1) * demanded + fleet.horizon * len(fleet.zones) ** 2)
 
 
-def empty_minute_cost(fleet: Fleet) -> float:
-    return float(fleet.empty_cost + EMPTY_MINUTE * fleet.mean_reward)
+def tie_break(fleet: Fleet) -> float:
+    return float(EMPTY_MINUTE * fleet.mean_reward)
+
+
+class Program(NamedTuple):
+    """The data of a time-expanded LP. Its steps are minutes, unless it is `coarsened`."""
+
+    requests: Float[np.ndarray, "steps origins destinations"]
+    reward: Float[np.ndarray, "steps origins destinations"]
+    minutes: Int[np.ndarray, "steps+patience origins destinations"]  # by the step of the pick-up
+    empty_minutes: Int[np.ndarray, "steps origins destinations"]
+    empty_cost: Float[np.ndarray, "steps origins destinations"]
+    cars: Float[np.ndarray, "slots zones"]  # at the start, by their steps to go
+
+    @classmethod
+    def of(
+        cls,
+        fleet: Fleet,
+        patience: int,
+        first: int = 0,
+        steps: int | None = None,
+        ties: float = 0.0,
+    ) -> Program:
+        """From minute `first`, with the cars of minute 0. An empty minute costs `ties` more."""
+        last = min(fleet.horizon, first + (steps or fleet.horizon))
+        ahead = np.asarray(fleet.period).take(np.arange(first, last + patience), mode="clip")
+        period = ahead[: last - first]
+        rate, reward = (np.asarray(own, float)[period] for own in (fleet.rate, fleet.reward))
+        minutes, cost = fleet.empty_trips(period)
+        return cls(
+            rate,
+            reward,
+            np.asarray(fleet.minutes)[ahead],
+            minutes,
+            cost + ties * minutes,
+            np.asarray(fleet.cars)[None],
+        )
+
+    def coarsened(self, width: int) -> Program:
+        """An approximation in steps of several minutes, for riders without patience."""
+        firsts = np.arange(0, len(self.requests), width)
+        requests, earned = (
+            np.add.reduceat(own, firsts) for own in (self.requests, self.requests * self.reward)
+        )
+        loaded, empty = (
+            np.rint(own[firsts] / width).clip(1).astype(int)
+            for own in (self.minutes, self.empty_minutes)
+        )
+        return Program(
+            requests,
+            earned / np.where(requests > 0, requests, 1),
+            loaded,
+            empty,
+            self.empty_cost[firsts],
+            self.cars,
+        )
 
 
 def _maximise(gains: np.ndarray, **problem: object) -> tuple[float, np.ndarray]:
@@ -35,15 +90,11 @@ def _maximise(gains: np.ndarray, **problem: object) -> tuple[float, np.ndarray]:
     return -result.fun, np.maximum(result.x, 0)
 
 
-def time_expanded(
-    fleet: Fleet, patience: int, reward: np.ndarray | float, empty_cost: float
-) -> Flow:
+def time_expanded(program: Program) -> Flow:
     """Solve the fluid LP, in which cars flow between nodes of (minute, zone, minutes to go)."""
-    horizon, zones, period = fleet.horizon, len(fleet.zones), np.asarray(fleet.period)
-    rate, nodes = np.asarray(fleet.rate, float)[period], (horizon, zones, patience + 1)
-
-    def trip_minutes(minute: np.ndarray, *pair: np.ndarray) -> np.ndarray:
-        return np.asarray(fleet.minutes)[period.take(minute, mode="clip"), *pair]
+    rate, (horizon, zones, _) = program.requests, program.requests.shape
+    patience = len(program.minutes) - horizon
+    nodes = (horizon, zones, patience + 1)
 
     # An arc has a minute, an origin, a destination, and minutes to go before and after.
     minute, zone, to_go = np.indices(nodes).reshape(3, -1)
@@ -51,9 +102,9 @@ def time_expanded(
     demanded = np.nonzero(rate)
     request, to_go = np.indices((len(demanded[0]), patience + 1)).reshape(2, -1)
     matching = tuple(part[request] for part in demanded)
-    matches = (*matching, to_go, to_go + trip_minutes(matching[0] + to_go, *matching[1:]))
+    matches = (*matching, to_go, to_go + program.minutes[matching[0] + to_go, *matching[1:]])
     driving = np.nonzero(np.broadcast_to(~np.eye(zones, dtype=bool), rate.shape))
-    drives = (*driving, 0 * driving[0], trip_minutes(*driving))
+    drives = (*driving, 0 * driving[0], program.empty_minutes[driving])
     minute, origin, destination, before, after = np.hstack([matches, drives, waits])
 
     arcs, after = np.arange(len(minute)), np.maximum(after - 1, 0)
@@ -67,16 +118,18 @@ def time_expanded(
         )
     )
     supply = np.zeros(nodes)
-    supply[0, :, 0] = fleet.cars
+    for to_go, cars in enumerate(program.cars[: horizon + patience]):
+        supply[max(to_go - patience, 0), :, min(to_go, patience)] += cars
     caps = (np.ones(len(request)), (request, arcs[: len(request)]))
-    earned = np.broadcast_to(reward, fleet.rate.shape)[period[matching[0]], *matching[1:]]
     value, cars = _maximise(
-        np.concatenate([earned, -empty_cost * drives[-1], np.zeros(supply.size)]),
+        np.concatenate(
+            [program.reward[matching], -program.empty_cost[driving], np.zeros(supply.size)]
+        ),
         A_eq=balance,
         b_eq=supply.ravel(),
         A_ub=scipy.sparse.csc_array(caps, shape=(len(demanded[0]), len(arcs))),
         b_ub=rate[demanded],
-        method="highs-ipm",
+        method="highs-ipm" if len(arcs) > SIMPLEX_ARCS else "highs-ds",
     )
     matched, empty = np.zeros((2, *rate.shape))
     np.add.at(matched, matching, cars[: len(request)])
@@ -84,12 +137,14 @@ def time_expanded(
     return Flow(value, matched, empty)
 
 
-def fluid_plan(fleet: Fleet) -> tuple[Float[np.ndarray, "minutes origins destinations"], ...]:
-    """Plan the share of requests to accept and the empty trips, as if no rider would wait."""
-    flow = time_expanded(fleet, 0, fleet.reward, empty_minute_cost(fleet))
-    rate = np.asarray(fleet.rate)[fleet.period]
-    shares = np.minimum(flow.matches / np.where(rate > 0, rate, 1), 1)
-    return shares.astype(np.float32), flow.empty_trips.astype(np.float32)
+def fluid_plan(
+    program: Program, width: int = 1
+) -> tuple[Float[np.ndarray, "minutes origins destinations"], ...]:
+    """Plan the share of requests to accept and the empty trips, in steps of `width` minutes."""
+    coarse = program.coarsened(width) if width > 1 else program
+    flow, step = time_expanded(coarse), np.arange(len(program.requests)) // width
+    shares = np.minimum(flow.matches / np.where(coarse.requests > 0, coarse.requests, 1), 1)
+    return shares[step].astype(np.float32), (flow.empty_trips[step] / width).astype(np.float32)
 
 
 def _stationary_routes(
@@ -100,13 +155,16 @@ def _stationary_routes(
     Its variables are each origin's share of requests served, and the rates of empty trips.
     """
     zones = len(fleet.zones)
-    tables = (fleet.rate, fleet.minutes, fleet.rate * fleet.reward, fleet.rate * fleet.minutes)
-    rate, minutes, earning, driving = (np.tensordot(period_shares, table, 1) for table in tables)
+    empty = fleet.empty_trips(np.arange(len(period_shares)))
+    tables = (fleet.rate, *empty, fleet.rate * fleet.reward, fleet.rate * fleet.minutes)
+    rate, minutes, cost, earning, driving = (
+        np.tensordot(period_shares, table, 1) for table in tables
+    )
     out_of = scipy.sparse.kron(scipy.sparse.eye_array(zones), np.ones((1, zones)))
     into = scipy.sparse.kron(np.ones((1, zones)), scipy.sparse.eye_array(zones))
     cars = [driving.sum(axis=1)[None], minutes.reshape(1, -1)]
     _, solution = _maximise(
-        np.append(earning.sum(axis=1), -empty_minute_cost(fleet) * minutes),
+        np.append(earning.sum(axis=1), -cost - tie_break(fleet) * minutes),
         A_eq=scipy.sparse.hstack([np.diag(rate.sum(axis=1)) - rate.T, out_of - into]),
         b_eq=np.zeros(zones),
         A_ub=scipy.sparse.block_array([[-rate.T, out_of], cars]),

@@ -13,7 +13,13 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree, UInt32
 from ddcm_jax.core.errors import InputError
 from ddcm_jax.core.sampling import seed_key
 from ddcm_jax.fleet.arrays import each_day, fold_in, total
-from ddcm_jax.fleet.dynamics import action_faults, carry_out, first_minute, next_minute
+from ddcm_jax.fleet.dynamics import (
+    action_faults,
+    carry_out,
+    first_minute,
+    next_minute,
+    with_recorded,
+)
 from ddcm_jax.fleet.types import Actions, Fleet, FleetState, Outcome
 
 
@@ -32,6 +38,10 @@ class Dispatcher(PyTreeNode):
     @property
     def is_built_in(self) -> bool:
         return type(self).__module__.startswith("ddcm_jax.")
+
+    @property
+    def policy_name(self) -> str:
+        return type(self).__name__
 
     def start(self, fleet: Fleet, state: FleetState) -> PyTree:
         """Make the memory that the days begin with.
@@ -103,37 +113,49 @@ def _totals(minute: Minute) -> Totals:
     )
 
 
-def _in_full_shape(dispatcher: Dispatcher, state: FleetState, actions: Actions) -> Actions:
+def check_shape(dispatcher: Dispatcher, state: FleetState, actions: Actions) -> tuple[int, ...]:
+    """Return the shape that actions must broadcast to."""
     shape, found = (len(state.available), *state.waiting.shape), getattr(actions, "shape", ())
     if len(found) != len(shape) or any(n not in (1, m) for n, m in zip(found, shape, strict=True)):
         raise InputError(
-            f"{type(dispatcher).__name__}: its actions have the shape {found}, and must have "
+            f"{dispatcher.policy_name}: its actions have the shape {found}, and must have "
             f"{shape}: minutes to go, origin, destination and day"
         )
-    return jnp.broadcast_to(actions, shape)
+    return shape
 
 
 def play_days[Record](
-    keys: PRNGKeyArray, fleet: Fleet, dispatcher: Dispatcher, record: Callable[[Minute], Record]
+    keys: PRNGKeyArray,
+    fleet: Fleet,
+    dispatcher: Dispatcher,
+    record: Callable[[Minute], Record],
+    told: Fleet | None = None,
+    replayed: Int[Array, "days"] | None = None,
 ) -> tuple[Totals, Record]:
     """Play one day for each key, and return the totals and what `record` keeps of each minute.
 
-    A day's requests depend on its key alone, so every dispatcher meets the same ones.
+    A day's requests depend on its key alone, so every dispatcher meets the same ones. They are
+    those of the `replayed` days, if any. The dispatcher sees the fleet that it is `told` of.
     """
+    told = (fleet if told is None else told).replace(recorded=None)
+
+    def begun(state: FleetState) -> FleetState:
+        return state if replayed is None else with_recorded(fleet, replayed, state)
+
     demand, choices = jax.vmap(jax.random.split, out_axes=1)(keys)
 
     def play(carry: tuple[FleetState, PyTree], _: None) -> tuple[tuple, tuple[Totals, Record]]:
         state, memory = carry
-        actions, note = dispatcher.decide(fold_in(choices, state.minute), fleet, state, memory)
-        actions = _in_full_shape(dispatcher, state, actions)
+        actions, note = dispatcher.decide(fold_in(choices, state.minute), told, state, memory)
+        actions = jnp.broadcast_to(actions, check_shape(dispatcher, state, actions))
         after, outcome = carry_out(fleet, state, actions.astype(jnp.int32))
         minute = Minute(state, actions, note, outcome, after)
-        following = next_minute(fold_in(demand, state.minute + 1), fleet, after)
-        memory = dispatcher.remember(fleet, memory, minute)
+        following = begun(next_minute(fold_in(demand, state.minute + 1), fleet, after))
+        memory = dispatcher.remember(told, memory, minute)
         return (following, memory), (_totals(minute), record(minute))
 
-    state = first_minute(fold_in(demand, 0), fleet)
-    memory = dispatcher.start(fleet, state)
+    state = begun(first_minute(fold_in(demand, 0), fleet))
+    memory = dispatcher.start(told, state)
     _, (totals, records) = lax.scan(play, (state, memory), length=fleet.horizon)
     return jax.tree.map(lambda part: part.sum(axis=0), totals), records
 
@@ -146,19 +168,46 @@ class Profile(NamedTuple):
     faults: Float[Array, "minutes faults zones"] | None  # of a user's dispatcher
 
 
+def _day_keys(seed: UInt32[Array, "2"], days: Int[Array, "days"]) -> PRNGKeyArray:
+    return jax.vmap(jax.random.fold_in, (None, 0))(seed_key(seed), days)
+
+
+class _Idle(Dispatcher):
+    def decide(
+        self, keys: PRNGKeyArray, fleet: Fleet, state: FleetState, memory: None
+    ) -> tuple[Actions, None]:
+        return jnp.zeros((1, 1, 1, 1), jnp.int32), None
+
+
+@jax.jit
+def requests_of_day(
+    seed: UInt32[Array, "2"], fleet: Fleet, day: Int[Array, "1"]
+) -> tuple[Int[Array, "minutes origins destinations 1"], Array | None]:
+    """The requests that `measure_days` meets on a day, and their fares if they have their own."""
+
+    def record(minute: Minute) -> tuple[Array, Array | None]:
+        return minute.before.waiting, minute.before.fares
+
+    return play_days(_day_keys(seed, day), fleet, _Idle(), record, None, fleet.recorded and day)[1]
+
+
 @jax.jit
 def measure_days(
     seed: UInt32[Array, "2"],
     fleet: Fleet,
     dispatcher: Dispatcher,
+    told: Fleet | None,
     days: Int[Array, "days"],
     counted: Bool[Array, "days"],
 ) -> tuple[Totals, Profile]:
+    """Play days by their numbers. If the fleet has recorded days, those are replayed."""
+
     def record(minute: Minute) -> Profile:
         faults = None if dispatcher.is_built_in else action_faults(minute.before, minute.actions)
         idle = minute.after.resting[0] + minute.after.available[0]
         by_day = Profile(total(minute.after.waiting, 1), idle, faults)
         return jax.tree.map(lambda part: jnp.sum(part, -1, jnp.float32, where=counted), by_day)
 
-    keys = jax.vmap(jax.random.fold_in, (None, 0))(seed_key(seed), days)
-    return play_days(keys, fleet, dispatcher, record)
+    return play_days(
+        _day_keys(seed, days), fleet, dispatcher, record, told, fleet.recorded and days
+    )

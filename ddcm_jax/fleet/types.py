@@ -1,5 +1,7 @@
 """A fleet's data and state."""
 
+import jax.numpy as jnp
+import numpy as np
 from flax.struct import PyTreeNode, field
 from jaxtyping import Array, Float, Int, UInt32
 
@@ -7,6 +9,16 @@ from ddcm_jax.core.arrays import AnyArray
 
 # How many cars take each atomic action, by their minutes to go.
 type Actions = Int[Array, "patience+1 origins destinations *days"]
+
+
+class Recorded(PyTreeNode):
+    """The requests of real days, in order of day and minute."""
+
+    days: tuple[str, ...] = field(pytree_node=False)  # their labels
+    most: int = field(pytree_node=False)  # requests in one minute
+    first: Int[AnyArray, "days*horizon+1"]  # the row at which each minute's begin
+    pair: Int[AnyArray, "requests"]  # origin × zones + destination
+    fare: Float[AnyArray, "requests"] | None  # None if a match earns the demand table's reward
 
 
 class Fleet(PyTreeNode):
@@ -28,6 +40,9 @@ class Fleet(PyTreeNode):
         empty_cost: The cost of a minute of empty driving.
         fewest_requests: The smallest count in each pair's tabulated Poisson distribution.
         request_cdf: That distribution's CDF from its smallest count on, scaled to 32 bits.
+        empty_minutes: The travel times of empty trips, or None if they are `minutes`.
+        empty_trip_cost: What an empty trip costs besides its minutes, or None for nothing.
+        recorded: The days of the `requests` table, or None.
     """
 
     zones: tuple[str, ...] = field(pytree_node=False)
@@ -42,6 +57,20 @@ class Fleet(PyTreeNode):
     empty_cost: Float[AnyArray, ""]
     fewest_requests: Int[AnyArray, "periods origins destinations"]
     request_cdf: UInt32[AnyArray, "periods origins destinations counts"]
+    empty_minutes: Int[AnyArray, "periods origins destinations"] = None
+    empty_trip_cost: Float[AnyArray, "periods origins destinations"] = None
+    recorded: Recorded | None = None
+
+    def empty_trips(
+        self, period: AnyArray
+    ) -> tuple[Int[AnyArray, "*pairs"], Float[AnyArray, "*pairs"]]:
+        """The minutes and the whole cost of each empty trip, in one period or several."""
+        table = jnp.asarray if isinstance(period, Array) else np.asarray
+        minutes = table(self.minutes if self.empty_minutes is None else self.empty_minutes)[period]
+        cost = self.empty_cost * minutes
+        return minutes, cost if self.empty_trip_cost is None else cost + table(
+            self.empty_trip_cost
+        )[period]
 
     @property
     def horizon(self) -> int:
@@ -72,6 +101,7 @@ class FleetState(PyTreeNode):
         resting: The cars that were told to do nothing in this minute.
         busy: The cars that are too far from their destination, or have just been given a trip.
         waiting: The unmatched requests, by origin and destination.
+        fares: Their mean fares on a replayed day that has its own, and else None.
     """
 
     minute: Int[Array, ""]
@@ -79,6 +109,7 @@ class FleetState(PyTreeNode):
     resting: Int[Array, "patience+1 zones *days"]
     busy: Int[Array, "slots zones *days"]
     waiting: Int[Array, "origins destinations *days"]
+    fares: Float[Array, "origins destinations *days"] | None = None
 
 
 class Outcome(PyTreeNode):

@@ -16,6 +16,7 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 from ddcm_jax.core.errors import InputError, damage_reported
 from ddcm_jax.day.approx.features import LinearValue
 from ddcm_jax.day.approx.network import NeuralValue
+from ddcm_jax.io.folder import DATA
 from ddcm_jax.io.output import publish
 from ddcm_jax.io.provenance import note_input
 from ddcm_jax.training.checkpoint import Checkpoint
@@ -25,6 +26,7 @@ from ddcm_jax.training.presets.fleet import FleetLearner
 FORMAT, VERSION = "ddcm-jax checkpoint", 1
 FILE_NAME = "checkpoint.npz"
 WEIGHTS = "weights/"
+LEARNED = DATA / "learned" / FILE_NAME
 
 
 def _seal(header: dict[str, object], arrays: dict[str, np.ndarray]) -> str:
@@ -67,12 +69,14 @@ def load_checkpoint(path: str | PathLike[str]) -> Checkpoint:
     """Read a checkpoint, and check that it is intact.
 
     Args:
-        path: The checkpoint's file, or the folder of the run that wrote it.
+        path: The checkpoint's file, or the folder of the run that wrote it. "learned" is the
+            bundled dispatcher, unless a file or folder here has that name.
 
     Returns:
         The checkpoint.
     """
     file = Path(path).expanduser()
+    file = LEARNED if path == "learned" and not file.exists() else file
     file = file / FILE_NAME if file.is_dir() else file
     if not file.is_file():
         by_seed = [f"; name a seed's folder, such as {own}" for own in file.parent.glob("seed_*")]

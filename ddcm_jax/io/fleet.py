@@ -11,9 +11,19 @@ import pandas as pd
 import scipy  # which imports its parts when they are first used
 from jaxtyping import Float, Int, UInt32
 
+from ddcm_jax.core.arrays import take_rows
+from ddcm_jax.core.errors import InputError
 from ddcm_jax.core.names import identifier_key
-from ddcm_jax.core.settings import NotNegative, Settings, between, checked, one_of, whole_number
-from ddcm_jax.fleet.types import Fleet
+from ddcm_jax.core.settings import (
+    NotNegative,
+    Positive,
+    Settings,
+    between,
+    checked,
+    one_of,
+    whole_number,
+)
+from ddcm_jax.fleet.types import Fleet, Recorded
 from ddcm_jax.io.folder import DATA, Columns, find_folder, read_tables, table_files
 from ddcm_jax.io.table import Table
 
@@ -21,12 +31,16 @@ DEFAULT = "five_region"
 BUNDLED = {name: DATA / name for name in (DEFAULT, "manhattan")}
 COLUMNS: Columns = {
     "fleet": (("zone", "cars"), ()),
-    "demand": (("from_minute", "to_minute", "origin", "destination", "rate", "minutes"), ("fare",)),
+    "demand": (
+        ("from_minute", "to_minute", "origin", "destination", "rate", "minutes"),
+        ("fare", "empty_minutes", "empty_trip_cost"),
+    ),
+    "requests": (("day", "minute", "origin", "destination"), ("fare",)),
 }
 MAX_ZONES, MAX_CARS, MAX_PATIENCE = 300, 200_000, 60
 MAX_MINUTES, MAX_TRIP_MINUTES = 7 * 1_440, 1_440
 MAX_RATE, MAX_REQUESTS = 10_000, 1e9
-MAX_CDF_CELLS = 250_000_000
+MAX_CDF_CELLS, MAX_RECORDED_MINUTES = 250_000_000, 50_000_000
 
 
 @dataclass
@@ -34,6 +48,14 @@ class FleetSettings(Settings):
     patience: Annotated[int, between(0, MAX_PATIENCE)]
     objective: Annotated[str, one_of("objective", "matches", "fare")]
     empty_cost: NotNegative
+
+
+@dataclass
+class DemandEdit(Settings):
+    """The `actual.*` settings."""
+
+    scale: Positive = 1.0
+    shift_minutes: Annotated[int, between(-MAX_MINUTES, MAX_MINUTES)] = 0
 
 
 def load_fleet(
@@ -59,14 +81,14 @@ def load_fleet(
     given = {"patience": patience, "objective": objective, "empty_cost": empty_cost}
     model = checked("model", given, FleetSettings)
     if isinstance(source, Mapping):
-        tables = read_tables(dict(source), "the data frames", COLUMNS)
+        tables = read_tables(dict(source), "the data frames", COLUMNS, ["requests"])
     else:
         folder = find_folder("fleet", source, BUNDLED, "demand")
-        tables = read_tables({**table_files(folder, COLUMNS)}, str(folder), COLUMNS)
+        tables = read_tables({**table_files(folder, COLUMNS)}, str(folder), COLUMNS, ["requests"])
     zones, listed = _read_cars(tables["fleet"])
     demand = tables["demand"]
     edges, period = _read_periods(demand)
-    rate, minutes = demand.numbers("rate"), _read_minutes(demand)
+    rate, minutes = demand.numbers("rate"), _read_minutes(demand, "minutes")
     demand.forbid(rate > MAX_RATE, "rate", f"{{}} is past the limit of {MAX_RATE:,} a minute")
     requests = rate @ np.diff(edges)[period]
     if not 0 < requests <= MAX_REQUESTS:
@@ -79,19 +101,112 @@ def load_fleet(
 
     order, shape = _row_order(demand, zones, edges, period), (-1, len(zones), len(zones))
     rate, minutes, reward = (part[order].reshape(shape) for part in (rate, minutes, reward))
+    empty_minutes = trip_cost = None
+    if "empty_minutes" in demand:
+        empty_minutes = _read_minutes(demand, "empty_minutes", np.nan)[order].reshape(shape)
+        empty_minutes = np.where(empty_minutes > 0, empty_minutes, minutes)
+    if "empty_trip_cost" in demand and objective == "fare":  # it is in money, and matches are not
+        trip_cost = demand.numbers("empty_trip_cost", 0)[order].reshape(shape).astype(np.float32)
+    by_minute = np.repeat(np.arange(len(rate), dtype=np.int32), np.diff(edges))
     return Fleet(
         tuple(zones),
         model.patience,
-        int(minutes.max()),
+        int(np.max(minutes if empty_minutes is None else [minutes, empty_minutes])),
         objective,
         listed if cars is None else spread_cars(listed, cars),
-        np.repeat(np.arange(len(rate), dtype=np.int32), np.diff(edges)),
+        by_minute,
         rate.astype(np.float32),
         minutes,
         reward.astype(np.float32),
         np.array(model.empty_cost, np.float32),
-        *_poisson_tables(demand, rate),
+        *_poisson_tables(demand.source, rate),
+        empty_minutes,
+        trip_cost,
+        _read_requests(
+            tables["requests"], zones, reward if objective == "fare" else None, by_minute
+        ),
     )
+
+
+def _read_requests(
+    table: Table,
+    zones: Sequence[str],
+    fares: Float[np.ndarray, "periods origins destinations"] | None,
+    period: Int[np.ndarray, "horizon"],
+) -> Recorded | None:
+    """A request without a fare has that of the demand table."""
+    if len(table) == 0:
+        return None
+    (day, days), minute = table.categories("day"), table.numbers("minute")
+    table.forbid(
+        minute >= len(period),
+        "minute",
+        f"{{}} is past the demand table's last minute, {len(period) - 1}",
+    )
+    if len(days) * len(period) > MAX_RECORDED_MINUTES:
+        table.fail(
+            f"its {len(days):,} days are past the limit of {MAX_RECORDED_MINUTES:,} minutes in all"
+        )
+    if all(own.isdecimal() for own in days):  # so that day 10 follows day 9
+        day, days = np.argsort(np.argsort([*map(int, days)]))[day], tuple(sorted(days, key=int))
+    origin, destination = (
+        table.lookup(end, zones, "zone", identifier_key) for end in ("origin", "destination")
+    )
+    when, fare = day * len(period) + (minute := minute.astype(int)), None
+    order, counts = (
+        np.argsort(when, stable=True),
+        np.bincount(when, minlength=len(days) * len(period)),
+    )
+    if fares is not None and "fare" in table:
+        fare = table.numbers("fare", np.nan)
+        fare = np.where(np.isnan(fare), fares[period[minute], origin, destination], fare)[
+            order
+        ].astype(np.float32)
+    first = np.append(0, np.cumsum(counts)).astype(np.int32)
+    return Recorded(
+        days, int(counts.max()), first, (origin * len(zones) + destination)[order], fare
+    )
+
+
+def with_rates(
+    fleet: Fleet,
+    rate: Float[np.ndarray, "rows origins destinations"],
+    row: Int[np.ndarray, "horizon"],
+) -> Fleet:
+    """The same cars, times and rewards, with one `row` of these rates in each minute."""
+    (own, row), period = np.unique([fleet.period, row], axis=1, return_inverse=True)
+    names = ("minutes", "reward", "empty_minutes", "empty_trip_cost")
+    tables = {name: take_rows(getattr(fleet, name), own) for name in names}
+    fewest, cdf = _poisson_tables("the demand", rate := np.asarray(rate, float)[row])
+    return fleet.replace(
+        period=period.ravel().astype(np.int32),
+        rate=rate.astype(np.float32),
+        fewest_requests=fewest,
+        request_cdf=cdf,
+        **tables,
+    )
+
+
+def edit_demand(fleet: Fleet, *, scale: float = 1.0, shift_minutes: int = 0) -> Fleet:
+    """Make a fleet's demand higher or later, to test a policy that was told the original.
+
+    Args:
+        fleet: The fleet to start from, which is left as it is.
+        scale: A factor on every rate.
+        shift_minutes: How much later the demand comes. The first or last minute's fills the gap.
+
+    Returns:
+        The edited fleet, without any recorded days.
+    """
+    edit = checked("actual", {"scale": scale, "shift_minutes": shift_minutes}, DemandEdit)
+    row = np.asarray(fleet.period).take(np.arange(fleet.horizon) - edit.shift_minutes, mode="clip")
+    rate = edit.scale * np.asarray(fleet.rate, float)
+    if rate.max() > MAX_RATE or not 0 < rate.sum(axis=(1, 2))[row].sum() <= MAX_REQUESTS:
+        raise InputError(
+            f"actual: a day must have from 1 to {MAX_REQUESTS:,.0f} requests, and no rate above "
+            f"{MAX_RATE:,}"
+        )
+    return with_rates(fleet, rate, row).replace(recorded=None)
 
 
 def spread_cars(shares: Float[np.ndarray, "zones"], cars: int) -> Int[np.ndarray, "zones"]:
@@ -116,11 +231,14 @@ def _read_cars(table: Table) -> tuple[list[str], Int[np.ndarray, "zones"]]:
     return zones, cars
 
 
-def _read_minutes(demand: Table) -> Int[np.ndarray, "rows"]:
-    minutes = demand.numbers("minutes")
+def _read_minutes(
+    demand: Table, column: str, blank: float | None = None
+) -> Int[np.ndarray, "rows"]:
+    """Round up to at least 1. A blank of NaN gives 0."""
+    minutes = demand.numbers(column, blank)
     limit = f"{{}} is past the limit of {MAX_TRIP_MINUTES:,}"
-    demand.forbid(minutes > MAX_TRIP_MINUTES, "minutes", limit)
-    return np.maximum(np.ceil(minutes.round(4)), 1).astype(np.int32)
+    demand.forbid(minutes > MAX_TRIP_MINUTES, column, limit)
+    return np.nan_to_num(np.maximum(np.ceil(minutes.round(4)), 1)).astype(np.int32)
 
 
 def _read_periods(demand: Table) -> tuple[Int[np.ndarray, "periods+1"], Int[np.ndarray, "rows"]]:
@@ -163,7 +281,7 @@ def _row_order(
 
 
 def _poisson_tables(
-    demand: Table, rate: Float[np.ndarray, "*cells"]
+    source: str, rate: Float[np.ndarray, "*cells"]
 ) -> tuple[Int[np.ndarray, "*cells"], UInt32[np.ndarray, "*cells counts"]]:
     """Tabulate each rate's lowest count and Poisson CDF, omitting under 2⁻³² of each tail."""
     rates, which = np.unique(rate, return_inverse=True)
@@ -171,9 +289,9 @@ def _poisson_tables(
     while (scipy.special.pdtr(fewest + counts - 1, rates) < 1 - 2.0**-32).any():
         counts *= 2
     if rate.size * counts > MAX_CDF_CELLS:
-        demand.fail(
-            f"{rate.size:,} rows with up to {counts:,} requests a minute are past the limit of "
-            f"{MAX_CDF_CELLS:,} for their product"
+        raise InputError(
+            f"{source}: {rate.size:,} rows with up to {counts:,} requests a minute are past the "
+            f"limit of {MAX_CDF_CELLS:,} for their product"
         )
     cdf = scipy.special.pdtr(fewest[:, None] + np.arange(counts), rates[:, None])
     cdf = np.round(cdf * (2**32 - 1)).astype(np.uint32)

@@ -19,6 +19,8 @@ FIGURES = {
     "pickup_wait_minutes": ("minutes to pick-up", ".2f"),
     "empty_minutes_per_match": ("empty minutes per match", ".2f"),
     "reward_per_day": ("reward per day", ",.0f"),
+    "reward_bound": ("its bound", ",.0f"),
+    "hindsight_reward": ("its bound in hindsight", ",.0f"),
     "cars": ("cars", ","),
     "train_seconds": ("seconds of training", ".1f"),
 }
@@ -64,5 +66,6 @@ def fleet_page(name: str, result: Dispatch, training: DispatcherTraining | None)
         policies = training.policies.rename(columns={key: FIGURES[key][0] for key in keys})
         styles = {"policy": ""} | dict(FIGURES[key] for key in keys)
         tables = [text_table("Policies", "All on the same days.", policies, styles)]
-    note = f"Means over {metrics['days']:,} days, drawn with seed {metrics['seed']}."
+    days = "recorded days" if result.fleet.recorded else "days"
+    note = f"Means over {metrics['days']:,} {days}, with seed {metrics['seed']}."
     return page(f"Dispatch: {metrics['policy']} on {name}", figures, note, [curves, maps], tables)

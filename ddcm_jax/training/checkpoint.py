@@ -25,7 +25,7 @@ from ddcm_jax.fleet.rollout import Dispatcher
 from ddcm_jax.fleet.types import Fleet
 from ddcm_jax.training.presets import LEARNERS
 from ddcm_jax.training.presets.day import environment_for
-from ddcm_jax.training.presets.fleet import FleetLearner
+from ddcm_jax.training.presets.fleet import FleetLearner, PpoCity
 
 
 @dataclass(frozen=True, repr=False)
@@ -55,13 +55,15 @@ class Checkpoint:
 
         Args:
             fleet: A fleet with the zones, length of day and patience that were trained for.
+                A dispatcher of `ppo_city` takes any.
 
         Returns:
             The dispatcher, with its weights.
         """
         if not issubclass(preset := LEARNERS[self.learner], FleetLearner):
             raise InputError(f"{self.source}: it holds a day's values, which are for task=simulate")
-        check_fingerprint(self.source, self.made_for, describe_fleet(fleet))
+        if preset is not PpoCity:
+            check_fingerprint(self.source, self.made_for, describe_fleet(fleet))
         return preset.dispatcher(self.weights)
 
     def values_for(self, region: Region) -> Values:

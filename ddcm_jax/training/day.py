@@ -33,6 +33,7 @@ from ddcm_jax.training.driver import (
     CurvePoint,
     Lanes,
     Problem,
+    Report,
     Run,
     compiled_start,
     train_lanes,
@@ -121,6 +122,7 @@ def train_personal(
     remedy: str,
     batch_size: int | None,
     advance: Advance,
+    report: Report,
 ) -> tuple[Run, Int[np.ndarray, "feasible"]]:
     """Train each feasible person, and return their rows too. The curve holds the `evaluated`."""
     together = min(persons_at_a_time(region.rules, days=1), device_limits().lanes // 4)
@@ -141,6 +143,7 @@ def train_personal(
             lambda rounds: advance(rounds * len(chunk.rows) / len(region.person_ids)),
             partial(take_rows, rows=chunk.feasible[np.isin(rows, evaluated)]),
             agree=float,
+            report=report,
         )
         run = train_lanes(*problem(chunk), share, callbacks, journal, f"from-{chunk.rows[0]}")
         return rows, *run.of_lanes(chunk.feasible, slice(None))[:2]
@@ -177,6 +180,7 @@ def train_shared(
     seeds: Sequence[int],
     remedy: str,
     advance: Advance,
+    report: Report,
 ) -> list[tuple[Run, Int[np.ndarray, "feasible"]]]:
     """Train a network for each seed, and return the rows of the persons whom it saw too."""
     # In the order of their hashes, so that the order of a file's rows changes nothing.
@@ -185,7 +189,7 @@ def train_shared(
     if not (feasible := np.asarray(model.feasible)).any():
         raise InputError(NOBODY)
     problem = SharedValues(algorithm, model, np.argsort(~feasible, kind="stable"), batch)
-    callbacks = Callbacks(_divergence_check(model, lambda lane: "", remedy), advance)
+    callbacks = Callbacks(_divergence_check(model, lambda lane: "", remedy), advance, report=report)
     preparing = time.perf_counter() - started
     runs = train_seeds(problem, seeds, budget, callbacks, lambda: (region_identity(region), batch))
     runs[0].timing.compile_seconds += preparing  # all the seeds share one timing

@@ -31,6 +31,8 @@ from ddcm_jax.runtime.tracing import kernels_running
 SCAN_ROUNDS = 50
 SCAN_SECONDS = 2.0
 POINT_GROWTH = 1.2  # of the rounds, from one point of the learning curve to the next
+type Callback = Callable[[dict[str, float]], object]
+type Report = Callable[[int, float, dict[str, np.ndarray]], object]  # rounds, seconds and figures
 type Lanes = Int[AnyArray, "*lanes words"]  # what tells the lanes apart. One lane needs no axis.
 
 
@@ -137,6 +139,23 @@ class Callbacks(NamedTuple):
     advance: Advance
     keep: Callable[[PyTree], PyTree] = lambda weights: weights  # picks what a curve point stores
     agree: Callable[[float], float] = from_first_host  # gives all hosts the same elapsed time
+    report: Report = lambda *_: None
+
+
+def reporting(callback: Callback | None, seeds: Sequence[int], round_episodes: int) -> Report:
+    """Call a user's `callback` for each seed, with the mean figures of that seed's lanes."""
+
+    def report(rounds: int, seconds: float, figures: dict[str, np.ndarray]) -> None:
+        progress = {"iterations": rounds, "episodes": rounds * round_episodes, "seconds": seconds}
+        for nth, seed in enumerate(seeds):
+            means = {
+                name: float(own.reshape(len(seeds), -1)[nth].mean())
+                for name, own in figures.items()
+            }
+            if callback is not None:
+                callback({"seed": seed, **progress, **means})
+
+    return report
 
 
 def train_lanes(
@@ -174,6 +193,9 @@ def train_lanes(
             callbacks.check(figures.mean(axis=0), done)
             callbacks.advance(count)
             sums, seconds = sum(figures, sums), callbacks.agree(time.perf_counter() - started)
+            callbacks.report(
+                done, seconds, dict(zip(problem.FIGURES, figures.mean(axis=0), strict=True))
+            )
             if done == target or seconds >= budget.seconds:
                 weights = jax.tree.map(np.array, state.weights)
                 if not all(np.isfinite(part).all() for part in jax.tree.leaves(weights)):

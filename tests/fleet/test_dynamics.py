@@ -1,5 +1,7 @@
 """The fleet's transitions against a car-by-car simulator, and the faults of others."""
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -10,10 +12,13 @@ from scipy import stats
 import ddcm_jax as ddcm
 from ddcm_jax.fleet.arrays import apportion
 from ddcm_jax.fleet.dynamics import draw_requests
-from ddcm_jax.fleet.policies.agents import AtomicDispatcher, ShadowPriceAgent, ZoneDispatcher
-from ddcm_jax.fleet.policies.baselines import Fluid, Greedy, Random, StationaryFluid
+from ddcm_jax.fleet.policies.agents import (
+    AtomicDispatcher,
+    CityDispatcher,
+    ShadowPriceAgent,
+    ZoneDispatcher,
+)
 from ddcm_jax.fleet.policies.published import PublishedAgent, PublishedDispatcher
-from ddcm_jax.fleet.programs import fluid_plan, lookahead_routes
 from ddcm_jax.fleet.rollout import play_days
 from tests.fleets import Cars, all_cars, fleet_tables
 
@@ -24,7 +29,7 @@ step = jax.jit(ddcm.FleetEnv().step)
 
 @pytest.mark.parametrize("seed", range(4))
 def test_the_atomic_step_follows_the_model(seed):
-    tables, rng = fleet_tables(seed), np.random.default_rng(seed)
+    tables, rng = fleet_tables(seed, empty_trips=seed > 1), np.random.default_rng(seed)
     fleet, cars = ddcm.load_fleet(tables, **FARES), Cars(tables, PATIENCE, 0.25, fares=True)
     state, seen = jax.jit(ddcm.FleetEnv().reset)(KEY, fleet)
     while not seen.done:
@@ -42,18 +47,17 @@ def test_the_atomic_step_follows_the_model(seed):
     jax.tree.map(np.testing.assert_array_equal, after, state)
 
 
-def restless(kind, fleet):
+def restless(kind, fleet, spread=0.45):
     """Random weights, which decline and drive empty far more than untrained ones."""
     weights = jax.eval_shape(ShadowPriceAgent(kind, 8, 1).untrained, KEY, fleet)[0]
     rng = np.random.default_rng(1)
-    return kind(jax.tree.map(lambda part: rng.normal(0, 0.45, part.shape).astype("f4"), weights))
+    return kind(jax.tree.map(lambda part: rng.normal(0, spread, part.shape).astype("f4"), weights))
 
 
+BASELINES = ("random", "greedy", "lookahead", "fluid", "mpc")
 DISPATCHERS = {
-    "random": lambda fleet: Random(),
-    "greedy": lambda fleet: Greedy(),
-    "lookahead": lambda fleet: StationaryFluid(lookahead_routes(fleet)),
-    "fluid": lambda fleet: Fluid(*fluid_plan(fleet)),
+    **{name: partial(ddcm.make_dispatcher, policy=name) for name in BASELINES},
+    "city": lambda fleet: restless(CityDispatcher, fleet, 0.1),
     "zone": lambda fleet: restless(ZoneDispatcher, fleet),
     "atomic": lambda fleet: restless(AtomicDispatcher, fleet),
     "published": lambda fleet: PublishedDispatcher(
@@ -64,7 +68,7 @@ DISPATCHERS = {
 
 @pytest.mark.parametrize("name", DISPATCHERS)
 def test_a_dispatchers_days_replay_one_atomic_action_at_a_time(name):
-    tables = fleet_tables(5, cars=(16, 0, 24))
+    tables = fleet_tables(5, cars=(16, 0, 24), empty_trips=name in ("mpc", "city", "published"))
     fleet = ddcm.load_fleet(tables, **FARES)
     play = jax.jit(lambda *given: play_days(*given, lambda minute: minute._replace(note=None)))
     totals, days = jax.device_get(

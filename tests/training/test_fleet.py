@@ -11,7 +11,8 @@ import pytest
 import ddcm_jax as ddcm
 from ddcm_jax.fleet.policies.agents import ShadowPriceAgent, ZoneDispatcher
 from ddcm_jax.fleet.policies.network import Forecast
-from ddcm_jax.fleet.policies.published import PublishedAgent, PublishedDispatcher, action_log_probs
+from ddcm_jax.fleet.policies.perceptron import Perceptron, counts
+from ddcm_jax.fleet.policies.published import PublishedAgent, PublishedDispatcher
 from ddcm_jax.fleet.rollout import play_days
 from tests.fleets import fleet_tables
 from tests.regions import ROOT
@@ -106,14 +107,42 @@ def test_stored_checkpoints_still_dispatch_as_they_did(name):
     assert (result.days.matches == then.matches).mean() > 0.95
 
 
+@pytest.mark.slow
+def test_one_network_learns_on_synthetic_cities_and_goes_on_with_any_fleet(tmp_path):
+    fleet, reports = ddcm.load_fleet(one_way_tables(), patience=1), []
+    quietly = {"days": 64, "baselines": False, "upper_bound": False}
+    first = ddcm.train_dispatcher(
+        fleet, "ppo_city", cities=2, batch_days=2, iterations=40, callback=reports.append, **quietly
+    )
+    assert (reports[-1]["iterations"], reports[-1]["episodes"]) == (40, 160)
+    with ddcm.TensorBoard(tmp_path) as log:
+        second = ddcm.train_dispatcher(
+            fleet, "ppo_city", start=first.checkpoint, iterations=200, callback=log, **quietly
+        )
+    assert second.metrics["fulfilment"] > first.metrics["fulfilment"]
+    assert b"matches" in next(tmp_path.glob("seed_0/events*")).read_bytes()
+    with pytest.raises(ddcm.InputError, match="to start from it, train learner=ppo_city"):
+        ddcm.train_dispatcher(fleet, "ppo_zone", start=first.checkpoint)
+
+
+def test_the_bundled_dispatcher_beats_the_fluid_policy_on_a_fleet_that_it_has_not_seen():
+    fleet = ddcm.load_fleet(fleet_tables(7, cars=(16, 0, 24), empty_trips=True), objective="fare")
+    learned, fluid = (ddcm.dispatch(fleet, own, days=64).metrics for own in ("learned", "fluid"))
+    assert fluid["reward_per_day"] < learned["reward_per_day"] < learned["reward_bound"]
+
+
 def test_no_policy_normalises_over_its_batch_of_days():
     fleet = ddcm.load_fleet(fleet_tables(0))
     several = ddcm.first_minute(jax.random.split(KEY, 4), fleet)
     first = jax.tree.map(lambda part: part[..., :1] if part.ndim else part, several)
     weights = jax.jit(PublishedAgent(1, 1).untrained)(KEY, fleet)[0]
-    together, alone = (
-        np.exp(jax.jit(action_log_probs)(weights, fleet, s)) for s in (several, first)
-    )
+    network = Perceptron(weights, fleet)
+
+    def chances(state):
+        hidden = network.first_layer(state.minute, counts(state, network.slots))
+        return jax.nn.softmax(network.logits(hidden, state.available.any(axis=0).T, False))
+
+    together, alone = (np.array(jax.jit(chances)(own)) for own in (several, first))
     np.testing.assert_allclose(together.sum(axis=1), 1, atol=1e-5)
     np.testing.assert_allclose(together[:1], alone, atol=1e-6)
     assert not together.reshape(4, 3, 3)[:, 1].any()  # zone 1 has no cars
@@ -128,28 +157,61 @@ def test_no_policy_normalises_over_its_batch_of_days():
     np.testing.assert_allclose(options(several)[..., :1], options(first), atol=1e-4)
 
 
-def test_the_published_batch_holds_every_decision_with_its_return():
-    fleet, agent = jax.device_put(ddcm.load_fleet(fleet_tables(3))), PublishedAgent(days=2, cars=15)
+@pytest.mark.parametrize("compact", [False, True])
+def test_the_published_batch_holds_every_decision_with_its_return(compact):
+    fleet = jax.device_put(ddcm.load_fleet(fleet_tables(3, empty_trips=compact)))
+    agent = PublishedAgent(days=2, cars=15, run=4, layers=(7,), compact=compact)
 
     @jax.jit
     def look():
         weights, critic = agent.untrained(KEY, fleet)
         critic["network"] = jax.tree.map(jnp.zeros_like, critic["network"])
-        batch, rows = agent.collect(KEY, weights, critic, fleet, None), jnp.arange(720)
+        batch, rows = agent.collect(KEY, weights, critic, fleet, None), jnp.arange(192)
         played = play_days(
-            jax.random.split(KEY, 2), fleet, PublishedDispatcher(weights), lambda _: None
-        )[0]
-        return batch.rows, batch.advantages(critic)(rows), batch.value_error(critic, rows), played
+            jax.random.split(KEY, 2),
+            fleet,
+            PublishedDispatcher(weights, 15),
+            lambda minute: (minute.before, minute.note, minute.outcome.reward),
+        )
+        return (
+            weights,
+            batch.rows,
+            batch.advantages(critic)(rows),
+            batch.value_error(critic, rows),
+            played,
+        )
 
-    count, judged, returns, played = jax.device_get(look())
-    assert count == played.decisions.sum()
-    # With V = 0, an advantage is the action's reward, and a value's error is the return.
-    rewards = np.split(judged.advantage[:count], played.decisions[:1])
-    assert set(np.concatenate(rewards).round(3)) == {0, 1}
-    np.testing.assert_allclose([own.sum() for own in rewards], played.matches, atol=1e-3)
-    to_come = np.concatenate([own[::-1].cumsum()[::-1] for own in rewards])
-    np.testing.assert_allclose(returns[:count] * fleet.daily_requests, to_come, atol=1e-3)
-    assert judged.log_prob[:count].min() > -4  # no rebuilt state makes its action infeasible
+    weights, count, judged, errors, (totals, (states, logs, rewards)) = jax.device_get(look())
+    real = judged.weight[:count] > 0
+    assert real.sum() == totals.decisions.sum()
+
+    # Replay the log one action at a time, and read the whole state afresh before each.
+    network, expected = Perceptron(jax.device_put(weights), fleet), []
+
+    @jax.jit
+    def act(state, pair):
+        hidden = network.first_layer(state.minute, counts(state, network.slots))
+        logits = network.logits(hidden, state.available.any(axis=0), state.waiting.ravel() > 0)
+        after, outcome = ddcm.apply_actions(
+            fleet, state, ddcm.atomic_action(state, *divmod(pair, 3))
+        )
+        return after, jax.nn.log_softmax(logits)[pair], outcome.reward
+
+    to_come = rewards[::-1].cumsum(axis=0)[::-1]
+    usual = np.append(to_come.mean(axis=1), 0)  # which is the value of a critic without weights
+    for day, minute in np.ndindex(2, fleet.horizon):
+        state = jax.tree.map(
+            lambda x, at=(minute, ..., day): x[at if x.ndim > 1 else at[0]], states
+        )
+        left, cars = to_come[minute, day], state.available.sum()
+        for nth, code in enumerate(logs[minute, :cars, day]):
+            state, log_prob, reward = act(state, code // 2 % 9)
+            later = usual[minute + (nth == cars - 1)]
+            expected.append((log_prob, reward + later - usual[minute], left - usual[minute]))
+            left -= reward
+    unit = np.sqrt(to_come.var(axis=1).mean()) + 1
+    found = [own[:count][real] for own in (judged.log_prob, judged.advantage, errors * unit)]
+    np.testing.assert_allclose(np.transpose(found), expected, atol=1e-3)
 
 
 def test_the_performance_difference_lemma():

@@ -4,33 +4,35 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from ddcm_jax.api.dispatching import DAYS, Dispatch, dispatch
+from ddcm_jax.api.dispatching import Dispatch, dispatch
 from ddcm_jax.api.fleet_learning import DispatcherTraining, train_dispatcher
 from ddcm_jax.cli.config import DAY_MODEL, FLEET_MODEL, Config
 from ddcm_jax.cli.tasks import TaskOutput
-from ddcm_jax.fleet.types import Fleet
 from ddcm_jax.io.checkpoint import FILE_NAME, checkpoint_bytes, load_checkpoint
-from ddcm_jax.io.fleet import DEFAULT, load_fleet
+from ddcm_jax.io.fleet import DEFAULT, DemandEdit, edit_demand, load_fleet
 from ddcm_jax.io.output import Content, metrics_json
 from ddcm_jax.report.fleet import fleet_page
 from ddcm_jax.training.checkpoint import Checkpoint
+from ddcm_jax.training.driver import Callback
 
 DAY_SETTINGS = ["region", "persons", "parameters", "set", "expected"]
 
 
-def _fleet(config: Config) -> Fleet:
+def _evaluation(config: Config) -> dict[str, Any]:
+    """The fleet that is played, and how."""
     config.refuse(
         [*DAY_SETTINGS, *(f"model.{name}" for name in DAY_MODEL)],
         "it is for the day model, and this run is of a fleet, which fleet= names",
     )
     model = config.model_settings(FLEET_MODEL)
-    return load_fleet(config.fleet or DEFAULT, cars=config.cars, **model)
-
-
-def _evaluation(config: Config) -> dict[str, Any]:
-    days = DAYS if config.days is None else config.days
-    shared = {"days": days, "batch_size": config.batch_size}
-    return shared | {"upper_bound": config.evaluate.upper_bound, "progress": True}
+    fleet = load_fleet(config.fleet or DEFAULT, cars=config.cars, **model)
+    forecast = None if config.forecast is None else load_fleet(config.forecast)
+    if config.actual != DemandEdit():
+        config.refuse(["replay"], "recorded days cannot be edited, so leave out actual.*")
+        fleet, forecast = edit_demand(fleet, **asdict(config.actual)), forecast or fleet
+    shared = {"days": config.days, "replay": config.replay, "batch_size": config.batch_size}
+    bounds = {"upper_bound": config.evaluate.upper_bound, "hindsight": config.evaluate.hindsight}
+    return {"fleet": fleet, "forecast": forecast, "progress": True} | shared | bounds
 
 
 def run(config: Config) -> TaskOutput:
@@ -38,15 +40,18 @@ def run(config: Config) -> TaskOutput:
     if config.checkpoint is not None:
         config.refuse(["policy"], "give either it or a checkpoint")
         policy = load_checkpoint(config.checkpoint)
-    result = dispatch(_fleet(config), policy, seed=config.seed, **_evaluation(config))
+    result = dispatch(policy=policy, seed=config.seed, **_evaluation(config))
     return _outputs(config, result)
 
 
-def learn(config: Config, seeds: list[int]) -> list[TaskOutput]:
+def learn(config: Config, seeds: list[int], callback: Callback | None) -> list[TaskOutput]:
     config.refuse(["policy"], "task=dispatch takes a policy, and task=learn a learner")
     settings = asdict(config.learner) | asdict(config.train) | _evaluation(config)
     settings["baselines"] = config.evaluate.baselines
-    trainings = train_dispatcher(_fleet(config), settings.pop("name"), seed=seeds, **settings)
+    settings["start"] = None if config.checkpoint is None else load_checkpoint(config.checkpoint)
+    trainings = train_dispatcher(
+        settings.pop("fleet"), settings.pop("name"), seed=seeds, callback=callback, **settings
+    )
     return [_learned(config, training) for training in trainings]
 
 
@@ -84,12 +89,17 @@ def _outputs(
         "upper_bound": "upper bound {:.2%}",
     }
     served = [phrases[key].format(metrics[key]) for key in phrases if metrics[key] is not None]
-    if config.evaluate.upper_bound and metrics["upper_bound"] is None:
-        served.append("too large a fleet for an upper bound")
+    rewards = {
+        "reward_per_day": "reward {:,.0f} a day",
+        "reward_bound": "bound {:,.0f}",
+        "hindsight_reward": "bound in hindsight {:,.0f}",
+    }
+    earned = [rewards[key].format(metrics[key]) for key in rewards if metrics[key] is not None]
     lines = [
         f"Dispatched {name} with {metrics['policy']}: {metrics['days']:,} days in "
         f"{metrics['seconds']:.2f} s, or {metrics['decisions_per_second']:,.0f} decisions/s on "
         f"{metrics['device']}",
         "  " + ", ".join(served),
+        "  " + ", ".join(earned),
     ]
     return files, "\n".join(lines)

@@ -42,7 +42,14 @@ def region(config: Config) -> TaskOutput:
 def fleet(config: Config) -> TaskOutput:
     source, settings = _source(config, "a file of trip records"), asdict(config.demand)
     mapping, weekdays = config.mapping or "trips", config.weekdays or WEEKDAYS
-    result = import_fleet(source, mapping, weekdays=weekdays, cars=config.cars, **settings)
+    result = import_fleet(
+        source,
+        mapping,
+        weekdays=weekdays,
+        cars=config.cars,
+        replay_share=config.replay_share,
+        **settings,
+    )
     return _outputs(f"Imported a fleet from {source}", result)
 
 

@@ -1,26 +1,29 @@
 """`task=learn`"""
 
+from contextlib import nullcontext
 from dataclasses import asdict
 
 from ddcm_jax.api.learning import Training, train
+from ddcm_jax.api.tensorboard import TensorBoard
 from ddcm_jax.cli.config import Config
 from ddcm_jax.cli.region import configured_region, region_name
 from ddcm_jax.cli.tasks import TaskOutput, dispatch
-from ddcm_jax.core.errors import InputError
 from ddcm_jax.io.checkpoint import FILE_NAME, checkpoint_bytes
 from ddcm_jax.io.output import Content, metrics_json
 from ddcm_jax.io.runs import seed_folder
 from ddcm_jax.report.learning import learning_page
+from ddcm_jax.training.driver import Callback
 from ddcm_jax.training.presets.fleet import FleetLearner
 
 
 def run(config: Config) -> TaskOutput:
-    if config.checkpoint is not None:
-        raise InputError("checkpoint: task=learn starts afresh; other tasks read a checkpoint")
     if config.seeds:
         config.refuse(["seed"], "give either it or seeds")
     learn = dispatch.learn if isinstance(config.learner, FleetLearner) else _learn_days
-    outputs = learn(config, config.seeds or [config.seed])
+    with (
+        nullcontext() if config.tensorboard is None else TensorBoard(config.tensorboard) as callback
+    ):
+        outputs = learn(config, config.seeds or [config.seed], callback)
     if not config.seeds:
         return outputs[0]
     by_seed = dict(zip(config.seeds, outputs, strict=True))
@@ -33,12 +36,14 @@ def run(config: Config) -> TaskOutput:
     return files | {"metrics.json": metrics_json({"seeds": config.seeds})}, summary
 
 
-def _learn_days(config: Config, seeds: list[int]) -> list[TaskOutput]:
-    config.refuse(["cars"], "it is for a fleet's learner, such as ppo_zone")
+def _learn_days(config: Config, seeds: list[int], callback: Callback | None) -> list[TaskOutput]:
+    for_fleets = ["cars", "forecast", "actual", "replay", "evaluate.hindsight"]
+    config.refuse(for_fleets, "it is for a fleet's learner, such as ppo_zone")
+    config.refuse(["checkpoint"], "the day's learners start afresh; task=simulate reads one")
     settings = asdict(config.learner) | asdict(config.train)
     settings |= {"evaluated_persons": config.evaluate.persons, "batch_size": config.batch_size}
     region, learner = configured_region(config), settings.pop("name")
-    results = train(region, learner, seed=seeds, progress=True, **settings)
+    results = train(region, learner, seed=seeds, progress=True, callback=callback, **settings)
     return [_outputs(config, result) for result in results]
 
 

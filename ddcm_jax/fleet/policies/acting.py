@@ -2,13 +2,24 @@
 
 from collections.abc import Callable
 from itertools import accumulate
+from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
-from ddcm_jax.fleet.arrays import at_most, each_day, fold_in, running_total, total, uniforms
+from ddcm_jax.fleet.arrays import (
+    apportion,
+    at_most,
+    each_day,
+    fold_in,
+    round_at_random,
+    running_total,
+    same_zone,
+    total,
+    uniforms,
+)
 from ddcm_jax.fleet.types import Actions, FleetState
 
 CARS_AT_A_TIME = 8  # the cars whose random numbers are drawn in one call
@@ -63,6 +74,59 @@ def ration(
     """Pick at random the accepted requests that get a car, and count the idle cars left over."""
     served = at_most(total(state.available), accepted, uniform)
     return served, jnp.maximum(state.available[0] - total(served, 1), 0)
+
+
+class ZonePlan(NamedTuple):
+    """What each zone does in a minute. `plan_actions` turns it into atomic actions.
+
+    Attributes:
+        accept: The share of the requests to each destination that are offered a car, from 0 to 1.
+        move: Where the idle cars go, as weights. The origin's own entry stands for staying.
+    """
+
+    accept: Float[ArrayLike, "origins destinations days"]
+    move: Float[ArrayLike, "origins destinations days"]
+
+
+def planned(keys: PRNGKeyArray, state: FleetState, plan: ZonePlan) -> tuple[Actions, tuple]:
+    """A plan's actions, with the state after its empty trips, and the accepted and served."""
+    zones = len(state.waiting)
+    uniform, idle, elsewhere = (
+        uniforms(keys, zones + 3, zones),
+        state.available[0],
+        ~same_zone(zones),
+    )
+    # Cars leave before the matching, so that riders can wait for those still on their way in.
+    # The first to leave take any riders who go their way.
+    empty = elsewhere * apportion(idle, jnp.asarray(plan.move), uniform[0])
+    sent = at_most(idle, empty + (empty > 0) * state.waiting, uniform[1])
+    rest = state.replace(
+        available=state.available.at[0].add(-total(sent, 1)),
+        waiting=jnp.maximum(state.waiting - sent, 0),
+    )
+    accepted = round_at_random(rest.waiting * plan.accept, uniform[3:])
+    served, spare = ration(rest, accepted, uniform[2])
+    actions = follow_plan(rest, served, ~elsewhere * spare[:, None]).at[0].add(sent)
+    return actions, (rest, accepted, served)
+
+
+def plan_actions(keys: PRNGKeyArray, state: FleetState, plan: ZonePlan) -> Actions:
+    """Turn each zone's plan into feasible atomic actions, with shares rounded at random.
+
+    The empty cars leave first. The nearest of the other cars then take the accepted requests.
+
+    Args:
+        keys: One random key for each day.
+        state: The state at the start of a minute, with the days on its last axis.
+        plan: The plan, whose arrays broadcast to those days. A zone without weights keeps its cars.
+
+    Returns:
+        Counts of cars by minutes to go, origin, destination and day.
+    """
+    accept, move = (jnp.broadcast_to(own, state.waiting.shape).astype(jnp.float32) for own in plan)
+    move = move.clip(min=0)
+    move += same_zone(len(move)) * (total(move, 1) == 0)[:, None]
+    return planned(keys, state, ZonePlan(accept.clip(0, 1), move))[0]
 
 
 def follow_plan(state: FleetState, served: Array, sent: Array) -> Actions:

@@ -1,6 +1,7 @@
 """Learned dispatchers, and the batches that PPO trains them on."""
 
-from typing import Any
+import math
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -10,17 +11,15 @@ from jaxtyping import Array, PRNGKeyArray, PyTree
 from ddcm_jax.core.arrays import take_rows
 from ddcm_jax.core.sharding import sharded
 from ddcm_jax.fleet.arrays import (
-    apportion,
-    at_most,
     fold_in,
-    round_at_random,
     same_zone,
     shares,
     total,
     uniforms,
 )
 from ddcm_jax.fleet.dynamics import first_minute
-from ddcm_jax.fleet.policies.acting import car_by_car, follow_plan, ration
+from ddcm_jax.fleet.policies.acting import ZonePlan, car_by_car, planned
+from ddcm_jax.fleet.policies.city_network import CityNetwork, Outlook
 from ddcm_jax.fleet.policies.network import Forecast, Logits, Network
 from ddcm_jax.fleet.policies.shadow_prices import ActionValues, ExtraCar, action_values
 from ddcm_jax.fleet.rollout import Dispatcher, Minute, Totals, play_days
@@ -37,11 +36,14 @@ class NetworkDispatcher[Situation](Dispatcher):
 
     weights: PyTree
 
-    def start(self, fleet: Fleet, state: FleetState) -> Forecast:
-        return Forecast.of(fleet)
+    network: ClassVar[type[Network | CityNetwork]] = Network
+    outlook: ClassVar[type[Forecast | Outlook]] = Forecast
 
-    def logits(self, fleet: Fleet, forecast: Forecast, state: FleetState) -> Logits:
-        network = Network(width=self.weights["zones"].shape[1])
+    def start(self, fleet: Fleet, state: FleetState | None) -> Forecast | Outlook:
+        return self.outlook.of(fleet)
+
+    def logits(self, fleet: Fleet, forecast: Forecast | Outlook, state: FleetState) -> Logits:
+        network = self.network(width=len(self.weights["Dense_0"]["bias"]))
         logits: Any = network.apply({"params": self.weights}, fleet, forecast, state)
         return logits
 
@@ -66,21 +68,10 @@ class ZoneDispatcher(NetworkDispatcher[ZoneSituation]):
     def decide(
         self, keys: PRNGKeyArray, fleet: Fleet, state: FleetState, memory: Forecast
     ) -> tuple[Actions, tuple]:
-        zones, logits = len(fleet.zones), self.logits(fleet, memory, state)
-        uniform, route = uniforms(keys, zones + 3, zones), jax.nn.softmax(logits.move, axis=1)
-        idle, elsewhere = state.available[0], ~same_zone(zones)
-        # Cars leave before the matching, so that riders can wait for those still on their way in.
-        # The first to leave take any riders who go their way.
-        empty = elsewhere * apportion(idle, route, uniform[0])
-        sent = at_most(idle, empty + (empty > 0) * state.waiting, uniform[1])
-        rest = state.replace(
-            available=state.available.at[0].add(-total(sent, 1)),
-            waiting=jnp.maximum(state.waiting - sent, 0),
-        )
-        accepted = round_at_random(rest.waiting * jax.nn.sigmoid(logits.accept), uniform[3:])
-        served, spare = ration(rest, accepted, uniform[2])
-        actions = follow_plan(rest, served, ~elsewhere * spare[:, None]).at[0].add(sent)
-        return actions, (logits, elsewhere * route, rest, accepted, served)
+        logits = self.logits(fleet, memory, state)
+        plan = ZonePlan(jax.nn.sigmoid(logits.accept), jax.nn.softmax(logits.move, axis=1))
+        actions, stages = planned(keys, state, plan)
+        return actions, (logits, ~same_zone(len(fleet.zones)) * plan.move, *stages)
 
     def review(self, minute: Minute) -> tuple[ExtraCar, ZoneSituation]:
         _, leaves, rest, accepted, served = minute.note
@@ -104,6 +95,12 @@ class ZoneDispatcher(NetworkDispatcher[ZoneSituation]):
         move -= total(chance[2] * move, 1)[:, None]
         advantage = jnp.stack([chance[1] * gain, -chance[0] * gain, move])
         return advantage, jnp.stack(jnp.broadcast_arrays(asked, asked, idle[:, None]))
+
+
+class CityDispatcher(ZoneDispatcher):
+    """The same agents, with a network that serves any fleet."""
+
+    network, outlook = CityNetwork, Outlook
 
 
 class AtomicDispatcher(NetworkDispatcher[CarSituation]):
@@ -161,40 +158,68 @@ class ShadowPriceAgent(PyTreeNode):
     kind: type[NetworkDispatcher] = field(pytree_node=False)
     width: int = field(pytree_node=False)
     days: int = field(pytree_node=False)
+    per_request: bool = field(
+        pytree_node=False, default=False
+    )  # so that a large city counts no more
 
     def untrained(self, key: PRNGKeyArray, fleet: Fleet) -> tuple[PyTree, None]:
         """Make a policy's initial weights, and None in place of a critic's."""
         state = first_minute(key[None], fleet)
-        return Network(self.width).init(key, fleet, Forecast.of(fleet), state)["params"], None
+        return self.kind.network(self.width).init(key, fleet, self.kind.outlook.of(fleet), state)[
+            "params"
+        ], None
 
-    def collect(
-        self, key: PRNGKeyArray, weights: PyTree, critic: None, params: Fleet, instances: None
-    ) -> Batch[Totals]:
-        old, forecast = self.kind(weights), Forecast.of(params)
+    def _experience(
+        self, key: PRNGKeyArray, weights: PyTree, fleet: Fleet
+    ) -> tuple[Totals, PyTree, PyTree]:
+        """The days' totals, the forecast, and what each minute's row is made of."""
+        old = self.kind(weights)
 
         def record(minute: Minute) -> tuple:
             return minute.before, minute.note[0], *old.review(minute)
 
-        totals, (states, logits, extra_cars, situations) = play_days(
-            sharded(jax.random.split(key, self.days)), params, old, record
-        )
+        keys = sharded(jax.random.split(key, self.days))
+        totals, (states, logits, extra_cars, situations) = play_days(keys, fleet, old, record)
         # The unit is a mean match's reward, so that one set of settings suits any fares.
-        unscaled = action_values(params, extra_cars)
-        all_values = jax.tree.map(lambda x: x / params.mean_reward, unscaled)
+        values = jax.tree.map(lambda x: x / fleet.mean_reward, action_values(fleet, extra_cars))
+        return totals, old.start(fleet, None), (states, situations, logits, values)
 
-        def log_prob(weights: PyTree, minute: Array) -> Array:
-            state, situation = take_rows((states, situations), minute)
-            new = old.replace(weights=weights).logits(params, forecast, state)
-            return old.options(new, situation)
+    def collect(
+        self, key: PRNGKeyArray, weights: PyTree, critic: None, params: Fleet, instances: None
+    ) -> Batch[Totals]:
+        """`params` may hold several cities along a first axis."""
+        old, cities = self.kind(weights), params.cars.shape[:-1]
+        horizon = params.period.shape[-1]
+        if cities:
+            totals, forecasts, by_minute = jax.vmap(self._experience, (0, None, 0))(
+                jax.random.split(key, cities), weights, params
+            )
+        else:
+            totals, forecasts, by_minute = self._experience(key, weights, params)
 
-        def advantages(minute: Array) -> Advantages:
-            own, values, situation = take_rows((logits, all_values, situations), minute)
+        def place(row: Array) -> tuple[tuple[Array, ...], tuple[Array, ...]]:
+            return ((row // horizon,), jnp.divmod(row, horizon)) if cities else ((), (row,))
+
+        def log_prob(weights: PyTree, row: Array) -> Array:
+            city, minute = place(row)
+            state, situation = take_rows(by_minute[:2], minute)
+            return old.options(
+                old.replace(weights=weights).logits(*take_rows((params, forecasts), city), state),
+                situation,
+            )
+
+        def advantages(row: Array) -> Advantages:
+            city, minute = place(row)
+            situation, own, values = take_rows(by_minute[1:], minute)
             log_prob = old.options(own, situation)
             advantage, count = old.advantages(values, situation, jnp.exp(log_prob))
-            return Advantages(log_prob, advantage, count * jnp.exp(log_prob) / self.days)
+            size = (totals.requests[city].mean() + 1) / horizon if self.per_request else 1
+            return Advantages(log_prob, advantage, count * jnp.exp(log_prob) / self.days / size)
 
         rows = jax.vmap(log_prob, (None, 0))
-        return Batch(params.horizon, rows, lambda _: jax.vmap(advantages), None, totals)
+        return Batch(
+            horizon * math.prod(cities), rows, lambda _: jax.vmap(advantages), None, totals
+        )
 
     def penalty(self, weights: PyTree) -> float:
         return 0.0

@@ -30,7 +30,7 @@ MAX_COMPARED = 50  # groups of cars, past which bisection finds a car's group fa
 
 
 class Random(Dispatcher):
-    """Choose uniformly among the feasible atomic actions."""
+    """The policy "random", which chooses uniformly among the feasible atomic actions."""
 
     def decide(
         self, keys: PRNGKeyArray, fleet: Fleet, state: FleetState, memory: None
@@ -55,7 +55,7 @@ class Random(Dispatcher):
 
 
 class Greedy(Dispatcher):
-    """Match requests in random order, and make no empty trips."""
+    """The policy "greedy", which matches requests in random order and makes no empty trips."""
 
     def decide(
         self, keys: PRNGKeyArray, fleet: Fleet, state: FleetState, memory: None
@@ -81,15 +81,11 @@ class Fluid(Dispatcher):
     def decide(
         self, keys: PRNGKeyArray, fleet: Fleet, state: FleetState, memory: Array
     ) -> tuple[Actions, Array]:
-        zones = len(fleet.zones)
-        uniform = uniforms(keys, zones + 2, zones)
-        share = each_day(self.accepted[state.minute])
-        accepted = round_at_random(state.waiting * share, uniform[2:])
-        served, spare = ration(state, accepted, uniform[0])
-        owed = memory + each_day(self.empty_trips[state.minute])
-        due = jnp.floor(owed).astype(jnp.int32)
-        sent = at_most(spare, due, uniform[1])
-        return follow_plan(state, served, _or_hold(sent, spare)), owed - sent
+        share, more = (
+            each_day(self.accepted[state.minute]),
+            each_day(self.empty_trips[state.minute]),
+        )
+        return follow_flows(keys, state, share, memory + more)
 
     def remember(self, fleet: Fleet, memory: Array, minute: Minute) -> Array:
         return minute.note
@@ -116,6 +112,16 @@ class StationaryFluid(Dispatcher):
     def remember(self, fleet: Fleet, memory: Array, minute: Minute) -> Array:
         loaded = memory.at[: fleet.patience + 1].min(minute.after.resting).at[0].set(0)
         return tick(set_off(fleet, minute.before.minute, loaded, minute.outcome.matched))
+
+
+def follow_flows(
+    keys: PRNGKeyArray, state: FleetState, share: Array, owed: Array
+) -> tuple[Actions, Array]:
+    """Accept these shares of requests, make the whole empty trips `owed`, and return the rest."""
+    uniform = uniforms(keys, len(owed) + 2, len(owed))
+    served, spare = ration(state, round_at_random(state.waiting * share, uniform[2:]), uniform[0])
+    sent = at_most(spare, jnp.floor(owed).astype(jnp.int32), uniform[1])
+    return follow_plan(state, served, _or_hold(sent, spare)), owed - sent
 
 
 def _or_hold(sent: Array, spare: Array) -> Array:

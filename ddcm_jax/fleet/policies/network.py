@@ -34,7 +34,7 @@ class Forecast(NamedTuple):
         return cls(*(jnp.pad(rate, ((1, 0), (0, 0))).cumsum(axis=0) for rate in rates))
 
 
-def _balance(supply: Array, demand: Array) -> list[Array]:
+def balance(supply: Array, demand: Array) -> list[Array]:
     """Compare supply with demand as a ratio, and in squashed standard deviations of demand."""
     surplus = (supply - demand) * jax.lax.rsqrt(demand + 1) / 3
     return [(supply - demand) / (supply + demand + 2) * 2, 2 * surplus / (1 + jnp.abs(surplus))]
@@ -62,8 +62,8 @@ class Network(nn.Module):
         spare = jnp.maximum(cars[0] - asked, 0)
         about_zone = jnp.concatenate(
             [
-                *_balance(supply, demand),
-                _balance(bound_there[2::2], demand[2::2] - asked)[0],
+                *balance(supply, demand),
+                balance(bound_there[2::2], demand[2::2] - asked)[0],
                 jnp.log1p(jnp.stack([spare, supply[0], demand[2]])) / 2 - 1,
             ]
         )
@@ -85,7 +85,7 @@ class Network(nn.Module):
         about_pair = [minutes / 30, jnp.log(minutes / 15), jnp.log1p(rate), to_self[..., 0]]
         pair = nn.Dense(narrow)(jnp.stack(about_pair, -1).astype(jnp.float32))
         pair += self.param("pairs", nn.initializers.zeros, (zones, zones, narrow))
-        on_arrival = jnp.stack(_balance(*supply_and_demand(minutes)[:2]), -1)
+        on_arrival = jnp.stack(balance(*supply_and_demand(minutes)[:2]), -1)
         ends = nn.Dense(narrow)(hidden)[:, None] + nn.Dense(narrow)(hidden)
         pair = nn.relu(pair[:, :, None] + ends + nn.Dense(narrow)(on_arrival))
         out = 3 * nn.Dense(2, kernel_init=nn.initializers.zeros)(pair)

@@ -4,112 +4,142 @@ Two fully connected networks read the whole state before every action. The criti
 Monte-Carlo returns, and an action's advantage is c + V(next) − V(s).
 """
 
+from collections.abc import Callable
 from functools import partial
+from typing import NamedTuple
 
-import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
 from flax.struct import PyTreeNode, field
 from jax import lax
-from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
 
-from ddcm_jax.core.sampling import draw_index
 from ddcm_jax.core.sharding import sharded, whole
-from ddcm_jax.fleet.arrays import each_day, fold_in, total, uniforms
-from ddcm_jax.fleet.dynamics import atomic_action, carry_out
+from ddcm_jax.fleet.arrays import fold_in, running_total, total, uniforms
+from ddcm_jax.fleet.dynamics import carry_out, effect_of
 from ddcm_jax.fleet.policies.baselines import Random
+from ddcm_jax.fleet.policies.perceptron import Decision, Perceptron, counts, new_weights, pooling
 from ddcm_jax.fleet.rollout import Dispatcher, Minute, Totals, play_days
 from ddcm_jax.fleet.types import Actions, Fleet, FleetState
 from ddcm_jax.rl.ppo import Advantages, Batch
 
-EMBEDDING, LAYERS, EMBEDDING_L2 = 6, (399, 44, 5), 0.005
-SCALING_DAYS = 16
+SCALING_DAYS, SPREADS = 16, 3  # inputs are divided by so many standard deviations
+CARS_AT_A_TIME = 16  # whose random numbers are drawn in one call
 
 
-class Perceptron(nn.Module):
-    horizon: int
-    outputs: int
-
-    @nn.compact
-    def __call__(self, minute: Int[Array, ""], inputs: Float[Array, "... inputs"]) -> Array:
-        clock = nn.Embed(self.horizon, EMBEDDING, embedding_init=nn.initializers.normal(0.03))
-        hidden = nn.tanh(nn.Dense(LAYERS[0])(inputs) + nn.Dense(LAYERS[0], False)(clock(minute)))
-        for width in LAYERS[1:]:
-            hidden = nn.tanh(nn.Dense(width)(hidden))
-        return nn.Dense(self.outputs, kernel_init=nn.initializers.normal(0.03))(hidden)
-
-
-def _counts(state: FleetState, slots: int) -> Float[Array, "*days inputs"]:
-    """Flatten a state into the networks' inputs. Cars beyond the last slot count in that slot."""
-    cars = state.busy.at[: len(state.available)].add(state.available)
-    cars = jnp.pad(cars, [(0, max(slots - len(cars), 0))] + [(0, 0)] * (cars.ndim - 1))
-    beyond = cars[slots - 1 :].sum(0, keepdims=True)
-    parts = (cars[: slots - 1], beyond, state.resting, state.waiting)
-    return jnp.moveaxis(jnp.concatenate(parts).reshape(-1, *cars.shape[2:]), 0, -1) * 1.0
-
-
-def _apply(weights: PyTree, fleet: Fleet, state: FleetState, outputs: int) -> Array:
-    zones, scaling = len(fleet.zones), lax.stop_gradient(weights["scaling"])
-    slots = scaling.shape[1] // zones - zones - len(state.resting)
-    inputs = (_counts(state, slots) - scaling[0]) / scaling[1]
-    network = Perceptron(fleet.horizon, outputs)
-    return jnp.asarray(network.apply({"params": weights["network"]}, state.minute, inputs))
-
-
-def action_log_probs(
-    weights: PyTree, fleet: Fleet, state: FleetState
-) -> Float[Array, "*days pairs"]:
-    zones = len(fleet.zones)
-    feasible = jnp.repeat(jnp.moveaxis(total(state.available) > 0, 0, -1), zones, axis=-1)
-    return nn.log_softmax(jnp.where(feasible, _apply(weights, fleet, state, zones**2), -1e9))
+def _decoded(code: Int[Array, "*decisions"], zones: int) -> Decision:
+    return Decision(*jnp.divmod(code // 2, zones**2), code % 2 == 1)
 
 
 class PublishedDispatcher(Dispatcher):
+    """A minute's note logs its first decisions, as (minutes to go, pair, whether it is a match)."""
+
     weights: PyTree
-    logged: int = field(pytree_node=False, default=1)  # how many actions a minute's note holds
+    logged: int = field(pytree_node=False, default=1)
 
     def decide(
         self, keys: PRNGKeyArray, fleet: Fleet, state: FleetState, memory: None
-    ) -> tuple[Actions, Int[Array, "days logged"]]:
-        zones, none = len(fleet.zones), atomic_action(state, -1, -1)
+    ) -> tuple[Actions, Int[Array, "logged days"]]:
+        network, zones, day = (
+            Perceptron(self.weights, fleet),
+            len(fleet.zones),
+            np.arange(len(keys)),
+        )
+        cars, upto = total(state.available).T, running_total(state.available).T
+        earlier = np.triu(np.ones((zones**2,) * 2, np.float32))
 
-        def one_car(nth: Array, carry: tuple[FleetState, Array, Array]) -> tuple:
-            state, actions, log = carry
-            chances = jnp.exp(action_log_probs(self.weights, fleet, state))
-            pair = jax.vmap(draw_index)(chances, uniforms(fold_in(keys, nth)))
-            action = atomic_action(state, *jnp.divmod(pair, zones))
-            to_go = total(total(total(action, 2), 1) * each_day(np.arange(len(action))))
-            log = log.at[:, nth].set(to_go * zones**2 + pair, mode="drop")
-            return carry_out(fleet, state, action)[0], actions + action, log
+        def one_car(carry: tuple[Array, ...], uniform: Array) -> tuple[tuple[Array, ...], Array]:
+            hidden, left, waiting = carry
+            logits = network.logits(hidden, left > 0, waiting > 0)
+            chances = jnp.exp(logits - logits.max(axis=1, keepdims=True))
+            sums = jnp.matmul(chances, earlier, precision="highest")
+            pair = ((sums > uniform[:, None] * sums[:, -1:]) & (chances > 0)).argmax(axis=1)
+            pair = jnp.where(chances[day, pair] > 0, pair, chances.argmax(axis=1)).astype(jnp.int32)
+            at = (day, pair // zones)
+            acts, to_go = (
+                left[at] > 0,
+                (upto[at] <= (cars[at] - left[at])[:, None]).sum(axis=1, dtype=jnp.int32),
+            )
+            decision = Decision(to_go * acts, pair, acts & (waiting[day, pair] > 0))
+            after = (
+                hidden + network.change(state.minute, decision),
+                left - (acts[:, None] & (np.arange(zones) == at[1][:, None])),
+                waiting - (np.arange(zones**2) == pair[:, None]),
+            )
+            return after, (to_go * zones**2 + pair) * 2 + decision.is_match
 
-        log = jnp.zeros((len(keys), self.logged), jnp.int32)
-        most = total(total(state.available)).max()
-        return lax.fori_loop(0, most, one_car, (state, none, log))[1:]
+        def some_cars(block: Array, carry: tuple) -> tuple:
+            nth = block * CARS_AT_A_TIME + np.arange(CARS_AT_A_TIME, dtype=np.int32)
+            within, codes = lax.scan(
+                one_car, carry[0], jax.vmap(lambda n: uniforms(fold_in(keys, n)))(nth)
+            )
+            # A day whose cars have all acted gives codes past the last number of minutes to go.
+            actions = carry[1].at[codes // 2, day].add(1, mode="drop")
+            return within, actions, carry[2].at[nth].set(codes, mode="drop")
+
+        hidden = network.first_layer(state.minute, counts(state, network.slots))
+        start = (
+            (hidden, cars, state.waiting.reshape(zones**2, -1).T),
+            jnp.zeros((len(state.available) * zones**2, len(keys)), jnp.int32),
+            jnp.zeros((self.logged, len(keys)), jnp.int32),
+        )
+        _, actions, log = lax.fori_loop(
+            0, -(-cars.sum(axis=1).max() // CARS_AT_A_TIME), some_cars, start
+        )
+        return actions.reshape(-1, zones, zones, len(keys)), log
+
+
+class _Run(NamedTuple):
+    """Some consecutive decisions of one minute, and the state before them."""
+
+    day: Int[Array, ""]
+    state: FleetState
+    decisions: Decision
+    is_real: Bool[Array, "run"]
+    is_last: Bool[Array, "run"]  # of its minute
+    reward: Float[Array, "run"]
+    to_come: Float[Array, "run"]  # the return, with each decision's own reward
+
+
+def _before_each(
+    change: Float[Array, "run width"], extra: int = 0
+) -> Float[Array, "run+extra width"]:
+    step = np.arange(len(change) + extra)
+    return jnp.matmul(
+        (step[:, None] > step[: len(change)]).astype(np.float32), change, precision="highest"
+    )
 
 
 class PublishedAgent(PyTreeNode):
-    """The published PPO agent. A row is one decision, whose state is rebuilt from a log."""
+    """The published PPO agent. A row is a run of decisions, whose states are rebuilt from a log."""
 
     days: int = field(pytree_node=False)
     cars: int = field(pytree_node=False)
-    every: int = field(pytree_node=False, default=1)  # learn from one decision in this many
+    run: int = field(pytree_node=False, default=1)  # the decisions in a row
+    every: int = field(pytree_node=False, default=1)  # learn from one row in this many
+    layers: tuple[int, ...] = field(pytree_node=False, default=(399, 44, 5))
+    compact: bool = field(pytree_node=False, default=False)  # pooled inputs, and a shortcut
 
     def untrained(self, key: PRNGKeyArray, fleet: Fleet) -> tuple[PyTree, PyTree]:
         """A policy and a critic, with their inputs standardised on days of random actions."""
-        keys = jax.random.split(key, SCALING_DAYS + 2)
+        keys, pairs = jax.random.split(key, SCALING_DAYS + 2), len(fleet.zones) ** 2
+        shared = {"pooling": jnp.asarray(pooling(fleet))} if self.compact else {}
 
         def record(minute: Minute) -> Array:
-            return jnp.stack([_counts(s, fleet.slots) for s in (minute.before, minute.after)])
+            seen = jnp.stack([counts(s, fleet.slots) for s in (minute.before, minute.after)])
+            return seen @ shared["pooling"] if shared else seen
 
         _, seen = play_days(keys[2:], fleet, Random(), record)
-        scaling = jnp.stack([seen.mean((0, 1, 2)), jnp.maximum(seen.std((0, 1, 2)), 1)])
-
-        def network(key: PRNGKeyArray, outputs: int) -> dict[str, PyTree]:
-            weights = Perceptron(fleet.horizon, outputs).init(key, jnp.int32(0), scaling[0])
-            return {"network": weights["params"], "scaling": scaling}
-
-        return network(keys[0], len(fleet.zones) ** 2), network(keys[1], 1)
+        spread = SPREADS * jnp.maximum(seen.std((0, 1, 2)), 1 / SPREADS)
+        shared["scaling"] = jnp.stack([seen.mean((0, 1, 2)), spread])
+        policy, critic = (
+            {"network": new_weights(own, fleet, len(spread), self.layers, outputs), **shared}
+            for own, outputs in ((keys[0], pairs), (keys[1], 1))
+        )
+        return policy | (
+            {"shortcut": jnp.zeros(pairs, jnp.float32)} if self.compact else {}
+        ), critic
 
     def collect(
         self, key: PRNGKeyArray, weights: PyTree, critic: PyTree, params: Fleet, instances: None
@@ -119,48 +149,91 @@ class PublishedAgent(PyTreeNode):
             sharded(jax.random.split(key, self.days)),
             fleet,
             PublishedDispatcher(weights, self.cars),
-            lambda minute: (minute.before, minute.note, minute.outcome.reward),
+            lambda minute: (minute.before, minute.note.T, minute.outcome.reward),
         )
         states, logs, rewards = whole((states, logs, rewards))  # a row may be of any day
-        # The unit is the reward of a mean day's requests, so the critic's targets are about 0 to 1.
-        unit = fleet.daily_requests * fleet.mean_reward
+        # The critic gives a return's distance from its minute's mean, in standard deviations.
         to_come = lax.cumsum(rewards, reverse=True)
+        usual = jnp.append(to_come.mean(axis=1), 0)
+        unit = jnp.sqrt(to_come.var(axis=1).mean()) + fleet.mean_reward
         decisions = states.available.sum((1, 2)).T.ravel()
-        ends = jnp.cumsum(decisions)
+        ends = jnp.cumsum(runs := -(-decisions // self.run))
+        offset = jax.random.randint(jax.random.fold_in(key, 1), (), 0, self.every)
 
-        def decision(number: Array) -> tuple[FleetState, Array, Array, Array]:
-            """Rebuild a decision's state, action, remaining return and day from its number."""
-            at = jnp.searchsorted(ends, number, side="right")
-            (day, minute), nth = jnp.divmod(at, fleet.horizon), number - ends[at] + decisions[at]
-            state = jax.tree.map(lambda x: x[minute, ..., day] if x.ndim > 1 else minute, states)
-            log, size = logs[minute, day], state.available.size * zones
-            earlier = jnp.bincount(jnp.where(np.arange(self.cars) < nth, log, size), length=size)
+        def state_at(minute: Array, day: Array) -> FleetState:
+            return jax.tree.map(lambda x: x[minute, ..., day] if x.ndim > 1 else minute, states)
+
+        def run_of(row: Array) -> _Run:
+            at = jnp.searchsorted(
+                ends, number := jnp.minimum(row * self.every + offset, ends[-1] - 1), side="right"
+            )
+            (day, minute), first = (
+                jnp.divmod(at, fleet.horizon),
+                (number - ends[at] + runs[at]) * self.run,
+            )
+            state, log, nth = state_at(minute, day), logs[minute, day], first + np.arange(self.run)
+            size = state.available.size * zones
+            earlier = jnp.bincount(
+                jnp.where(np.arange(self.cars) < first, log // 2, size), length=size
+            )
             state, outcome = carry_out(fleet, state, earlier.reshape(-1, zones, zones))
-            return state, log[nth] % zones**2, (to_come[minute, day] - outcome.reward) / unit, day
+            is_real = nth < decisions[at]
+            own = _decoded(jnp.where(is_real, log[nth], 0), zones)
+            reward = (
+                is_real
+                * effect_of(fleet, minute, own.to_go, *jnp.divmod(own.pair, zones), own.is_match)[2]
+            )
+            left = to_come[minute, day] - outcome.reward - _before_each(reward[:, None])[:, 0]
+            return _Run(day, state, own, is_real, nth == decisions[at] - 1, reward, left)
 
-        def log_prob(weights: PyTree, row: Array) -> Array:
-            state, pair, *_ = decision(row * self.every)
-            return action_log_probs(weights, fleet, state)[pair]
+        def first_layers(
+            network: Perceptron, run: _Run, extra: int = 0
+        ) -> Float[Array, "run width"]:
+            first = network.first_layer(run.state.minute, counts(run.state, network.slots))
+            return first + _before_each(network.change(run.state.minute, run.decisions), extra)
 
-        def value_error(critic: PyTree, number: Array) -> Array:
-            state, _, to_come, _ = decision(number)
-            return to_come - _apply(critic, fleet, state, 1)[0]
+        def log_prob(weights: PyTree, row: Array) -> Float[Array, "run"]:
+            network, run = Perceptron(weights, fleet), run_of(row)
+            chosen = jax.nn.one_hot(run.decisions.pair, zones**2)
+            taken = _before_each(chosen)
+            has_car = total(run.state.available) > taken.reshape(-1, zones, zones).sum(axis=2)
+            logits = network.logits(
+                first_layers(network, run), has_car, run.state.waiting.ravel() > taken
+            )
+            return (chosen * jax.nn.log_softmax(logits)).sum(axis=1)
+
+        def value(network: Perceptron, hidden: Array, minute: Array) -> Array:
+            return usual[minute] + unit * network.outputs(hidden)[..., 0]
+
+        def value_error(critic: PyTree, row: Array) -> Float[Array, "run"]:
+            network, run = Perceptron(critic, fleet), run_of(row)
+            return (
+                run.is_real
+                * (run.to_come - value(network, first_layers(network, run), run.state.minute))
+                / unit
+            )
 
         def advantages(critic: PyTree, row: Array) -> Advantages:
-            # The reward is the fall in the return, so c + V(next) − V(s) is the fall in V's error.
-            number = row * self.every
-            goes_on = decision(number + 1)[3] == decision(number)[3]
-            later = jnp.where(goes_on, value_error(critic, number + 1), 0)
-            advantage = unit * (value_error(critic, number) - later)
-            return Advantages(log_prob(weights, row), advantage, jnp.ones(()))
+            network, run = Perceptron(critic, fleet), run_of(row)
+            values = value(network, first_layers(network, run, 1), minute := run.state.minute)
+            following = state_at((minute + 1).clip(max=fleet.horizon - 1), run.day)
+            hidden = network.first_layer(following.minute, counts(following, network.slots))
+            later = jnp.where(minute + 1 < fleet.horizon, value(network, hidden, minute + 1), 0)
+            advantage = run.reward + jnp.where(run.is_last, later, values[1:]) - values[:-1]
+            return Advantages(
+                log_prob(weights, row), advantage / fleet.mean_reward, run.is_real * 1.0
+            )
+
+        def of_rows(function: Callable, weights: PyTree, rows: Array) -> PyTree:
+            return jax.vmap(partial(function, weights))(sharded(rows))
 
         return Batch(
             (ends[-1] + self.every - 1) // self.every,
-            lambda weights, rows: jax.vmap(partial(log_prob, weights))(sharded(rows)),
-            lambda critic: lambda rows: jax.vmap(partial(advantages, critic))(sharded(rows)),
-            lambda critic, rows: jax.vmap(partial(value_error, critic))(sharded(rows) * self.every),
+            partial(of_rows, log_prob),
+            lambda critic: partial(of_rows, advantages, critic),
+            partial(of_rows, value_error),
             totals,
         )
 
-    def penalty(self, weights: PyTree) -> Array:
-        return EMBEDDING_L2 * jnp.sum(weights["network"]["Embed_0"]["embedding"] ** 2)
+    def penalty(self, weights: PyTree) -> float:
+        return 0.0

@@ -48,7 +48,9 @@ def action_values(fleet: Fleet, extra_cars: ExtraCar) -> ActionValues:
         ends = (minutes_to_go(fleet, minute), np.arange(zones))
         trip = later.at[ends].get(mode="promise_in_bounds")
         match = trip + each_day(jnp.asarray(fleet.reward)[period])
-        empty = trip[0] - each_day(fleet.empty_cost * jnp.asarray(fleet.minutes)[period])
+        minutes, cost = fleet.empty_trips(period)
+        empty = trip[0] if fleet.empty_minutes is None else later[minutes, np.arange(zones)]
+        empty -= each_day(cost)
         move = jnp.where(same_zone(zones), later[0], empty)
         unmatched = later[: len(classes)].at[0].set(total(route * move, 1))
 

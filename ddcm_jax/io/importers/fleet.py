@@ -1,15 +1,17 @@
 """A fleet from trip records."""
 
+import math
 from collections.abc import Sequence
 from os import PathLike
 from pathlib import Path
 from textwrap import shorten
 
 import numpy as np
+import pandas as pd
 from jaxtyping import Bool, Int
 
 from ddcm_jax.core.errors import InputError
-from ddcm_jax.core.settings import checked, one_of
+from ddcm_jax.core.settings import Fraction, checked, one_of
 from ddcm_jax.day.clock import DAY_MINUTES
 from ddcm_jax.io.folder import matching_files
 from ddcm_jax.io.importers.demand import DemandSettings, Sums, fleet_from, group_zones
@@ -20,6 +22,7 @@ from ddcm_jax.io.output import Metrics
 
 WEEKDAYS = ("mon", "tue", "wed", "thu", "fri", "sat", "sun")
 FIRST_WEEKDAY = 3  # of 1970
+REPLAY_SHARE = 0.2
 STRAY_SHARE = 0.05  # of a typical date's records
 
 
@@ -59,6 +62,7 @@ def import_fleet(
     *,
     weekdays: Sequence[str] = WEEKDAYS,
     cars: int | None = None,
+    replay_share: float = REPLAY_SHARE,
     **demand: object,
 ) -> Imported:
     """Make a fleet's tables from trip records.
@@ -68,12 +72,15 @@ def import_fleet(
         mapping: A bundled name or a YAML file, which says which columns to read.
         weekdays: The days of the week to use, such as `["mon", "tue"]`.
         cars: The fleet's size. None gives a quarter more than riders keep busy at the peak.
+        replay_share: The share of the dates, the last ones, that are kept for replay and left out
+            of the rates. If that is under one date, all give the rates, and all are kept.
         **demand: Any of `start`, `end`, `period_minutes`, `scale` and `groups`.
 
     Returns:
         The tables for `load_fleet`, with a summary.
     """
     settings = checked("demand", demand, DemandSettings)
+    replay_share = checked("replay_share", replay_share, Fraction)
     reader = RecordReader(load_mapping(mapping))
     start, edges = settings.edges(0)
     wanted = [str(day).lower()[:3] for day in np.ravel(weekdays)]
@@ -97,7 +104,12 @@ def import_fleet(
     drop("outside the hours", minute >= edges[-1])
     dates = np.unique(begun[kept] if past_midnight else covered // DAY_MINUTES)
     drop("on other weekdays", ~is_wanted[(begun + FIRST_WEEKDAY) % 7])
-    days = _days_by_period(covered, dates[is_wanted[(dates + FIRST_WEEKDAY) % 7]], start + edges)
+    dates = dates[is_wanted[(dates + FIRST_WEEKDAY) % 7]]
+    apart = math.floor(replay_share * len(dates) + 1e-9)
+    if 0 < apart == len(dates):
+        raise InputError(f"replay_share: {replay_share:g} leaves no date for the rates")
+    replayed = dates[-apart:]
+    days = _days_by_period(covered, dates[: len(dates) - apart], start + edges)
     names = list(reader.zones)
     used = np.union1d(np.unique(records.origin[kept]), np.unique(records.destination[kept]))
     used = np.array(sorted(used, key=lambda zone: names[zone].zfill(20)))
@@ -107,6 +119,20 @@ def import_fleet(
     origin, destination = group[records.origin], group[records.destination]
     loose = shorten(", ".join(names[zone] for zone in used if group[zone] < 0), 60)
     drop(f"with a zone that is in no group ({loose})", (origin < 0) | (destination < 0))
+
+    held = kept & np.isin(begun, replayed)
+    requests = {
+        "day": pd.Categorical.from_codes(
+            np.searchsorted(replayed, begun[held]), replayed.astype("M8[D]").astype(str)
+        ),
+        "minute": minute[held].astype(np.int16),
+        "origin": pd.Categorical.from_codes(origin[held], zones),
+        "destination": pd.Categorical.from_codes(destination[held], zones),
+    }
+    if not np.isnan(records.fare[kept]).all():
+        requests["fare"] = records.fare[held]
+    if apart and not (kept := kept & ~held).any():
+        raise InputError(f"replay_share: {replay_share:g} leaves no record for the rates")
 
     shape, period = (periods, len(zones), len(zones)), minute[kept] // settings.period_minutes
     cell = np.ravel_multi_index((period, origin[kept], destination[kept]), shape)
@@ -125,4 +151,9 @@ def import_fleet(
     metrics: Metrics = {"records": everything, "records_dropped": dropped.total()}
     metrics["days"] = int(days.max())
     sums = Sums(summed(None), summed(minutes), fares)
-    return fleet_from(sums, zones, settings, 0, cars, lines, metrics)
+    use = "do not count in the rates" if apart else "give the rates too, which flatters a policy"
+    lines.append(f"{held.sum():,} requests on {len(replayed):,} dates can be replayed. They {use}.")
+    metrics["replayed_days"] = len(replayed)
+    imported = fleet_from(sums, zones, settings, 0, cars, lines, metrics)
+    imported.tables["requests"] = pd.DataFrame(requests)
+    return imported

@@ -6,11 +6,30 @@ from ddcm_jax.core.errors import InputError, suggestion
 from ddcm_jax.core.settings import checked, one_of
 from ddcm_jax.training.presets.base import Learner
 from ddcm_jax.training.presets.day import Fqi, Neural, PpoDay, Td, TdPost
-from ddcm_jax.training.presets.fleet import PpoAtomic, PpoFeng, PpoSlides, PpoZone
+from ddcm_jax.training.presets.fleet import (
+    PpoAtomic,
+    PpoCity,
+    PpoFeng,
+    PpoFengCpu,
+    PpoSlides,
+    PpoZone,
+)
 
 LEARNERS: dict[str, type[Learner]] = {
     kind.name: kind
-    for kind in (Td, TdPost, Fqi, Neural, PpoDay, PpoZone, PpoAtomic, PpoFeng, PpoSlides)
+    for kind in (
+        Td,
+        TdPost,
+        Fqi,
+        Neural,
+        PpoDay,
+        PpoZone,
+        PpoCity,
+        PpoAtomic,
+        PpoFeng,
+        PpoFengCpu,
+        PpoSlides,
+    )
 }
 
 

@@ -10,6 +10,7 @@ from ddcm_jax.core.errors import InputError
 from ddcm_jax.core.settings import Fraction, Positive, between
 from ddcm_jax.fleet.policies.agents import (
     AtomicDispatcher,
+    CityDispatcher,
     NetworkDispatcher,
     ShadowPriceAgent,
     ZoneDispatcher,
@@ -22,6 +23,7 @@ from ddcm_jax.training.presets.base import Epochs, Learner, Width
 
 MAX_BATCH_NUMBERS = 1_500_000_000
 NUMBERS_PER_PAIR = 16
+MAX_RUN, MIN_ROWS = 32, 128
 
 
 @dataclass
@@ -70,6 +72,23 @@ class PpoZone(FleetLearner):
 
 
 @dataclass
+class PpoCity(PpoZone):
+    name: str = "ppo_city"
+    width: Width = 48
+    step_size: Positive = 0.002
+    entropy: Fraction = 0.02
+    cities: Annotated[int, between(0, 1_024)] = 0
+    dispatcher: ClassVar[type[NetworkDispatcher]] = CityDispatcher
+
+    @property
+    def round_episodes(self) -> int:
+        return self.batch_days * max(self.cities, 1)
+
+    def agent(self, fleet: Fleet) -> ShadowPriceAgent:
+        return ShadowPriceAgent(self.dispatcher, self.width, self.batch_days, per_request=True)
+
+
+@dataclass
 class PpoAtomic(PpoZone):
     name: str = "ppo_atomic"
     entropy: Fraction = 0.02
@@ -99,7 +118,34 @@ class PpoFeng(FleetLearner):
         return super().numbers_per_minute(fleet) + int(fleet.cars.sum())
 
     def agent(self, fleet: Fleet) -> PublishedAgent:
-        return PublishedAgent(self.batch_days, int(fleet.cars.sum()), self.every)
+        return PublishedAgent(self.batch_days, int(fleet.cars.sum()), self.run(fleet), self.every)
+
+    def run(self, fleet: Fleet) -> int:
+        """The consecutive decisions in a row. A minibatch holds many rows."""
+        return max(min(MAX_RUN, self.minibatch // MIN_ROWS, int(fleet.cars.sum()) // 4), 1)
+
+    def algorithm(self, fleet: Fleet, seeds: int = 1) -> PPO:
+        return super().algorithm(fleet, seeds).replace(minibatch=self.minibatch // self.run(fleet))
+
+
+@dataclass
+class PpoFengCpu(PpoFeng):
+    name: str = "ppo_feng_cpu"
+    batch_days: Annotated[int, between(1, 65_536)] = 32
+    every: Annotated[int, between(1, 10_000)] = 6
+    minibatch: Annotated[int, between(1, 2**20)] = 2_048
+    epochs: Epochs = 1
+    value_epochs: Epochs = 1
+    step_size: Positive = 1e-3
+    value_step_size: Positive = 1e-3
+    width: Width = 48
+
+    @property
+    def default_episodes(self) -> int:  # type: ignore[override]
+        return 300 * self.batch_days
+
+    def agent(self, fleet: Fleet) -> PublishedAgent:
+        return super().agent(fleet).replace(layers=(self.width,), compact=True)
 
 
 @dataclass

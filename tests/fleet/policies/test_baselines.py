@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 import ddcm_jax as ddcm
-from ddcm_jax.api.dispatching import fulfilment_bound
+from ddcm_jax.api.bounds import fulfilment_bound
 from ddcm_jax.fleet.policies.agents import AtomicDispatcher, ZoneDispatcher
 from ddcm_jax.fleet.policies.baselines import Greedy, Random
 from tests.compiling import optimiser, slow

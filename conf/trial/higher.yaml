@@ -1,0 +1,3 @@
+# @package _global_
+actual:
+  scale: 1.3

@@ -1,0 +1,3 @@
+# @package _global_
+actual:
+  shift_minutes: 30

@@ -1,0 +1,1 @@
+"""Both models as Gymnasium environments, for agents from other libraries."""
