@@ -44,11 +44,13 @@ class Accessibility:
         homes: For each `home_zone`, the `logsum` of a day without an agenda.
         pairs: For each `home_zone` and `work_zone`, the `logsum` of a working day, or None.
         metrics: The figures that `ddcm` writes to `metrics.json`.
+        region: The region.
     """
 
     homes: pd.DataFrame
     pairs: pd.DataFrame | None
     metrics: Metrics
+    region: Region | None = None
 
 
 def _position(setting: str, name: str, known: tuple[str, ...], advice: str = "") -> int:
@@ -105,7 +107,7 @@ def accessibility(
     """
     chosen = checked("accessibility", settings, AccessibilitySettings)
     zones = len(region.zones)
-    real = region.persons
+    given, real = region, region.persons
     segment = int(np.bincount(real.segment, real.weight).argmax())
     if chosen.segment is not None:
         segment = _position("segment", chosen.segment, region.segments)
@@ -151,4 +153,5 @@ def accessibility(
         if chosen.pairs
         else None,
         metrics,
+        given,
     )

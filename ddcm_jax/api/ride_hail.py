@@ -13,6 +13,7 @@ from ddcm_jax.engine.expectations import Expecting
 from ddcm_jax.io.importers.demand import DemandSettings, Sums, fleet_from, group_zones
 from ddcm_jax.io.importers.imported import Imported
 from ddcm_jax.io.output import Metrics
+from ddcm_jax.io.places import any_places
 from ddcm_jax.io.skims import MAX_SKIM_CELLS
 from ddcm_jax.runtime.progress import persons_bar
 
@@ -54,6 +55,7 @@ def make_fleet(
         )
     periods, own = len(edges) - 1, keys.index(name_key(mode))
     group, zones = group_zones(region.zones, settings.groups, periods)
+    places, _ = any_places(region.on_host.tables["zones"])
 
     # Flows come by the skims' periods, so those are cut at the fleet's.
     minute = (clock.day_start + clock.elapsed - start) % DAY_MINUTES
@@ -94,4 +96,5 @@ def make_fleet(
     trips, minutes, fares = sums[:, :periods]
     found = Sums(trips, minutes, fares.clip(0) if fares.any() else None)
     metrics: Metrics = {"expected_trips": float(everything), **time_metrics(region.clock)}
-    return fleet_from(found, zones, settings, clock.day_start, cars, lines, metrics)
+    places = places and places.grouped(group, zones)
+    return fleet_from(found, zones, settings, clock.day_start, cars, lines, metrics, places)

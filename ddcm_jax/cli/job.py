@@ -59,7 +59,7 @@ READERS = {
     "weekdays replay_share": ["import_fleet"],
     "mode": ["make_fleet"],
     "cars": ["dispatch", "learn", "import_fleet", "make_fleet"],
-    "export": ["simulate"],
+    "export": ["simulate", "compare", "accessibility", "dispatch", "learn"],
     "seeds tensorboard": ["learn"],
     "forecast actual replay evaluate.hindsight": ["dispatch", "learn"],
 }

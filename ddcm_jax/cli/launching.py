@@ -1,10 +1,11 @@
 """Give a job its devices, before JAX first looks for any: one GPU of several, or several hosts."""
 
+import itertools
 import os
 import re
 import ssl
+from collections.abc import Mapping, Sequence
 from functools import cache
-from itertools import count
 from pathlib import Path
 
 import jax
@@ -30,7 +31,7 @@ def choose_devices(config: Config, sweep: Path) -> None:
 @cache
 def worker_number(sweep: Path) -> tuple[int, FileLock]:
     """Lock the lowest free worker number, once for each process, as a worker cannot change GPU."""
-    for number in count():
+    for number in itertools.count():
         lock = FileLock(sweep / ".workers" / str(number), timeout=0)
         try:
             lock.acquire()
@@ -40,13 +41,36 @@ def worker_number(sweep: Path) -> tuple[int, FileLock]:
     return number, lock
 
 
-def _detected_coordinator(hosts: Hosts) -> str | None:
-    """Find the coordinator's address as JAX would, which has no public function for it."""
+def _detected(hosts: Hosts) -> tuple[str | None, int | None, int | None, Sequence[int] | None]:
+    """The address, count, index and local number as JAX finds them, which is not public."""
     from jax._src.clusters import ClusterEnv
 
     given = hosts.coordinator or os.environ.get("JAX_COORDINATOR_ADDRESS")
     detect = ClusterEnv.auto_detect_unset_distributed_params
-    return detect(given, hosts.count, hosts.index, None, None, JOIN_SECONDS)[0]
+    return detect(given, hosts.count, hosts.index, None, None, JOIN_SECONDS)
+
+
+def own_gpus(local_number: int, environment: Mapping[str, str]) -> list[int] | None:
+    """Share a node's GPUs between its processes, where JAX would give each one. None is all."""
+    per_node = environment.get("OMPI_COMM_WORLD_LOCAL_SIZE") or environment.get(
+        "SLURM_STEP_TASKS_PER_NODE", ""
+    )
+    counts = [
+        int(count)
+        for count, nodes in re.findall(r"(\d+)(?:\(x(\d+)\))?", per_node)
+        for _ in range(int(nodes or 1))
+    ]
+    processes = counts[int(environment.get("SLURM_NODEID", 0)) % len(counts)] if counts else 0
+    visible = len([own for own in environment.get("CUDA_VISIBLE_DEVICES", "").split(",") if own])
+    if (
+        processes == 1
+        or visible == 1
+        or {"SLURM_GPUS_PER_TASK", "JAX_LOCAL_DEVICE_IDS"} & {*environment}
+    ):
+        return None
+    if not 0 < processes <= visible:
+        return [local_number]
+    return [*range(local_number * visible // processes, (local_number + 1) * visible // processes)]
 
 
 def _check_tls(hosts: Hosts) -> None:
@@ -72,7 +96,8 @@ def _check_tls(hosts: Hosts) -> None:
 def _join(hosts: Hosts) -> None:
     _check_tls(hosts)
     try:
-        address = _detected_coordinator(hosts) if hosts.detect else hosts.coordinator
+        given = (hosts.coordinator, hosts.count, hosts.index, None)
+        address, count, index, local = _detected(hosts) if hosts.detect else given
         if not re.fullmatch(r".+:\d+", address or ""):
             found = "found no cluster, so " * hosts.detect
             raise InputError(f"hosts.coordinator: {found}give the first host's ADDRESS:PORT")
@@ -81,8 +106,10 @@ def _join(hosts: Hosts) -> None:
             whole_number("hosts.index", hosts.index, 0, (hosts.count or 1) - 1)
         jax.distributed.initialize(
             address,
-            hosts.count,
-            hosts.index,
+            count,
+            index,
+            local_device_ids=own_gpus(local[0], os.environ) if local else None,
+            cluster_detection_method="deactivate",
             initialization_timeout=JOIN_SECONDS,
             coordinator_bind_address=address,  # by default, JAX listens on every interface
             mtls_cert_file=hosts.certificate,

@@ -4,6 +4,7 @@ import atexit
 import gc
 import logging
 import os
+import re
 import sys
 import traceback
 from contextlib import suppress
@@ -58,6 +59,15 @@ def report(error: Exception) -> str:
     """Print and return an error's message, with a traceback unless the input is at fault."""
     if isinstance(error, HydraException | OmegaConfBaseException | YAMLError):
         text = explain(error)  # first, because some of Hydra's are OSErrors too
+    elif type(error).__module__.startswith("submitit."):
+        state = re.search(r"\(state: (.*?)\)", str(error))
+        log = re.search(r"path (.*)_result\.pkl", str(error))
+        text = (
+            f"Slurm gave no result for a job{f', which is {state[1]}' if state else ''}. "
+            f"{f'Its log is {log[1]}_log.err. ' if log else str(error).partition(chr(10))[0] + ' '}"
+            "Raise hydra.launcher.mem_gb or timeout_min if it ran out, and repeat the command "
+            "with the sweep's folder as hydra.run.dir"
+        )
     elif isinstance(error, FileExistsError):
         text = f"{error.filename}: it is a file; name a folder"
     elif isinstance(error, OSError) and error.filename:

@@ -14,7 +14,7 @@ from ddcm_jax.core.errors import InputError, suggestion
 from ddcm_jax.io.runs import dotted
 from ddcm_jax.training.presets import LEARNERS
 
-SWEEPABLE_PATHS = (
+SWEEPABLE_TEXT = (
     "region",
     "fleet",
     "parameters",
@@ -25,10 +25,16 @@ SWEEPABLE_PATHS = (
     "targets",
     "source",
     "mapping",
+    "forecast",
+    "mode",
+    "accessibility.segment",
+    "accessibility.activity",
     "demand.groups",
 )
-LISTS = ("export", "weekdays", "seeds", "accessibility.vehicles")  # whose brackets may be left out
-OTHER_TEXT = ("hydra.run.dir", "hydra.sweep.dir", "sweep", "baseline")
+LISTS = ("export", "weekdays", "seeds")  # whose brackets may be left out
+OTHER_TEXT = ("hydra.run.dir", "hydra.sweep.dir", "sweep", "baseline", "tensorboard")
+NAME_LISTS = ("by", "runs", "accessibility.vehicles")
+EDITED_NAMES = ("mode", "period", "origin", "destination", "into", "activity", "zone", "change")
 HOST_TEXT = [f"hosts.{name}" for name in ("coordinator", *TLS_FILES, "peer_uri_prefix")]
 
 
@@ -41,6 +47,18 @@ def _escaped(name: str) -> str:
 def _quoted(path: str) -> str:
     expanded = str(Path.home() / path[2:]) if path.startswith("~/") else path
     return QuotedString(expanded, Quote.single).with_quotes()
+
+
+def _names(value: str) -> str:
+    """Quote a name, or each in a list, so that 4.10 and Umeå stay as they were typed."""
+    if value in ("", "null") or re.search(
+        r"""(^|[\[,]) *['"]|^(choice|range)\(|\] *, *\[""", value
+    ):
+        return value
+    is_list = value[0] + value[-1] == "[]"
+    parts = value[1:-1].split(",") if is_list else value.split(",")
+    quoted = ",".join(_quoted(part.strip()) for part in parts if part.strip())
+    return f"[{quoted}]" if is_list else quoted
 
 
 def for_hydra(arguments: list[str]) -> list[str]:
@@ -58,16 +76,19 @@ def for_hydra(arguments: list[str]) -> list[str]:
             return "++" + _escaped(name) + equals + value
         if name in LISTS and not value.startswith(("[", "'", '"')):
             return f"{key}=[{value}]"
+        if name in NAME_LISTS and equals:
+            return f"{key}={_names(value if value.startswith('[') else f'[{value}]')}"
         if name.startswith("edit."):
-            return "++" + name + equals + value
+            has_names = name.rpartition(".")[2] in EDITED_NAMES
+            return "++" + _escaped(name) + equals + (_names(value) if has_names else value)
         if name in ("hydra.run.dir", "hydra.sweep.dir") and not value:
             raise InputError(f"{name}: it is empty; name a folder")
         if name == "hydra.run.dir" and lacks_sweep_folder:
             key = "hydra.sweep.dir"
         is_grammar = value in ("", "null") or value.startswith(("'", '"', "choice("))
-        if name not in (*SWEEPABLE_PATHS, *OTHER_TEXT, *HOST_TEXT) or is_grammar:
+        if name not in (*SWEEPABLE_TEXT, *OTHER_TEXT, *HOST_TEXT) or is_grammar:
             return key + equals + value
-        is_list = sweep and name in SWEEPABLE_PATHS and not Path(value).exists()
+        is_list = sweep and name in SWEEPABLE_TEXT and not Path(value).exists()
         return f"{key}=" + ",".join(map(_quoted, value.split(",") if is_list else [value]))
 
     return [rewrite(argument) for argument in arguments]

@@ -1,5 +1,6 @@
 """Helpers for pytrees of arrays, mostly to index them along their first axis."""
 
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -9,6 +10,13 @@ from jaxtyping import Array, ArrayLike
 
 # A loaded region or fleet holds NumPy arrays, and the same fields hold JAX arrays in a kernel.
 type AnyArray = Any
+
+
+@dataclass(frozen=True)
+class Aside:
+    """A static field that no kernel reads, so that another value in it compiles nothing anew."""
+
+    value: Any = field(default=None, compare=False, repr=False)
 
 
 def take_rows[Tree](tree: Tree, rows: ArrayLike | slice | tuple[ArrayLike | slice, ...]) -> Tree:

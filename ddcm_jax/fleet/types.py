@@ -5,7 +5,7 @@ import numpy as np
 from flax.struct import PyTreeNode, field
 from jaxtyping import Array, Float, Int, UInt32
 
-from ddcm_jax.core.arrays import AnyArray
+from ddcm_jax.core.arrays import AnyArray, Aside
 
 # How many cars take each atomic action, by their minutes to go.
 type Actions = Int[Array, "patience+1 origins destinations *days"]
@@ -43,6 +43,7 @@ class Fleet(PyTreeNode):
         empty_minutes: The travel times of empty trips, or None if they are `minutes`.
         empty_trip_cost: What an empty trip costs besides its minutes, or None for nothing.
         recorded: The days of the `requests` table, or None.
+        table: The `fleet` table, which may say where the zones lie.
     """
 
     zones: tuple[str, ...] = field(pytree_node=False)
@@ -60,6 +61,7 @@ class Fleet(PyTreeNode):
     empty_minutes: Int[AnyArray, "periods origins destinations"] = None
     empty_trip_cost: Float[AnyArray, "periods origins destinations"] = None
     recorded: Recorded | None = None
+    table: Aside = field(pytree_node=False, default=Aside())
 
     def empty_trips(
         self, period: AnyArray

@@ -35,7 +35,9 @@ def find_header(path: Path, required: Sequence[str]) -> Header:
             Header(skipped, separator, [name_key(tidy(name)) for name in cells])
             for skipped, line in enumerate(islice(file, LINES_SEARCHED_FOR_HEADER))
             for separator in ",;\t"
-            for cells in csv.reader([line], delimiter=separator, skipinitialspace=True)
+            for cells in csv.reader(
+                [line[: csv.field_size_limit()]], delimiter=separator, skipinitialspace=True
+            )
             if line.strip()
         ]
     if not candidates:
@@ -99,11 +101,15 @@ def csv_batches(
     yield pa.Table.from_pylist(rows, schema.append(pa.field(LINE, pa.int64())))
 
 
-def as_text(column: pa.ChunkedArray) -> pa.ChunkedArray:
-    """Encode the cells as categories, and strip the quotes that a leading space has left on."""
+def unquoted(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Strip the quotes that a leading space has left on."""
     if pc.any(pc.match_substring(column, ' "')).as_py():
-        column = pc.replace_substring_regex(column, r'^ +"(.*)" *$', r"\1")
-    return column.dictionary_encode()
+        return pc.replace_substring_regex(column, r'^ +"(.*)" *$', r"\1")
+    return column
+
+
+def as_text(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    return unquoted(column).dictionary_encode()
 
 
 def as_numbers_or_text(column: pa.ChunkedArray) -> pa.ChunkedArray:

@@ -2,7 +2,7 @@
 
 import csv
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import NoReturn
@@ -20,17 +20,25 @@ from ddcm_jax.io.table import Table
 TEXT_COLUMNS = frozenset(
     """zone origin destination home_zone person mode vehicle activity segment period day group
     household_id parameter part applies_to variable opens closes earliest_start latest_start
-    preferred_start""".split()  # noqa: SIM905
+    preferred_start crs""".split()  # noqa: SIM905
 )
 
 
-def read_table(path: Path, required: Sequence[str], text: Collection[str] = ()) -> Table:
-    """Read a file. The `required` columns identify a CSV header, and `text` columns stay text."""
+def read_table(
+    path: Path,
+    required: Sequence[str],
+    text: Collection[str] = (),
+    too_long: Callable[[int], object] | None = None,
+) -> Table:
+    """Read a file. The `required` columns identify a CSV header, and `text` columns stay text.
+
+    A line with too many cells is an error, unless `too_long` takes its number.
+    """
     with reading(path):
         if path.suffix.lower() == ".parquet":
             with damage_reported(path, "a Parquet file"):
                 return frame_table(str(path), _read_parquet(path))
-        return _read_csv(path, required, TEXT_COLUMNS.union(text))
+        return _read_csv(path, required, TEXT_COLUMNS.union(text), too_long)
 
 
 @contextmanager
@@ -60,14 +68,19 @@ def _read_parquet(path: Path) -> pd.DataFrame:
     return table.to_pandas(split_blocks=True, self_destruct=True)
 
 
-def _read_csv(path: Path, required: Sequence[str], text: Collection[str]) -> Table:
+def _read_csv(
+    path: Path,
+    required: Sequence[str],
+    text: Collection[str],
+    too_long: Callable[[int], object] | None,
+) -> Table:
     header = find_header(path, required)
 
-    def too_long(line: int) -> NoReturn:
+    def refuse(line: int) -> NoReturn:
         width = len(header.names)
         raise InputError(f"{path}, line {line}: it has more cells than the header's {width}")
 
-    batches = csv_batches(path, header, range(len(header.names)), too_long)
+    batches = csv_batches(path, header, range(len(header.names)), too_long or refuse)
     *columns, lines = pa.concat_tables(batches).columns
     frame = pd.DataFrame(index=range(len(lines)))
     for position, name in enumerate(header.names):

@@ -11,7 +11,7 @@ import pandas as pd
 import scipy  # which imports its parts when they are first used
 from jaxtyping import Float, Int, UInt32
 
-from ddcm_jax.core.arrays import take_rows
+from ddcm_jax.core.arrays import Aside, take_rows
 from ddcm_jax.core.errors import InputError
 from ddcm_jax.core.names import identifier_key
 from ddcm_jax.core.settings import (
@@ -125,6 +125,7 @@ def load_fleet(
         _read_requests(
             tables["requests"], zones, reward if objective == "fare" else None, by_minute
         ),
+        Aside(tables["fleet"]),
     )
 
 

@@ -8,6 +8,7 @@ from ddcm_jax.core.errors import InputError
 def omx_library() -> ModuleType:
     """Import `openmatrix` now, so that only those who use OMX files wait for HDF5."""
     try:
+        import hdf5plugin  # noqa: F401, which adds the compressions that PyTables writes
         import openmatrix
     except ImportError:
         raise InputError(

@@ -30,7 +30,10 @@ def _column(persons: Table, name: str) -> str:
 def _numbers(persons: Table, column: str, default: float | None) -> Float[np.ndarray, "persons"]:
     if set(map(str.lower, persons.text(column, "")[1])) <= {"true", "false", "yes", "no", "y", "n"}:
         return persons.flags(column) * 1.0
-    return persons.numbers(column, default, signed=True)
+    values = persons.numbers(column, default, signed=True)
+    if not column.endswith(("_id", "zone", "person")):
+        persons.forbid_codes(column, values, 997)
+    return values
 
 
 def person_factor(persons: Table, text: str) -> tuple[str, Float[np.ndarray, "persons"]]:

@@ -60,7 +60,8 @@ def load_region(
     """Read and check a region.
 
     Args:
-        source: A bundled name, a folder, or data frames by table name.
+        source: A bundled name, a folder, or data frames by table name. Among those, "region"
+            may hold one row of settings, as `region.yaml` does.
         persons: How many persons to keep, by lowest identifier hash, with weights scaled to the
             whole region's. A synthetic preset grows to this number. None keeps everyone.
         parameters: A table, or its file, to use in place of the region's own.
@@ -77,6 +78,7 @@ def load_region(
     sources: dict[str, TableSource | None]
     if isinstance(source, Mapping):
         sources, owner = dict(source), "the data frames"
+        settings = resolve_settings(model, sources.pop("region", None))
     elif (folder := find_folder("region", source, BUNDLED, "zones")) is not None:
         files, owner = table_files(folder, COLUMNS, "region"), str(folder)
         settings = resolve_settings(model, files.pop("region", None))
@@ -122,7 +124,7 @@ def _assemble(
     persons, segments = read_persons(people, identifiers, zones, vehicles, unowned, agenda)
     skims = read_skims(tables["skims"], clock, zones, modes, mode_class)
     forbid_total_row(tables["zones"], clock, skims, list(sizes.values()))
-    kept = {"activities": tables["activities"], "persons": people}
+    kept = {name: tables[name] for name in ("activities", "persons", "zones")}
     site_sizes = read_site_sizes(tables["agenda"], tables["zones"])
     zone_times = read_zone_times(tables["zone_times"], zones, activities)
     region = Region(

@@ -116,10 +116,14 @@ def read_sweep(folder: Path) -> Sweep:
     return Sweep(runs, unfinished)
 
 
+def unescaped(key: object) -> str:
+    return unquote(str(key).replace("$", "%"))
+
+
 def dotted(nested: Mapping[str, object]) -> Iterator[tuple[str, Any]]:
     """The leaves of nested settings, by the dotted names that were typed."""
     for key, value in nested.items():
-        name = unquote(str(key).replace("$", "%"))
+        name = unescaped(key)
         if isinstance(value, Mapping):
             yield from ((f"{name}.{rest}", leaf) for rest, leaf in dotted(value))
         else:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated
 
+import pandas as pd
 import yaml
 from annotated_types import Gt
 
@@ -60,9 +61,11 @@ class DaySettings(Settings):
         return Clock(minutes / 2 if shortest_stay < minutes / 2 else minutes, *day, continuous=True)
 
 
-def resolve_settings(overrides: Mapping[str, object], file: Path | None = None) -> DaySettings:
+def resolve_settings(overrides: Mapping[str, object], file: object = None) -> DaySettings:
     """The defaults, then the file's settings, then the overrides that are not None."""
-    stored = _read_settings(file) if file else {}
+    stored = _read_settings(file) if isinstance(file, Path) else {}
+    if isinstance(file, pd.DataFrame):
+        stored, file = dict(file.iloc[0]), "table 'region'"
     checked(f"{file}: model", stored, DaySettings)
     given = {name: value for name, value in overrides.items() if value is not None}
     settings = checked("model", stored | given, DaySettings)
@@ -76,11 +79,24 @@ def resolve_settings(overrides: Mapping[str, object], file: Path | None = None) 
     return settings
 
 
+class _TextLoader(yaml.BaseLoader):
+    """It builds nothing but text, so 17:30 does not become 1050, and it loses no repeated name."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict:
+        names = [key.value for key, _ in node.value]
+        for nth, (key, _) in enumerate(node.value):
+            if key.value in names[:nth]:
+                raise yaml.YAMLError(
+                    f"line {key.start_mark.line + 1} gives {key.value!r} a second time. Give it "
+                    'once. A period may have several starts, as in OP: ["09:00", "19:00"]'
+                )
+        return super().construct_mapping(node, deep)
+
+
 def read_yaml(file: Path) -> object:
     try:
         note_input(file)
-        # The base loader builds nothing but text, so 17:30 does not become the number 1050.
-        return yaml.load(file.read_bytes(), yaml.BaseLoader) or {}
+        return yaml.load(file.read_bytes(), _TextLoader) or {}
     except (OSError, yaml.YAMLError) as error:
         raise InputError(f"{file}: cannot be read: {' '.join(str(error).split())}") from None
 

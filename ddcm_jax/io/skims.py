@@ -17,6 +17,7 @@ SKIM_KEYS = ("origin", "destination", "mode", "period")
 NO_TRIP = "none"  # in place of minutes
 SPARSE_SHARE = 0.1  # of the fullest period's rows
 ROUNDING_MINUTES = 0.011
+LOWEST_COST = -97  # from here down, a subsidy is less likely than a code
 
 
 class Skims(NamedTuple):
@@ -68,6 +69,9 @@ def read_skims(
     values = {"minutes": table.numbers("minutes")}
     values |= {c: table.numbers(c, 0, signed=c == "cost") for c in ("wait", "cost") if c in table}
     values |= table.numeric_columns(skip=[*SKIM_KEYS, *values])
+    if "cost" in values and values["cost"].min(initial=0) <= LOWEST_COST:
+        is_open = ~closed & (values["minutes"] < DAY_MINUTES)
+        table.forbid_codes("cost", values["cost"] * is_open, math.inf)
     if "wait" in values:
         too_long = (values["wait"] > values["minutes"] + ROUNDING_MINUTES) & ~closed
         table.forbid(too_long, "wait", "{} is above minutes, which is door to door, wait included")

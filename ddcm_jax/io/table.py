@@ -17,6 +17,7 @@ from ddcm_jax.core.cells import FORMULA_GUARD, parse_flag, parse_number, parse_t
 from ddcm_jax.core.errors import InputError, suggestion
 from ddcm_jax.core.names import identifier_key, name_key
 from ddcm_jax.day.clock import format_time
+from ddcm_jax.io.codes import codes_among
 
 
 def tidy(cell: object) -> str:
@@ -75,10 +76,10 @@ class Table:
         part.frame = self.frame[list(filter(wanted, self.frame.columns))].copy()
         return part
 
-    def rows(self, wanted: Bool[np.ndarray, "rows"]) -> Table:
+    def rows(self, wanted: Bool[np.ndarray, "rows"] | Int[np.ndarray, "kept"]) -> Table:
         """A copy with some of the rows, which keep their places."""
         part = copy.copy(self)
-        part.frame = self.frame[wanted]
+        part.frame = self.frame.iloc[wanted]
         return part
 
     def place(self, row: int) -> str:
@@ -205,6 +206,15 @@ class Table:
         if not signed:
             self.forbid(values < 0, column, "{} is negative")
         return values
+
+    def forbid_codes(self, column: str, values: Float[np.ndarray, "rows"], least: float) -> None:
+        """Refuse a code for no answer, which would count as a value."""
+        self.forbid(
+            np.isin(values, codes_among(values, least)),
+            column,
+            "{} looks like a code for a missing value. Leave it blank or give a real value. If it "
+            "is meant, add 0.01 to it",
+        )
 
     def take_word(self, column: str, word: str) -> Bool[np.ndarray, "rows"]:
         """Find the cells of a numeric column that hold a word, and put 0 in its place."""

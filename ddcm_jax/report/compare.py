@@ -6,9 +6,11 @@ from markupsafe import Markup
 from numpy.typing import ArrayLike
 
 from ddcm_jax.api.appraisal.compare import MIN_CHANGE, Comparison
+from ddcm_jax.api.zone_results import zone_results
 from ddcm_jax.io.output import Metrics
 from ddcm_jax.report.charts import BLUE, PALETTE, grouped_bars, histogram
 from ddcm_jax.report.layout import TextTable, page, text_table
+from ddcm_jax.report.maps import BLUES, ORANGES, Maps
 
 MAX_BARS = 16
 FIGURES = {
@@ -59,6 +61,22 @@ def _charts(result: Comparison) -> list[list[Markup]]:
     return [welfare, travel]
 
 
+def _maps(maps: Maps, result: Comparison) -> list[Markup]:
+    zones = zone_results(result).zones
+    unit = "logsum" if result.metrics["money_change"] is None else "money"
+    return [
+        maps.diverging(
+            f"Winners and losers: the residents' mean change in {unit}", zones[f"{unit}_change"]
+        ),
+        maps.diverging("Change in the trips a day that arrive", zones.arrivals_change),
+        *(
+            maps.shaded(f"Residents who {verb}", 100 * zones[f"share_who_{verb}"], "%", colours)
+            for verb, colours in (("gain", BLUES), ("lose", ORANGES))
+            if zones[f"share_who_{verb}"].round(6).nunique() > 1
+        ),
+    ]
+
+
 def _elasticity_tables(elasticities: pd.DataFrame) -> list[TextTable]:
     tables = []
     for variable, own in elasticities.groupby("variable", sort=False):
@@ -91,4 +109,8 @@ def compare_page(
     tables = [text_table("Trips a day, by mode", "", by_mode, styles)]
     tables += [] if elasticities is None else _elasticity_tables(elasticities)
     charts = [] if metrics["logsum_change"] is None else _charts(result)
-    return page(f"Comparison: {name}", figures, note, charts, tables)
+    maps, warnings = Maps.of(result)
+    if maps and charts:
+        charts.insert(1, _maps(maps, result))
+        note += maps.note
+    return page(f"Comparison: {name}", figures, note, charts, tables, warnings)

@@ -1,5 +1,6 @@
 """A fleet's report shows lost requests and idle cars, and the dispatcher's training if any."""
 
+from collections.abc import Iterator
 from itertools import cycle
 
 import numpy as np
@@ -8,8 +9,10 @@ from markupsafe import Markup
 
 from ddcm_jax.api.dispatching import Dispatch
 from ddcm_jax.api.fleet_learning import DispatcherTraining
+from ddcm_jax.api.zone_results import zone_results
 from ddcm_jax.report.charts import BLACK, BLUE, PALETTE, heat_map, learning_curve
 from ddcm_jax.report.layout import headline_figures, page, text_table
+from ddcm_jax.report.maps import BLUES, ORANGES, Maps
 
 MAX_COLUMNS = 48
 FIGURES = {
@@ -35,6 +38,19 @@ def _by_zone_and_time(result: Dispatch, column: str, title: str, colour: str) ->
     return heat_map(title, edges.tolist(), pd.DataFrame(means.T, fleet.zones), colour)
 
 
+def _maps(maps: Maps, result: Dispatch) -> Iterator[list[Markup]]:
+    zones = zone_results(result).zones
+    for name, colours in (("lost_requests", ORANGES), ("idle_cars", BLUES)):
+        parts = zones.filter(like=f"{name}_")
+        titles = (
+            own.replace(name, f"{name}, minutes").replace("_", " ").capitalize() for own in parts
+        )
+        yield [
+            maps.shaded(title, parts[own], "", colours, parts)
+            for title, own in zip(titles, parts, strict=True)
+        ]
+
+
 def _learning_curves(training: DispatcherTraining) -> list[Markup]:
     """Chart the whole training run, and then its end, where the policies differ only slightly."""
     curves, others = training.curves.dropna(), training.policies[1:].dropna(subset="fulfilment")
@@ -56,7 +72,7 @@ def _learning_curves(training: DispatcherTraining) -> list[Markup]:
 def fleet_page(name: str, result: Dispatch, training: DispatcherTraining | None) -> str:
     metrics = (training or result).metrics
     figures = headline_figures(metrics, FIGURES)
-    maps = [
+    by_time = [
         _by_zone_and_time(result, "lost_requests", "Lost requests per minute, by zone", PALETTE[1]),
         _by_zone_and_time(result, "idle_cars", "Idle cars, by zone", BLUE),
     ]
@@ -68,4 +84,9 @@ def fleet_page(name: str, result: Dispatch, training: DispatcherTraining | None)
         tables = [text_table("Policies", "All on the same days.", policies, styles)]
     days = "recorded days" if result.fleet.recorded else "days"
     note = f"Means over {metrics['days']:,} {days}, with seed {metrics['seed']}."
-    return page(f"Dispatch: {metrics['policy']} on {name}", figures, note, [curves, maps], tables)
+    maps, warnings = Maps.of(result)
+    sections = [curves, by_time, *(_maps(maps, result) if maps else [])]
+    note += maps.note if maps else ""
+    return page(
+        f"Dispatch: {metrics['policy']} on {name}", figures, note, sections, tables, warnings
+    )

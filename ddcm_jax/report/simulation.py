@@ -9,6 +9,7 @@ from jaxtyping import Float, Int
 from markupsafe import Markup
 
 from ddcm_jax.api.simulation import Simulation
+from ddcm_jax.api.zone_results import zone_results
 from ddcm_jax.day.clock import format_time
 from ddcm_jax.day.rules import HOME
 from ddcm_jax.io.results import TRAVEL
@@ -22,8 +23,9 @@ from ddcm_jax.report.charts import (
     timelines,
 )
 from ddcm_jax.report.layout import TextTable, page
+from ddcm_jax.report.maps import Maps
 
-TIMELINES = 8
+TIMELINES, MAPPED_MODES = 8, 4
 LISTED_INFEASIBLE = 20
 
 
@@ -31,11 +33,12 @@ def simulation_page(name: str, result: Simulation) -> str:
     metrics = result.metrics
     figures = {"persons": f"{metrics['persons']:,}", "days each": f"{result.days:,}"}
     figures["no feasible day"] = f"{metrics['infeasible']:,}"
-    charts = []
+    charts, drawn, (maps, warnings) = [], [], Maps.of(result)
     if metrics["trips_per_person"] is not None:
         figures["trips per person and day"] = f"{metrics['trips_per_person']:.2f}"
         figures["mean logsum"] = f"{metrics['mean_logsum']:.2f}"
         charts = SimulationCharts(result).all()
+        drawn = _maps(maps, result) if maps else []
     infeasible = result.persons[result.persons.status != "ok"].head(LISTED_INFEASIBLE)
     rows = list(zip(infeasible.person, infeasible.reason, strict=True))
     left_out = "The charts leave them out. person_results.csv lists them all."
@@ -45,8 +48,26 @@ def simulation_page(name: str, result: Simulation) -> str:
         f"Drawn from {'the exact model' if values == 'exact' else f'values learned by {values}'} "
         f"with seed {metrics['seed']}, in {result.region.clock.description}. "
         "Means and charts use the persons' weights."
+    ) + (maps.note if maps else "")
+    return page(
+        f"Simulated days: {name}", figures, note, [charts, drawn], tables if rows else [], warnings
     )
-    return page(f"Simulated days: {name}", figures, note, [charts], tables if rows else [])
+
+
+def _maps(maps: Maps, result: Simulation) -> list[Markup]:
+    zones, flows = zone_results(result)
+    assert flows is not None
+    shares = zones.filter(like="share_").iloc[:, :MAPPED_MODES]
+    return [
+        maps.shaded("Trips a day that arrive for an activity", zones.visits),
+        maps.flows("The largest flows, in trips a day both ways", flows),
+        maps.shaded("Trips per resident and day", zones.trips_per_resident),
+        maps.shaded("Accessibility, as the residents' mean logsum", zones.mean_logsum),
+        *(
+            maps.shaded(f"Residents' trips by {name.removeprefix('share_')}", 100 * own, "%")
+            for name, own in shares.items()
+        ),
+    ]
 
 
 class SimulationCharts:

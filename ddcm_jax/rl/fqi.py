@@ -116,7 +116,10 @@ class FittedIteration[Params, State, Action, Obs](PyTreeNode):
         inverse = _inverse(gram + self.ridge * jnp.eye(len(flat)))
 
         def backup(flat: Array, _: None) -> tuple[Array, None]:
-            pull = (targets(flat) - values(flat)) @ features / active.sum()
+            pull = (
+                jnp.matmul(targets(flat) - values(flat), features, precision="highest")
+                / active.sum()
+            )
             return flat + jnp.matmul(inverse, pull, precision="highest"), None
 
         flat, _ = lax.scan(backup, flat, length=self.epochs)

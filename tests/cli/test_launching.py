@@ -5,7 +5,8 @@ import json
 import pytest
 
 from ddcm_jax.cli.entry import CONF
-from ddcm_jax.cli.launching import worker_number
+from ddcm_jax.cli.launching import own_gpus, worker_number
+from ddcm_jax.cli.main import report
 from tests.command import run_installed
 from tests.compiling import slow
 from tests.fleets import fleet_tables
@@ -32,12 +33,14 @@ SHORT = {
     "day_learners": (8, "persons=2 train.iterations=1 evaluate.persons=0 model.step_minutes=120"),
     "day_parameters": (9, "persons=4 model.step_minutes=120"),
     "fleet_ppo": (6, "fleet=taxis train.iterations=1 days=2 evaluate.upper_bound=false"),
+    "fleet_robustness": (20, "fleet=taxis days=1"),
     "fleet_sizes": (12, "fleet=taxis days=2 evaluate.upper_bound=false"),
 }
 
 
 @pytest.mark.parametrize(
-    "name", [slow(name) if name == "day_learners" else name for name in SWEEPS]
+    "name",
+    [slow(name) if name in ("day_learners", "fleet_robustness") else name for name in SWEEPS],
 )
 def test_every_job_of_a_shipped_sweep_runs(ddcm, tmp_path, name):
     write_tables(fleet_tables(0), tmp_path / "taxis")
@@ -51,6 +54,39 @@ def test_the_slurm_settings_fit_the_plugin(ddcm):
     done = ddcm("hydra/launcher=slurm", "--cfg", "hydra", "--package", "hydra.launcher")
     assert "SlurmLauncher" in done.stdout
     assert "max_num_timeout: 5" in done.stdout
+
+
+@pytest.mark.parametrize(
+    ("local", "environment", "gpus"),
+    [
+        (0, {"SLURM_STEP_TASKS_PER_NODE": "1(x2)", "CUDA_VISIBLE_DEVICES": "0,1,2,3"}, None),
+        (0, {"OMPI_COMM_WORLD_LOCAL_SIZE": "1"}, None),
+        (
+            1,
+            {
+                "SLURM_STEP_TASKS_PER_NODE": "4(x2),2",
+                "SLURM_NODEID": "2",
+                "CUDA_VISIBLE_DEVICES": "4,5,6,7",
+            },
+            [2, 3],
+        ),
+        (3, {"SLURM_STEP_TASKS_PER_NODE": "4", "CUDA_VISIBLE_DEVICES": "0"}, None),
+        (3, {"OMPI_COMM_WORLD_LOCAL_SIZE": "4"}, [3]),
+    ],
+)
+def test_a_nodes_gpus_are_all_used(local, environment, gpus):
+    assert own_gpus(local, environment) == gpus
+
+
+def test_a_job_that_slurm_kills_gets_one_line():
+    from submitit.core.utils import UncompletedJobError
+
+    text = "Job 7 (task: 0) with path out/.submitit/7/7_0_result.pkl\nhas not produced any output (state: OUT_OF_MEMORY)"
+    line = report(UncompletedJobError(text))
+    assert ("\n" in line, "OUT_OF_MEMORY. Its log is out/.submitit/7/7_0_log.err" in line) == (
+        False,
+        True,
+    )
 
 
 def test_living_workers_get_numbers_of_their_own(tmp_path):

@@ -47,12 +47,14 @@ class Comparison:
         trips: The expected trips in both and their change, by mode, purpose, hour and zone.
         welfare: The weighted gains and losses in total, by segment and by home zone.
         metrics: The figures that `ddcm` writes to `metrics.json`.
+        region: The base.
     """
 
     persons: pd.DataFrame
     trips: pd.DataFrame
     welfare: pd.DataFrame
     metrics: Metrics
+    region: Region | None = None
 
 
 class _Side(NamedTuple):
@@ -281,4 +283,4 @@ def compare(
         **time_metrics(base.clock),
         "device": device_name(),
     }
-    return Comparison(persons, trips, welfare, metrics)
+    return Comparison(persons, trips, welfare, metrics, base)

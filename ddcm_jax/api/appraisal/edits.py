@@ -1,12 +1,14 @@
 """Make a scenario by editing a region's skims, sizes or opening hours."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import compress
 from typing import cast
 
 import numpy as np
 import pandas as pd
+import yaml
 from jaxtyping import Bool
 from pandas.api.types import is_list_like
 
@@ -72,6 +74,17 @@ class HoursEdit(Settings):
             raise ValueError("give opens, closes or both")
 
 
+def _may_read_as(name: str, value: object) -> bool:
+    """Whether YAML or the command line makes this value of a name, as it makes 4.1 of 4.10."""
+    with suppress(ValueError):
+        if not isinstance(value, bool) and float(name) == value:
+            return True
+    with suppress(ValueError, yaml.YAMLError):
+        read = yaml.safe_load(name)
+        return read == value and isinstance(read, bool) == isinstance(value, bool)
+    return False
+
+
 def _chosen(place: str, given: Names, known: Sequence[str], kind: str) -> Bool[np.ndarray, "known"]:
     """Mark the `known` names that are given, or all of them if `given` is None."""
     match = identifier_key if kind == "zone" else name_key
@@ -80,6 +93,13 @@ def _chosen(place: str, given: Names, known: Sequence[str], kind: str) -> Bool[n
     for name in cast(list, given) if is_list_like(given) else [given] * (given is not None):
         if padded and not isinstance(name, str):
             raise InputError(f"{place}: some zones begin with 0, so put {name} in quotes")
+        if kind != "period" and not isinstance(name, str):
+            meant = [own for own in known if _may_read_as(own, name)]
+            if len(meant) > 1:
+                raise InputError(
+                    f"{place}: {name} may be {' or '.join(meant)}, so put it in quotes"
+                )
+            name = meant[0] if meant else name
         if kind == "period":
             name = format_time(parse_time(checked(place, name, ClockTime)) % DAY_MINUTES)
         if (own := match(tidy(name))) not in keys:
@@ -109,6 +129,11 @@ def edit_region(region: Region, change: str, **settings: object) -> Region:
 def apply_edit(region: Region, place: str, settings: Mapping[str, object]) -> Region:
     """Make one edit. `place` goes before the names of its settings in a message."""
     given = {key: value for key, value in settings.items() if value is not None}
+    for key in settings.keys() - given.keys() & {"zone", "origin", "destination", "into"}:
+        for zone in {"null", "Null", "NULL", "~"}.intersection(region.zones):
+            raise InputError(
+                f"{place}{key}: for the zone {zone}, use quotes; for all, leave it out"
+            )
     changes = list(dict.fromkeys(["minutes", "cost", *region.skims, "size", "hours"]))
     if (change := name_key(str(given.pop("change", "")))) not in changes:
         raise InputError(f"{place}change: say what to change: one of {', '.join(changes)}")

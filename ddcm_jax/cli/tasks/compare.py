@@ -9,6 +9,7 @@ import pandas as pd
 from ddcm_jax.api.appraisal.compare import Comparison, compare
 from ddcm_jax.api.appraisal.edits import EXAMPLES, apply_edit, example_edits
 from ddcm_jax.api.appraisal.elasticities import elasticities
+from ddcm_jax.api.exports import check_geojson, exported
 from ddcm_jax.cli.config import Config
 from ddcm_jax.cli.region import configured_region, region_name
 from ddcm_jax.cli.tasks import TaskOutput
@@ -20,6 +21,7 @@ from ddcm_jax.io.folder import find_folder
 from ddcm_jax.io.output import Content, metrics_json
 from ddcm_jax.io.parameters import replace_parameters
 from ddcm_jax.io.region import BUNDLED
+from ddcm_jax.io.runs import unescaped
 from ddcm_jax.report.compare import FIGURES, compare_page, with_error
 
 _ELASTICITIES: dict[str, pd.DataFrame] = {}  # so that a sweep of scenarios works them out once
@@ -34,6 +36,7 @@ def run(config: Config) -> TaskOutput:
             "edit.fares.change=cost edit.fares.mode=bus edit.fares.scale=0.5"
         )
     base = configured_region(config)
+    check_geojson(base.on_host.tables["zones"], config.export)
     scenario, changes = _scenario(config, base)
     result = compare(
         base,
@@ -44,7 +47,7 @@ def run(config: Config) -> TaskOutput:
         batch_size=config.batch_size,
         progress=True,
     )
-    key = repr(replace(config, scenario=None, edit={}, covariance=None, by=[]))
+    key = repr(replace(config, scenario=None, edit={}, covariance=None, by=[], export=[]))
     if config.elasticities and key not in _ELASTICITIES:
         _ELASTICITIES[key] = elasticities(base, batch_size=config.batch_size, progress=True)
     responses, name = _ELASTICITIES.get(key), Path(config.scenario or "edits").resolve().name
@@ -54,6 +57,7 @@ def run(config: Config) -> TaskOutput:
         "trip_changes.csv": [result.trips],
         "welfare_changes.csv": [result.welfare],
         "elasticities.csv": None if responses is None else [responses],
+        **exported(result, config.export),
         "report.html": compare_page(f"{name} on {region_name(config)}", changes, result, responses),
         "metrics.json": metrics_json(result.metrics, **inputs),
     }
@@ -74,7 +78,8 @@ def _scenario(config: Config, base: Region) -> tuple[Region, list[str]]:
             ours, theirs = _values(base), _values(scenario)
             other = [label(*row) for row in ours | theirs if ours.get(row) != theirs.get(row)]
             changes += [f"Its parameters differ in {shorten(', '.join(other), 200)}."] * bool(other)
-    for name, settings in config.edit.items():
+    for typed, settings in config.edit.items():
+        name = unescaped(typed)
         if not isinstance(settings, dict):
             raise InputError(f"edit.{name}: name the edit first, as in edit.mine.{name}={settings}")
         edits[name] = edits.get(name, {}) | settings

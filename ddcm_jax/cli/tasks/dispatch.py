@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from ddcm_jax.api.dispatching import Dispatch, dispatch
+from ddcm_jax.api.exports import check_geojson, exported
 from ddcm_jax.api.fleet_learning import DispatcherTraining, train_dispatcher
 from ddcm_jax.cli.config import DAY_MODEL, FLEET_MODEL, Config
 from ddcm_jax.cli.tasks import TaskOutput
@@ -26,6 +27,7 @@ def _evaluation(config: Config) -> dict[str, Any]:
     )
     model = config.model_settings(FLEET_MODEL)
     fleet = load_fleet(config.fleet or DEFAULT, cars=config.cars, **model)
+    check_geojson(fleet.table.value, config.export)
     forecast = None if config.forecast is None else load_fleet(config.forecast)
     if config.actual != DemandEdit():
         config.refuse(["replay"], "recorded days cannot be edited, so leave out actual.*")
@@ -80,6 +82,7 @@ def _outputs(
     files: dict[str, Content] = {
         "day_results.csv": [result.days],
         "zone_results.csv": [result.zones],
+        **exported(result, config.export),
         "report.html": fleet_page(Path(name).resolve().name, result, training),
         "metrics.json": metrics_json(metrics, fleet=name),
     }

@@ -3,6 +3,8 @@
 from dataclasses import asdict
 from textwrap import indent
 
+import yaml
+
 from ddcm_jax.api.ride_hail import make_fleet
 from ddcm_jax.cli.config import Config
 from ddcm_jax.cli.region import configured_region
@@ -29,12 +31,15 @@ def _outputs(title: str, result: Imported) -> TaskOutput:
         name + (".parquet" if len(table) > MAX_CSV_ROWS else ".csv"): [table]
         for name, table in result.tables.items()
     }
+    if files.pop("region.csv", None):
+        files["region.yaml"] = yaml.safe_dump({"model": dict(result.tables["region"].iloc[0])})
+    files["problems.csv"] = [result.problems] if len(result.problems) else None
     files |= {"summary.txt": result.summary + "\n", "metrics.json": metrics_json(result.metrics)}
     return files, f"{title}\n{indent(result.summary, '  ')}"
 
 
 def region(config: Config) -> TaskOutput:
-    source = _source(config, "the folder with the skims, land use, households and persons")
+    source = _source(config, "the folder with a model's or a survey's tables")
     result = import_region(source, config.mapping or "mtc", seed=config.seed)
     return _outputs(f"Imported a region from {source}", result)
 

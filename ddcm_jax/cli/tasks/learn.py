@@ -37,7 +37,7 @@ def run(config: Config) -> TaskOutput:
 
 
 def _learn_days(config: Config, seeds: list[int], callback: Callback | None) -> list[TaskOutput]:
-    for_fleets = ["cars", "forecast", "actual", "replay", "evaluate.hindsight"]
+    for_fleets = ["cars", "forecast", "actual", "replay", "evaluate.hindsight", "export"]
     config.refuse(for_fleets, "it is for a fleet's learner, such as ppo_zone")
     config.refuse(["checkpoint"], "the day's learners start afresh; task=simulate reads one")
     settings = asdict(config.learner) | asdict(config.train)

@@ -5,6 +5,7 @@ from functools import partial
 
 import pandas as pd
 
+from ddcm_jax.api.exports import exported
 from ddcm_jax.api.simulation import Simulation, expect, simulate
 from ddcm_jax.cli.config import Config
 from ddcm_jax.cli.region import configured_region, region_name
@@ -12,7 +13,7 @@ from ddcm_jax.cli.tasks import TaskOutput
 from ddcm_jax.core.errors import InputError
 from ddcm_jax.day.trips import Trips
 from ddcm_jax.io.checkpoint import load_checkpoint
-from ddcm_jax.io.exporters import check_exports, export_files
+from ddcm_jax.io.exporters import check_exports
 from ddcm_jax.io.output import Content, metrics_json
 from ddcm_jax.io.person_columns import person_groups, with_purpose
 from ddcm_jax.io.results import trip_table
@@ -44,7 +45,7 @@ def run(config: Config) -> TaskOutput:
         "trips.csv": _trip_pieces(result),
         "expected_flows.csv": [exact.flows] if exact else None,
         "expected_time_use.csv": [exact.time_use] if exact else None,
-        **export_files(result.sampled, config.export),
+        **exported(result, config.export),
         "report.html": simulation_page(region_name(config), result),
         "metrics.json": metrics_json(result.metrics, region=config.region),
     }

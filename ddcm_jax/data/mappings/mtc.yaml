@@ -1,8 +1,8 @@
 # ActivitySim's files under the names of the MTC model. Start your own with "extends: mtc".
-# Speeds, the cost of driving, ride-hail fares and sizes follow ActivitySim's prototype_mtc example.
+# Speeds, costs, ride-hail fares and sizes follow ActivitySim's prototype_mtc example.
 # Access times, limits, opening hours and agendas are assumed. Money is in dollars.
 files:
-  skims: "*.omx"
+  skims: ["*.omx", "*.omxz", "*.OMX"]
   land_use: land_use.*
   households: households.*
   persons: persons.*
@@ -29,13 +29,19 @@ modes:
   car:
     vehicle: car
     minutes: {SOV_TIME: 1, constant: 5}
-    cost: {SOV_DIST: 0.1829}
+    cost: # tolls and parking are in cents. A trip pays for half an hour of parking at each end.
+      - {SOV_DIST: 0.1829}
+      - {SOV_BTOLL: 0.01, origin.PRKCST: 0.005, destination.PRKCST: 0.005, optional: yes}
   passenger:
     minutes: {HOV2_TIME: 1, constant: 5}
+    cost: # a share of 1 in 1.75
+      {HOV2_BTOLL: 0.005714, origin.PRKCST: 0.002857, destination.PRKCST: 0.002857, optional: yes}
   ride_hail:
     minutes: {HOV2_TIME: 1}
     wait: {constant: 5}
-    cost: {HOV2_DIST: 1.33, HOV2_TIME: 0.24, constant: 2.2}
+    cost:
+      - {HOV2_DIST: 1.33, HOV2_TIME: 0.24, constant: 2.2, minimum: 7.2}
+      - {HOV2_BTOLL: 0.01, optional: yes}
   walk:
     minutes: {DISTWALK: 20}
     longest_minutes: 60
@@ -79,6 +85,7 @@ segments: {low_income: 0, high_income: 30000} # the income at which each begins
 roles: # a person has the first that fits
   full_time:
     when: {pemploy: 1}
+    unless: {work_from_home: yes}
     column: workplace_zone_id
     size: {TOTEMP: 1}
     impedance_minutes: 15
@@ -97,6 +104,7 @@ roles: # a person has the first that fits
     agenda: [{activity: school, earliest_start: "07:30", latest_start: "08:45", minutes: 360}]
   part_time:
     when: {pemploy: 2}
+    unless: {work_from_home: yes}
     column: workplace_zone_id
     size: {TOTEMP: 1}
     impedance_minutes: 10

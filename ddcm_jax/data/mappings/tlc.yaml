@@ -6,4 +6,5 @@ columns: # the first that the file has
   pickup_zone: PULocationID
   dropoff_zone: DOLocationID
   fare: [fare_amount, base_passenger_fare]
+time_zone: America/New_York
 unknown_zones: [264, 265]

@@ -4,6 +4,7 @@ The features are never listed. Each group's weights become a small table, which 
 """
 
 from dataclasses import dataclass
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -80,10 +81,13 @@ class LinearValue:
         duration = np.eye(DURATIONS)[np.round(stayed * (DURATIONS - 1)).astype(int)]
         pressure = np.exp(-24 * day[:, None] / SLACK_HOURS)
 
-        by_time = (time_basis(day) @ w["time"])[:, None] + w["activity"]
-        by_time += bumps(day, ACTIVITY_BUMPS) @ w["time_activity"]
-        by_duration = (duration @ w["duration"])[:, None] + stayed[:, None] * w["duration_activity"]
-        by_slack = pressure @ w["slack"]
+        dot = partial(jnp.matmul, precision="highest")  # a GPU's default has three digits
+        by_time = dot(time_basis(day), w["time"])[:, None] + w["activity"]
+        by_time += dot(bumps(day, ACTIVITY_BUMPS), w["time_activity"])
+        by_duration = (
+            dot(duration, w["duration"])[:, None] + stayed[:, None] * w["duration_activity"]
+        )
+        by_slack = dot(pressure, w["slack"])
         has_vehicle = model.day.persons.owns[row, 1:].any()
         by_vehicle = jnp.where(
             np.array(rules.mode_class) > 0, w["car"][0], has_vehicle * w["car"][1]

@@ -19,6 +19,8 @@ def files(result: SampledDays) -> dict[str, Content]:
         weight = region.persons.weight[trips.person] / result.days
         pair = trips.origin.astype(np.int32) * zones + trips.destination
         with omx_library().open_file(path, "w", shape=(zones, zones)) as file:
+            for key in ("OMX_VERSION", "OMX_CREATED_WITH"):  # Java reads only fixed-length text
+                file.attrs[key] = np.bytes_(file.attrs[key])
             for at, mode in np.ndindex(len(region.periods), len(region.modes)):
                 own = (period == at) & (trips.mode == mode)
                 matrix = np.bincount(pair[own], weight[own], zones**2).reshape(zones, zones)

@@ -4,24 +4,14 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Float, Int
 
-from ddcm_jax.core.names import name_key
 from ddcm_jax.day.clock import DAY_MINUTES, Clock, format_time
-from ddcm_jax.io.importers.inputs import LandUse, People
+from ddcm_jax.io.importers.inputs import LandUse, ModelPeople
 from ddcm_jax.io.importers.mapping import Setting
 from ddcm_jax.io.importers.skims import ImportedSkims
 from ddcm_jax.io.region import COLUMNS
 from ddcm_jax.io.synthetic import draw_zones
 
 AGENDA_COLUMNS = list(COLUMNS["agenda"][0])
-
-
-def _fits(people: People, when: Setting) -> Bool[np.ndarray, "persons"]:
-    fits = np.ones(len(people.ids), bool)
-    for name, values in when.items():
-        table, column, rows = people.holder(Setting(when.source, when.path, name))
-        wanted = table.lookup(column, values.texts(), "", name_key, blank="", strict=False)
-        fits &= wanted[rows] >= 0
-    return fits
 
 
 def _uniforms(identifiers: np.ndarray, seed: int) -> Float[np.ndarray, "persons"]:
@@ -47,10 +37,9 @@ def _drawn_zones(
 
 def template_agendas(
     mapping: Setting,
-    people: People,
+    people: ModelPeople,
     land_use: LandUse,
     skims: ImportedSkims,
-    home: Int[np.ndarray, "persons"],
     without: Bool[np.ndarray, "persons"],
     clock: Clock,
     seed: int,
@@ -58,16 +47,20 @@ def template_agendas(
     """Parts of the `agenda` table for the persons `without` one, and a line on each role."""
     identifiers, parts, lines = np.array(people.ids, object), [], []
     for name, role in mapping["roles"].items():
-        role.only("when", "column", "size", "impedance_minutes", "agenda")
+        role.only("when", "unless", "column", "size", "impedance_minutes", "agenda")
         if not role["agenda"].each():
             role["agenda"].fail("it is missing; to drop the role, set it to null")
         if not without.any():
             continue
-        rows = np.flatnonzero(own := without & _fits(people, role["when"]))
+        own = fitting = without & people.fits(role["when"])
+        for column, codes in role["unless"].items():
+            if codes.own or people.has(Setting(codes.source, codes.path, column)):
+                own = own & ~people.fits(Setting(codes.source, codes.path, {column: codes.value}))
+        rows = np.flatnonzero(own)
         without, zone = without & ~own, people.given_zones(role["column"], land_use)[rows]
         if (drawn := zone < 0).any():
             uniform = _uniforms(identifiers[rows[drawn]], seed)
-            zone[drawn] = _drawn_zones(role, land_use, skims, home[rows[drawn]], uniform)
+            zone[drawn] = _drawn_zones(role, land_use, skims, people.home[rows[drawn]], uniform)
         placed = zone >= 0
         for item in role["agenda"].each():
             item.only(*(set(AGENDA_COLUMNS) - {"person", "zone"}))
@@ -82,5 +75,7 @@ def template_agendas(
         line = f"{name}: {placed.sum():,} persons, {(drawn & placed).sum():,} with a drawn zone"
         if unplaced := (~placed).sum():
             line += f"; {unplaced:,} more have no agenda, as they can reach no zone with a size"
+        if excepted := (fitting & ~own).sum():
+            line += f"; {excepted:,} more are excepted by {', '.join(role['unless'].value)}"
         lines.append(line)
     return parts, lines

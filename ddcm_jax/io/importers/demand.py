@@ -20,6 +20,7 @@ from ddcm_jax.io.fleet import MAX_CARS, MAX_ZONES, load_fleet, spread_cars
 from ddcm_jax.io.folder import TableSource, read_tables
 from ddcm_jax.io.importers.imported import Imported
 from ddcm_jax.io.output import Metrics
+from ddcm_jax.io.places import Places
 
 GROUP_COLUMNS = {"groups": (("zone", "group"), ())}
 MAX_ROWS = 10_000_000
@@ -107,6 +108,7 @@ def fleet_from(
     cars: int | None,
     lines: Sequence[str],
     metrics: Metrics,
+    places: Places | None,
 ) -> Imported:
     start, edges = settings.edges(usual_start)
     rate = settings.scale * sums.trips / np.diff(edges)[:, None, None]
@@ -125,7 +127,11 @@ def fleet_from(
     if sums.fares is not None:
         demand["fare"] = np.nan_to_num(_ratio(sums.fares, sums.trips)).round(2).ravel()
     first = rate[rate.any(axis=(1, 2)).argmax()].sum(axis=1)
-    tables = {"fleet": pd.DataFrame({"zone": zones, "cars": spread_cars(first, cars)})}
+    tables = {
+        "fleet": pd.DataFrame(
+            {"zone": zones, "cars": spread_cars(first, cars)} | (places.columns() if places else {})
+        )
+    }
     tables["demand"] = pd.DataFrame(demand)
     load_fleet(tables)  # refuses what is past a fleet's limits
     requests, filled = settings.scale * sums.trips.sum(), float(np.mean(sums.trips == 0))

@@ -8,7 +8,7 @@ from textwrap import shorten
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Bool, Int
+from jaxtyping import Bool, Float, Int
 
 from ddcm_jax.core.errors import InputError
 from ddcm_jax.core.settings import Fraction, checked, one_of
@@ -17,12 +17,15 @@ from ddcm_jax.io.folder import matching_files
 from ddcm_jax.io.importers.demand import DemandSettings, Sums, fleet_from, group_zones
 from ddcm_jax.io.importers.imported import Imported
 from ddcm_jax.io.importers.mapping import load_mapping
+from ddcm_jax.io.importers.reading import Source
 from ddcm_jax.io.importers.records import RecordReader
+from ddcm_jax.io.importers.shapes import places_for
 from ddcm_jax.io.output import Metrics
 
 WEEKDAYS = ("mon", "tue", "wed", "thu", "fri", "sat", "sun")
 FIRST_WEEKDAY = 3  # of 1970
 REPLAY_SHARE = 0.2
+ABSURD_FARE = 10  # times the usual fare, and the usual fare for so many minutes
 STRAY_SHARE = 0.05  # of a typical date's records
 
 
@@ -42,6 +45,16 @@ def _stray(date: Int[np.ndarray, "records"]) -> Bool[np.ndarray, "records"]:
     """Mark records on dates with very few, which a wrong clock makes and which dilute the rates."""
     records = np.bincount(date - date.min())[date - date.min()]
     return records < STRAY_SHARE * np.median(records)
+
+
+def _absurd(
+    fare: Float[np.ndarray, "records"], minutes: Float[np.ndarray, "records"]
+) -> Bool[np.ndarray, "records"]:
+    some = slice(None, None, len(fare) // 100_000 + 1)
+    if not (paid := fare[some] > 0).any():
+        return fare < 0
+    usual, usual_minutes = np.median(fare[some][paid]), minutes[some][paid].mean() or 1
+    return fare > ABSURD_FARE * usual * np.maximum(minutes / usual_minutes, 2)
 
 
 def _days_by_period(
@@ -87,7 +100,7 @@ def import_fleet(
     is_wanted = np.isin(WEEKDAYS, wanted)
     for day in wanted:
         checked("weekdays", day, str, one_of("day", *WEEKDAYS))
-    records, dropped = reader.read(_files(source)), reader.dropped
+    records, dropped = reader.read(files := _files(source)), reader.dropped
     everything, kept = len(records.date) + dropped.total(), np.ones(len(records.date), bool)
 
     def drop(reason: str, wrong: np.ndarray) -> None:
@@ -120,6 +133,8 @@ def import_fleet(
     loose = shorten(", ".join(names[zone] for zone in used if group[zone] < 0), 60)
     drop(f"with a zone that is in no group ({loose})", (origin < 0) | (destination < 0))
 
+    absurd = kept & _absurd(records.fare, records.minutes)
+    records.fare[absurd] = np.nan
     held = kept & np.isin(begun, replayed)
     requests = {
         "day": pd.Categorical.from_codes(
@@ -143,8 +158,17 @@ def import_fleet(
     fare, minutes, fares = records.fare[kept], records.minutes[kept], None
     lines = [f"{everything:,} records, of which {len(cell):,} on {days.max():,} days were used."]
     lines += [f"  {count:>11,} dropped, {reason}" for reason, count in (+dropped).items()]
+    for rounding, count in reader.rounded.items():
+        source_of = (
+            "Their durations come from their own column"
+            if reader.timed_by_column
+            else "Their durations are right only on average, so map any columns.seconds"
+        )
+        lines.append(f"{count:,} have times that are rounded to {rounding} minutes. {source_of}.")
+    if absurd.any():
+        lines.append(f"{absurd.sum():,} had an absurd fare, which counts as none.")
     if (priced := ~np.isnan(fare)).any():
-        per_minute = fare[priced].sum(dtype=float) / minutes[priced].sum(dtype=float)
+        per_minute = fare[priced].sum(dtype=float) / (minutes[priced].sum(dtype=float) or 1)
         fares = summed(np.where(priced, fare, per_minute * minutes))
         if unpriced := (~priced).sum():
             lines.append(f"{unpriced:,} had no fare, and got the others' mean fare per minute.")
@@ -154,6 +178,10 @@ def import_fleet(
     use = "do not count in the rates" if apart else "give the rates too, which flatters a policy"
     lines.append(f"{held.sum():,} requests on {len(replayed):,} dates can be replayed. They {use}.")
     metrics["replayed_days"] = len(replayed)
-    imported = fleet_from(sums, zones, settings, 0, cars, lines, metrics)
+    places = None
+    if reader.mapping["zones"]:
+        beside = Source(files[0].parent, reader.mapping)
+        places = places_for(beside, names, group, zones)
+    imported = fleet_from(sums, zones, settings, 0, cars, lines, metrics, places)
     imported.tables["requests"] = pd.DataFrame(requests)
     return imported

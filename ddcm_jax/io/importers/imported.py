@@ -1,6 +1,6 @@
 """The result of an import."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import pandas as pd
 
@@ -15,8 +15,10 @@ class Imported:
         tables: The frames by table name, for `load_region` or `load_fleet`.
         summary: A text that says what was found and what was assumed.
         metrics: The figures that `ddcm` writes to `metrics.json`.
+        problems: The records of a region that could not be used as they were, with the reasons.
     """
 
     tables: dict[str, pd.DataFrame]
     summary: str
     metrics: Metrics
+    problems: pd.DataFrame = field(default_factory=pd.DataFrame)

@@ -18,7 +18,9 @@ from ddcm_jax.io.settings import read_yaml
 BUNDLED = {file.stem: file for file in sorted((DATA / "mappings").glob("*.yaml"))}
 NOTHING = ("", "null", "~", "None")
 # An extending mapping replaces these whole. Merged, a sum would keep the terms that it left out.
-WHOLE = frozenset(["minutes", "wait", "cost", "size", "kilometres", "periods", "when", "segments"])
+WHOLE = frozenset(
+    ["minutes", "wait", "cost", "size", "kilometres", "periods", "when", "unless", "segments"]
+)
 
 
 @dataclass(frozen=True)

@@ -11,11 +11,13 @@ from jaxtyping import Float, Int
 
 from ddcm_jax.core.errors import InputError, damage_reported, suggestion
 from ddcm_jax.core.names import identifier_key
+from ddcm_jax.io.codes import codes_among, listed
 from ddcm_jax.io.importers.mapping import Setting
 from ddcm_jax.io.omx import omx_library
 from ddcm_jax.io.table import tidy
 
 PERIOD = "<period>"
+SUBSIDY = -7  # a cost from here to −1 may be meant
 
 
 class Matrices(ExitStack):
@@ -27,6 +29,7 @@ class Matrices(ExitStack):
         self.positions: dict[Path, Int[np.ndarray, "zones"]] = {}
         self.holders: dict[str, list[tuple[Path, str]]] = {}
         self.left_out = 0  # zones of the skims that land use lacks
+        self.notes: dict[str, None] = {}  # for the summary, each once
         for path in files:
             with damage_reported(path, "an OMX file"):
                 self.files[path] = self.enter_context(omx_library().open_file(path))
@@ -35,9 +38,15 @@ class Matrices(ExitStack):
                 for key in (name, f"{path.name}/{name}"):
                     self.holders.setdefault(key.lower(), []).append((path, name))
 
+    def _tried(self, name: str, period: str) -> list[str]:
+        """NAME__PERIOD and then NAME, unless the name says where its period goes."""
+        return [name.replace(PERIOD, period)] if PERIOD in name else [f"{name}__{period}", name]
+
+    def has(self, name: str, period: str) -> bool:
+        return any(own.lower() in self.holders for own in self._tried(name, period))
+
     def find(self, name: str, period: str, wanted_by: Setting) -> tuple[Path, str]:
-        """Find the matrix NAME__PERIOD or else NAME, unless the name says where its period goes."""
-        tried = [name.replace(PERIOD, period)] if PERIOD in name else [f"{name}__{period}", name]
+        tried = self._tried(name, period)
         holders = next((self.holders[n.lower()] for n in tried if n.lower() in self.holders), [])
         if not holders:
             stored = {own for pairs in self.holders.values() for _, own in pairs}
@@ -52,7 +61,7 @@ class Matrices(ExitStack):
         return holders[0]
 
     def read(self, path: Path, name: str) -> Float[np.ndarray, "zones zones"]:
-        """Read a matrix, with NaN for infinity and for values that are declared as missing."""
+        """Read a matrix, with NaN for infinity and for values that stand for no path."""
         with damage_reported(path, "an OMX file"):
             return self._read(path, name)
 
@@ -65,11 +74,18 @@ class Matrices(ExitStack):
             self.left_out = max(self.left_out, len(stored) - len(self.zones))
         rows = self.positions[path]
         span = slice(rows.min(), rows.max() + 1)
-        values = stored[span, span].astype(np.float32, copy=False)
+        values = stored[span, span]
         if not np.array_equal(rows, np.arange(span.start, span.stop)):
             values = values[np.ix_(rows - span.start, rows - span.start)]
-        missing = pd.to_numeric(np.ravel(stored.attrs.get("NA", [])), errors="coerce")
-        no_path = np.array([*self.no_path, *missing], "f4")
+        missing = pd.to_numeric(np.ravel(stored.attrs.get("NA", [])).astype(str), errors="coerce")
+        codes = [own for own in codes_among(values * 1.0) if not SUBSIDY < own < -1]
+        if found := [own for own in codes if own > 0 and own not in (*self.no_path, *missing)]:
+            self.notes[f"{listed(found)} in {name.partition('__')[0]} was read as no path."] = None
+        with np.errstate(over="ignore"):
+            values, no_path = (
+                values.astype("f4", copy=False),
+                np.array([*self.no_path, *missing, *codes], "f4"),
+            )
         values[np.isinf(values) | np.isin(values, no_path)] = np.nan
         return values
 

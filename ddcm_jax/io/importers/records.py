@@ -1,29 +1,35 @@
 """Read files of trip records in batches, keeping a few small numbers of each."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
-from zoneinfo import available_timezones
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 from jaxtyping import Float, Int
 
+from ddcm_jax.core.cells import parse_number
 from ddcm_jax.core.errors import InputError, damage_reported
 from ddcm_jax.core.names import identifier_key, name_key
 from ddcm_jax.day.clock import DAY_MINUTES
-from ddcm_jax.io.csv_file import csv_batches, find_header
+from ddcm_jax.io.csv_file import csv_batches, find_header, unquoted
 from ddcm_jax.io.files import decimal_mark, reading
 from ddcm_jax.io.importers.mapping import Setting
+from ddcm_jax.io.importers.timestamps import MAX_UNREADABLE, Timestamps
 from ddcm_jax.io.table import Table, tidy
 
 TIMES, ZONES = ("pickup_time", "dropoff_time"), ("pickup_zone", "dropoff_zone")
 BATCH_ROWS = 2**19
 NULLS = ("NULL", "null", "NaN", "\\N")  # but NA may be a zone
+MISSING_FARES = (-1, -9, -99, -999, -9999)
+GOLDEN = 0.618034  # whose multiples spread evenly
 RAGGED = "with too many cells"
-MAX_UNREADABLE = 0.01  # of a batch. More means another format, not a few bad records.
+DURATIONS = {"seconds": 1 / 60, "minutes": 1.0}
+DATES = ("pickup_date", "dropoff_date")
 
 
 class Records(NamedTuple):
@@ -41,14 +47,46 @@ def _frame(
     return pd.DataFrame({key: batch[names[at]].to_pandas() for key, at in chosen.items()})
 
 
+def _bare(cell: str) -> str:
+    return tidy(cell).strip(' "$€£¥\xa0')
+
+
+def _amounts(table: Table, column: str) -> Float[np.ndarray, "records"]:
+    """Numbers, with NaN for the few cells that are none."""
+    if table.frame[column].dtype.kind in "fiub":
+        values = table.frame[column].to_numpy(float, na_value=np.nan)
+        return np.where(np.isfinite(values), values, np.nan)
+    codes, cells = table.text(column, "")
+    values, cells = np.full(len(cells), np.nan), [*map(_bare, cells)]
+    for code, cell in enumerate(cells):
+        is_grouped = table.decimal_mark == "." and re.fullmatch(
+            r"[1-9]\d{0,2}(,\d{3})+(\.\d+)?", cell
+        )
+        with suppress(ValueError):
+            values[code] = parse_number(
+                cell.replace(",", "") if is_grouped else cell, table.decimal_mark
+            )
+    unread = (np.isnan(values) & ~np.isin(cells, ["", *NULLS, "NA", "N/A"]))[codes]
+    if unread.sum() > max(MAX_UNREADABLE * len(table), len(table) > 1):
+        table.forbid(unread, column, "'{}' is not a number such as 1234.5")
+    return values[codes]
+
+
 class RecordReader:
     def __init__(self, mapping: Setting) -> None:
-        keys = ("columns", "longest_minutes", "unknown_zones", "time_format", "time_zone")
+        keys = (
+            "columns",
+            "longest_minutes",
+            "unknown_zones",
+            "time_format",
+            "time_zone",
+            "stored_zone",
+            "zones",
+        )
         self.mapping = mapping.only(*keys)
-        self.columns = mapping["columns"].only(*TIMES, *ZONES, "fare")
-        self.time_zone = mapping["time_zone"].text("")
-        if self.time_zone and self.time_zone not in available_timezones():
-            mapping["time_zone"].fail(f"{self.time_zone!r} is no zone such as America/New_York")
+        self.columns = mapping["columns"].only(*TIMES, *ZONES, *DATES, *DURATIONS, "fare")
+        self.times = Timestamps(mapping)
+        self.rounded, self.timed_by_column = Counter[int](), False  # records, by their rounding
         self.unknown = {"", *NULLS, *map(identifier_key, mapping["unknown_zones"].texts())}
         self.zones: dict[str, int] = {}
         self.dropped: Counter[str] = Counter()
@@ -67,9 +105,14 @@ class RecordReader:
 
     def _chosen(self, path: Path, header: list[str]) -> dict[str, int]:
         """The position of each column that is read."""
-        names = {key: self.columns[key].column_of(str(path), header) for key in (*TIMES, *ZONES)}
-        if fare := self.columns["fare"].optional_column(str(path), header):
-            names["fare"] = fare
+        names = {}
+        for key in (*DURATIONS, *DATES, "fare", *TIMES, *ZONES):
+            is_needed = key in (*TIMES, *ZONES) and not (
+                key == TIMES[1] and names.keys() & DURATIONS
+            )
+            find = self.columns[key].column_of if is_needed else self.columns[key].optional_column
+            if name := find(str(path), header):
+                names[key] = name
         return {key: header.index(name) for key, name in names.items()}
 
     def _batches(self, path: Path) -> Iterator[tuple[pd.DataFrame, str]]:
@@ -98,63 +141,59 @@ class RecordReader:
         chosen, names = self._chosen(path, header.names), [*map(str, range(len(header.names)))]
         columns = sorted(set(chosen.values()))
         for batch in csv_batches(path, header, columns, lambda _: self.dropped.update([RAGGED])):
+            batch = pa.table({name: unquoted(batch[name]) for name in map(str, columns)})
             yield _frame(batch, names, chosen), header.separator
-
-    def _times(self, table: Table, key: str) -> pd.Series:
-        times, pattern = table.frame[key], self.mapping["time_format"].text("ISO8601")
-        if times.dtype.kind != "M":
-            text = times.astype("string").str.strip().fillna("")
-            offset = text.str.contains(r":\d\d(?:\.\d+)? ?(?:Z|[+-]\d\d:?(?:\d\d)?)$")
-            has_offsets = bool(offset.any())
-            try:
-                times = pd.to_datetime(text, format=pattern, errors="coerce", utc=has_offsets)
-            except ValueError as error:
-                self.mapping["time_format"].fail(str(error))
-            if has_offsets:
-                lacking = (~offset & times.notna()).to_numpy()
-                table.forbid(lacking, key, "'{}' lacks the others' offset")
-            unread = (times.isna() & (text != "")).to_numpy()
-            if unread.sum() > MAX_UNREADABLE * len(unread):
-                advice = 'For another form, give the mapping a time_format: "%m/%d/%Y %H:%M"'
-                cause = f"'{{}}' is no date and time such as 2027-01-31 17:30. {advice}"
-                table.forbid(unread, key, cause)
-        if times.dt.tz is not None and not self.time_zone and str(times.dt.tz) in ("UTC", "+00:00"):
-            cause = "its times are in UTC or have offsets, so the mapping needs a time_zone"
-            table.fail(cause, column=key)
-        return times.dt.tz_convert(self.time_zone) if times.dt.tz and self.time_zone else times
 
     def _zones(self, table: Table, key: str) -> Int[np.ndarray, "records"]:
         codes, cells = table.text(key, "")
         keys, zones = map(identifier_key, cells), self.zones
-        known = [-1 if k in self.unknown else zones.setdefault(k, len(zones)) for k in keys]
+        known = [
+            -1 if k in self.unknown or re.fullmatch(r"-\d+", k) else zones.setdefault(k, len(zones))
+            for k in keys
+        ]
         return np.array(known, np.int32)[codes]
 
     def _usable(self, path: Path, frame: pd.DataFrame, separator: str) -> Records:
-        if "fare" in frame and frame.fare.dtype.kind == "O":
-            fare = frame.fare.astype("string").str.strip(" $€£")
-            frame = frame.assign(fare=fare.mask(fare.isin([*NULLS, "NA", "N/A"]), ""))
-        mark: str | None = "."
+        amounts, mark = frame.filter(["fare", *DURATIONS]), "."
         if separator != ",":
-            mark = decimal_mark(frame.filter(["fare"]).astype("category"), separator)
-        table = Table(str(path), frame, "record", mark)
-        pickup, dropoff = (self._times(table, key) for key in TIMES)
-        if (pickup.dt.tz is None) != (dropoff.dt.tz is None):
-            table.fail("only one of its two times has a time zone")
-        minutes = ((dropoff - pickup).dt.total_seconds() / 60).to_numpy(np.float32, na_value=np.nan)
+            mark = (
+                decimal_mark(
+                    amounts.astype("string").map(_bare, "ignore").astype("category"), separator
+                )
+                or ""
+            )
+        table = Table(str(path), frame, "record", mark or None)
+        pickup, minutes = self.times.read(table)
+        # Where times are rounded, the trips that seem to take none offset those that seem long.
+        may_be_zero = bool(self.times.rounding) and (minutes == 0).mean() > MAX_UNREADABLE
+        is_timed = np.full(len(table), may_be_zero)
+        for key in DURATIONS.keys() & set(table.frame.columns):
+            if self.times.rounding or self.columns[key].own or TIMES[1] not in table:
+                given = DURATIONS[key] * _amounts(table, key)
+                minutes, self.timed_by_column = (
+                    np.where(given >= 0, given, minutes).astype(np.float32),
+                    True,
+                )
+                is_timed &= ~(given >= 0)
         origin, destination = (self._zones(table, key) for key in ZONES)
-        fare = table.numbers("fare", np.nan, signed=True)
+        fare = _amounts(table, "fare") if "fare" in table else np.full(len(table), np.nan)
+        fare = np.where(np.isin(fare, MISSING_FARES), np.nan, fare)
+        if may_be_zero:
+            self.rounded[self.times.rounding] += len(table)
+            spread = np.arange(len(table)) * GOLDEN % 1 * self.times.rounding
+            pickup += pd.to_timedelta(spread.astype(int), "min")
         longest = self.mapping["longest_minutes"].positive(180)
         kept = np.ones(len(table), bool)
         for reason, wrong in {
             "without both times": np.isnan(minutes),
             "without both zones": (origin < 0) | (destination < 0),
-            "that end no later than they begin": minutes <= 0,
+            "that end no later than they begin": (minutes < 0) | ((minutes == 0) & ~is_timed),
             f"of over {longest:g} minutes": minutes > longest,
             "with a negative fare": fare < 0,
         }.items():
             self.dropped[reason] += int((kept & wrong).sum())
             kept &= ~wrong
-        local = pickup.dt.tz_localize(None).to_numpy()[kept]
+        local = pickup.to_numpy()[kept]
         date, minute = np.divmod(local.astype("datetime64[m]").astype(np.int64), DAY_MINUTES)
         date, minute = date.astype(np.int32), minute.astype(np.int16)
         fare = fare[kept].astype(np.float32)

@@ -1,4 +1,4 @@
-"""A region from OMX skims and ActivitySim's tables."""
+"""A region from OMX skims and ActivitySim's tables, or from a household survey."""
 
 from os import PathLike
 from pathlib import Path
@@ -9,19 +9,23 @@ import pandas as pd
 from ddcm_jax.core.errors import InputError
 from ddcm_jax.core.names import name_key
 from ddcm_jax.core.settings import Seed, checked
-from ddcm_jax.day.clock import GRID_MINUTES, format_time
 from ddcm_jax.io.importers.agendas import AGENDA_COLUMNS, template_agendas
+from ddcm_jax.io.importers.diaries import (
+    activities_table,
+    day_clock,
+    finished,
+    modes_table,
+    settings_table,
+)
+from ddcm_jax.io.importers.household_survey import import_household_survey
 from ddcm_jax.io.importers.imported import Imported
-from ddcm_jax.io.importers.inputs import LandUse, People, input_files, persons_table
+from ddcm_jax.io.importers.inputs import LandUse, ModelPeople, persons_table
 from ddcm_jax.io.importers.mapping import Setting, load_mapping
-from ddcm_jax.io.importers.omx import Matrices
+from ddcm_jax.io.importers.reading import Source
 from ddcm_jax.io.importers.skims import ImportedSkims, import_skims
 from ddcm_jax.io.importers.starter import starter_parameters
 from ddcm_jax.io.importers.survey import import_survey
 from ddcm_jax.io.omx import omx_library
-from ddcm_jax.io.output import Metrics
-from ddcm_jax.io.region import COLUMNS
-from ddcm_jax.io.settings import DaySettings
 
 SLOWEST, FASTEST = 1.0, 130.0  # km/h, door to door
 SHORTEST_WAIT, LOWEST_FARE = 0.5, 0.1
@@ -31,29 +35,20 @@ LISTED_ZONES = 10
 def _checked(mapping: Setting) -> Setting:
     """Refuse unknown settings. The bundled `mtc` mapping has nearly all of the known ones."""
     shipped = load_mapping("mtc")
-    mapping.only(*shipped.value, "lookup", "no_path")["files"].only(*shipped["files"].value)
+    mapping.only(*shipped.value, "lookup", "no_path", "missing", "persons", "zones", "day_start")[
+        "files"
+    ].only(*shipped["files"].value)
     mapping["columns"].only(*shipped["columns"].value, "weight")
     return mapping
-
-
-def _activities(mapping: Setting) -> pd.DataFrame:
-    rows = []
-    for name, own in mapping["activities"].items():
-        if name_key(name) == "home":
-            own.fail("home is built in; remove it")
-        own.only("opens", "closes", "min_minutes", "size")
-        hours = [format_time(own[end].time()) if own[end] else "" for end in ("opens", "closes")]
-        rows.append((name, *hours, own["min_minutes"].positive(15)))
-    return pd.DataFrame(rows, columns=COLUMNS["activities"][0])
 
 
 def import_region(
     source: str | PathLike[str], mapping: str | PathLike[str] = "mtc", *, seed: int = 0
 ) -> Imported:
-    """Make a region's tables from OMX skims and ActivitySim's tables.
+    """Make a region's tables from a regional model's files, or from a household survey.
 
     Args:
-        source: The folder with the skims, land use, households, persons and any survey.
+        source: The folder with the files.
         mapping: A bundled name or a YAML file, which names the files, columns and matrices.
         seed: The random seed for the workplaces and schools that are not given.
 
@@ -61,46 +56,45 @@ def import_region(
         The tables for `load_region`, with a summary.
     """
     seed = checked("seed", seed, Seed)
-    folder, settings = Path(source).expanduser(), _checked(load_mapping(mapping))
+    folder, settings = Path(source).expanduser(), load_mapping(mapping)
     if not folder.is_dir():
         raise InputError(f"source: {str(source)!r} is not a folder")
+    files = Source(folder, settings)
+    if settings["trips"]:
+        return import_household_survey(files)
+    _checked(settings)
     omx_library()  # before the tables are read, which can take a while
-    land_use, activities = LandUse(folder, settings), _activities(settings)
-    free = settings["activities"].items()
-    sizes = {f"size_{name_key(name)}": land_use.size(own["size"]) for name, own in free}
-    people = People(folder, settings)
+    free, clock = dict(settings["activities"].items()), day_clock(settings)
+    for own in free.values():
+        own.only("opens", "closes", "min_minutes", "size")
+    land_use, activities = LandUse(files), activities_table(free, 15)
+    sizes = {f"size_{name_key(name)}": land_use.size(own["size"]) for name, own in free.items()}
+    people = ModelPeople(files, land_use)
     persons = persons_table(people, land_use, settings)
-    clock = DaySettings(step_minutes=GRID_MINUTES).clock()
-    survey = import_survey(folder, settings, people, land_use, clock)
-    if not (files := input_files(folder, settings["files"]["skims"])):
-        settings["files"]["skims"].fail(f"{folder} has no such file")
-    with Matrices(files, land_use.zones, settings) as matrices:
-        skims = import_skims(matrices, settings)
+    survey, skims = import_survey(people, land_use, clock), import_skims(land_use)
 
     without = np.ones(len(persons), bool) if survey is None else ~survey.surveyed
-    home = persons.home_zone.cat.codes.to_numpy()
-    agendas, roles = template_agendas(settings, people, land_use, skims, home, without, clock, seed)
+    agendas, roles = template_agendas(settings, people, land_use, skims, without, clock, seed)
     agendas = [part for part in (*agendas, *([survey.agenda] if survey else [])) if len(part)]
-    modes = [(name, own["vehicle"].text("")) for name, own in settings["modes"].items()]
     if survey:
         persons = persons.assign(diary_days=survey.surveyed.astype(np.int8))
     tables = {
-        "zones": pd.DataFrame({"zone": land_use.zones, **sizes, **land_use.coordinates()}),
+        "zones": pd.DataFrame({"zone": land_use.zones, **sizes, **land_use.places()}),
         "skims": skims.table,
-        "modes": pd.DataFrame(modes, columns=["mode", "vehicle"]),
+        "modes": modes_table(dict(settings["modes"].items())),
         "activities": activities,
         "persons": persons,
         "agenda": pd.concat(agendas or [pd.DataFrame(columns=AGENDA_COLUMNS)], ignore_index=True),
     }
-    tables["parameters"] = starter_parameters(tables)
+    tables["parameters"] = starter_parameters(tables | settings_table(settings))
 
     zones, skim_rows = len(land_use.zones), len(skims.table)
     lines = [f"{zones:,} zones, {len(persons):,} persons, {skim_rows:,} skim rows"]
     if len(land_use.rows) > zones:
         lines.append(f"The land use's {len(land_use.rows):,} rows were summed into those zones.")
-    if left_out := matrices.left_out:
+    if left_out := skims.zones_left_out:
         lines.append(f"{left_out:,} zones of the skims are not in the land use, and were left out.")
-    lines += ["", _mode_table(skims), "", *_warnings(skims, tables["zones"])]
+    lines += ["", _mode_table(skims), "", *skims.notes, *_warnings(skims, tables["zones"])]
     if survey:
         tables["diaries"] = survey.diaries
         lines.append(
@@ -113,8 +107,7 @@ def import_region(
     lines.append(
         "The parameters are borrowed from sf25, as a start. Estimate your own before you forecast."
     )
-    counts: Metrics = {name: len(table) for name, table in tables.items()}
-    return Imported(tables, "\n".join(lines), counts | {"skim_zones_left_out": matrices.left_out})
+    return finished(files, tables, lines, {"skim_zones_left_out": skims.zones_left_out})
 
 
 def _mode_table(skims: ImportedSkims) -> str:

@@ -1,6 +1,7 @@
 """Each export, read back as its own ecosystem reads it."""
 
 import sys
+from xml.etree import ElementTree
 
 import matsim
 import numpy as np
@@ -8,6 +9,7 @@ import pandas as pd
 import pytest
 
 import ddcm_jax as ddcm
+from ddcm_jax.day.trips import Trips
 from tests.api.test_simulation import days_of
 from tests.reference import Reference
 from tests.regions import awkward_tables
@@ -37,6 +39,7 @@ def test_omx_holds_the_weighted_trips_of_a_mean_day(result, tmp_path):
     reference = Reference(placed_tables(), **COARSE)
     with openmatrix.open_file(tmp_path / "trips.omx") as file:
         assert (file.shape(), len(file)) == ((3, 3), 15)
+        assert file.attrs.get_id("OMX_VERSION").dtype == "S3"
         row = {zone.decode(): at for zone, at in file.mapping("zone").items()}
         left = {name: np.array(file[name]) for name in file.list_matrices()}
     for trip in result.trips.astype(object).itertuples():
@@ -66,6 +69,14 @@ def test_matsim_plans_are_the_days(result, tmp_path):
             assert pd.Timedelta(leg.get("trav_time")).seconds == round(60 * trip["minutes"])
     assert next(days, None) is None
     assert (NASTY, 0) in days_of(result)
+    config = ElementTree.parse(tmp_path / "matsim_config.xml")
+    for kind, names in {
+        "modeParams": result.region.modes,
+        "activityParams": result.region.activities,
+    }.items():
+        assert {own[0].get("value") for own in config.findall(f".//*[@type='{kind}']")} >= set(
+            names
+        )
 
 
 def test_activitysim_tours_and_trips_agree(result, tmp_path):
@@ -79,11 +90,15 @@ def test_activitysim_tours_and_trips_agree(result, tmp_path):
         )
         for name in ("tour", "trip")
     )
-    assert list(trips.trip_mode) == list(result.trips["mode"])
-    assert list(trips.depart) == [int(time[:2]) for time in result.trips.depart]
+    by_time = result.trips.assign(hour=[int(time[:2]) for time in result.trips.depart])
+    ours, theirs = (
+        trips[["person_id", "day", "depart", "trip_mode"]],
+        by_time[["person", "day", "hour", "mode"]],
+    )
+    assert sorted(ours.to_numpy().tolist()) == sorted(theirs.to_numpy().tolist())
     assert set(trips.query("person_id == @NASTY").household_id) == {"01"}
-    assert len(tours) == (trips.purpose == "home").sum()
-    for tour, own in trips.assign(listed=result.trips.on_agenda.to_numpy()).groupby("tour_id"):
+    assert (tours.tour_category != "atwork").sum() == (trips.purpose == "home").sum()
+    for tour, own in trips.groupby("tour_id"):
         out, back, tour = own[own.outbound], own[~own.outbound], tours.loc[tour]
         for half in (out, back):
             assert list(half.trip_num) == list(range(1, len(half) + 1))
@@ -94,7 +109,49 @@ def test_activitysim_tours_and_trips_agree(result, tmp_path):
         )
         assert (tour.start, tour.end) == (out.depart.iloc[0], back.depart.iloc[-1])
         assert tour.stop_frequency == f"{len(out) - 1}out_{len(back) - 1}in"
-        assert (tour.tour_category == "mandatory") == own.listed.any()
+        assert (tour.tour_category == "mandatory") == (
+            tour.tour_type in ("work", "school") and not tour.parent_tour_id
+        )
+
+
+def test_a_round_trip_from_work_is_a_subtour(tmp_path):
+    tables = placed_tables()
+    tables["agenda"] = pd.DataFrame(
+        {"person": "p0", "activity": ["work", "lunch", "work"], "zone": tables["zones"].zone[0]}
+    )
+    tables["agenda"] = tables["agenda"].assign(
+        earliest_start="03:00", latest_start="26:00", minutes=1, preferred_start="08:00"
+    )
+    tables["parameters"] = tables["parameters"][
+        ~tables["parameters"].parameter.str.startswith("school")
+    ]
+    region = ddcm.load_region(tables, **EXACT)
+    # Trips to work, to the first free activity, back to work and home.
+    item, zeros = region.rules.agenda_purpose, np.zeros(4, int)
+    steps = np.arange(4) * 2
+    trips = Trips(
+        zeros,
+        zeros,
+        zeros,
+        steps,
+        zeros,
+        zeros,
+        zeros,
+        np.array([item, 1, item, 0]),
+        np.array([0, 1, 2, 3]),
+        steps + 2,
+    )
+    ddcm.export(
+        ddcm.Simulation(region, 1, pd.DataFrame({"status": ["ok"] * 24}), {}, trips),
+        tmp_path,
+        "activitysim",
+    )
+    tours, trips = (pd.read_csv(tmp_path / f"final_{name}.csv") for name in ("tours", "trips"))
+    assert tours[["tour_category", "parent_tour_id", "stop_frequency"]].fillna(
+        0
+    ).to_numpy().tolist() == [["mandatory", 0, "0out_0in"], ["atwork", 1, "0out_0in"]]
+    assert list(trips.purpose) == ["work", "home", region.activities[1], "work"]
+    assert list(trips.outbound) == [True, False, True, False]
 
 
 def test_days_without_trips_export_too(result, tmp_path):

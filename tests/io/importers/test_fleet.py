@@ -104,7 +104,7 @@ def test_other_forms_of_time_need_the_mapping_to_say_so(load):
         (in_utc, "parquet", "time_zone: America/New_York", "needs a time_zone"),
     ]:
         with pytest.raises(ddcm.InputError, match=message):
-            load(table, suffix)
+            load(table, suffix, "time_zone: null")
         assert_same_demand(load(table, suffix, setting), load(records()))
 
 
@@ -125,6 +125,48 @@ def test_a_steady_stream_keeps_its_rate_over_midnights_and_partial_dates(
     found = load(table.assign(PULocationID=1, DOLocationID=2, fare_amount="$7.50"), **settings)
     assert found.metrics["requests_per_day"] == pytest.approx(requests)
     assert found.tables["demand"].fare.max() == 7.5
+
+
+def test_times_over_a_change_of_the_clocks_and_in_other_spellings(load):
+    begins = pd.date_range("2026-11-01 05:01", periods=50, freq="2min", tz="UTC")
+    ends = {PICKUP: begins, DROPOFF: begins + pd.Timedelta(minutes=11)}
+    table = pd.DataFrame(
+        {name: own.tz_convert("America/New_York").tz_localize(None) for name, own in ends.items()}
+    )
+    found = load(table.assign(PULocationID=1, DOLocationID=2), start="01:00", end="02:00")
+    assert (found.metrics["records_dropped"], found.tables["demand"].minutes[1]) == (0, 11)
+
+    def spelt(pattern, hours):
+        return records().assign(
+            **{
+                name: (records()[name] + pd.Timedelta(hours=hours)).dt.strftime(pattern)
+                for name in (PICKUP, DROPOFF)
+            }
+        )
+
+    assert_same_demand(load(spelt("%F %T UTC", 5)), clean := load(records()))
+    assert_same_demand(load(spelt("%F %T", 5), mapping="stored_zone: UTC"), clean)
+    evening = {"start": "19:00", "end": "21:00", "mapping": 'time_format: "%Y-%m-%d %H:%M:%S %p"'}
+    assert_same_demand(load(spelt("%F %I:%M:%S %p", 12), **evening), clean)
+    with pytest.raises(ddcm.InputError, match="12-hour clock"):
+        load(spelt("%F %I:%M:%S", 5), start=None, end=None)
+
+
+def test_the_last_dates_are_replayed_and_give_no_rates(load):
+    days = [
+        records()[:1].assign(
+            **{name: records()[name][0] + pd.Timedelta(days=day) for name in (PICKUP, DROPOFF)}
+        )
+        for day in range(5)
+    ]
+    found = load(pd.concat([*days, days[-1], days[-1]]))
+    assert found.metrics["requests_per_day"] == pytest.approx(1)
+    assert found.tables["requests"].astype(str).to_numpy().tolist() == 3 * [
+        ["2027-01-08", "10", "1", "2", "8.0"]
+    ]
+    assert load(pd.concat([*days, days[-1], days[-1]]), replay_share=0).metrics[
+        "requests_per_day"
+    ] == pytest.approx(7 / 5)
 
 
 def test_groups_weekdays_and_hours_past_midnight(load):

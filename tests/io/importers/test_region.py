@@ -30,7 +30,11 @@ def imported(folder, more="", **settings):
 def assert_same_tables(found, wanted):
     assert found.tables.keys() == wanted.tables.keys()
     for name, table in wanted.tables.items():
-        pd.testing.assert_frame_equal(found.tables[name], table)
+        carried = [own for own in ("taz", "maz", "workplace_zone_id") if name == "persons"]
+        ours, theirs = (
+            own.drop(columns=carried, errors="ignore") for own in (found.tables[name], table)
+        )
+        pd.testing.assert_frame_equal(ours, theirs)
 
 
 def test_skims_are_the_mappings_sums_with_no_row_for_no_path(clean):
@@ -47,10 +51,10 @@ def test_skims_are_the_mappings_sums_with_no_row_for_no_path(clean):
 
 
 def test_persons_get_their_households_traits_and_workers_an_agenda(clean):
-    assert clean.tables["persons"].astype(str).to_numpy().tolist() == [
-        ["1", "007", "10", "low_income", "1"],
-        ["2", "007", "10", "low_income", "0"],
-        ["3", "8", "35", "high_income", "0"],
+    assert clean.tables["persons"].iloc[:, :8].astype(str).to_numpy().tolist() == [
+        ["1", "007", "10", "low_income", "1", "40", "20000", "1"],
+        ["2", "007", "10", "low_income", "0", "9", "20000", "4"],
+        ["3", "8", "35", "high_income", "0", "30", "90000", "1"],
     ]
     agenda = clean.tables["agenda"].set_index("person")
     assert list(agenda.index) == ["1", "3"]
@@ -177,7 +181,7 @@ def test_a_wrong_unit_and_unreachable_zones_show_in_the_summary(model, clean):
         ("mapping.yaml", "periods:", "files: {survey_trips: t.csv}\nperiods:", "has no file t.csv"),
         ("mapping.yaml", "periods:", "columns: {x: XC}\nperiods:", "no column XC"),
         ("mapping.yaml", "roles: {", "roles: {full_time: {column: job}, ", "no column job"),
-        ("survey_trips.csv", "WALK_LOC", "WALK_LRF", "'WALK_LRF' is not listed.*bus, car, other"),
+        ("mapping.yaml", "PM: 15:00", "AM: 15:00", "line 2 gives 'AM' a second time"),
         ("land_use.csv", "TAZ", "ZONE", "no column TAZ or zone_id. Set columns.zone"),
         (
             "land_use.csv",
@@ -185,20 +189,13 @@ def test_a_wrong_unit_and_unreachable_zones_show_in_the_summary(model, clean):
             "\n36,0,0,0,0\n35,",
             "lookup 'zone' lacks the land use's zone '36'",
         ),
-        ("households.csv", ",35,", ",11,", "households.csv, line 3, column 'taz': unknown zone"),
         (
-            "persons.csv",
-            "3,8",
-            "3,9",
-            "persons.csv, line 4, column 'household_id': unknown household",
+            "households.csv",
+            "TAZ,income",
+            "income,TAZ",
+            "line 2, column 'taz': '20000' is no known zone",
         ),
         ("persons.csv", "pemploy", "job", "has a column pemploy. Change roles.full_time.when"),
-        (
-            "survey_trips.csv",
-            "WALK_LOC",
-            "FERRY",
-            "line 6.*'FERRY' is not listed under survey.modes",
-        ),
     ],
 )
 def test_a_fault_is_named_with_its_place(model, file, old, new, message):
@@ -206,6 +203,72 @@ def test_a_fault_is_named_with_its_place(model, file, old, new, message):
     (model / file).write_text((model / file).read_text().replace(old, new))
     with pytest.raises(ddcm.InputError, match=message):
         imported(model)
+
+
+@pytest.mark.parametrize(
+    ("file", "old", "new", "line", "reason"),
+    [
+        ("households.csv", ",35,", ",11,", 3, "is no known zone"),
+        ("households.csv", "90000", "ninety", 3, "is not a number"),
+        ("households.csv", "90000", "9999999", 3, "looks like a code"),
+        ("households.csv", "90000,0", "90000,0,7", 3, "has more cells"),
+        ("persons.csv", "3,8", "3,9", 4, "is no known household"),
+        ("land_use.csv", "0,300", "0,-9999", 3, "looks like a code"),
+        ("survey_trips.csv", "WALK_LOC", "FERRY", 6, "is not listed under survey.modes"),
+        ("survey_trips.csv", "20,8.0", "20,-1", 6, "is no period"),
+        ("survey_trips.csv", "6,1,9", "6,1,4", 7, "is no known tour"),
+    ],
+)
+def test_one_bad_record_is_counted_and_stops_nothing(model, file, old, new, line, reason):
+    write_model(model, **SURVEY)
+    (model / file).write_text((model / file).read_text().replace(old, new))
+    found = imported(model)
+    own = found.problems[found.problems.reason.str.startswith(reason)]
+    assert own[["file", "line"]].to_numpy().tolist() == [[file, line]]
+    assert reason in found.summary
+    assert len(ddcm.load_region(found.tables).person_ids) >= 2
+
+
+def test_a_tour_that_begins_before_the_day_keeps_its_other_times(model):
+    early = {
+        name: text.replace("9,8,17", "9,2,17").replace("20,8.0", "20,2")
+        for name, text in SURVEY.items()
+    }
+    write_model(model, **early)
+    assert list(imported(model).tables["diaries"].depart[:4]) == ["", "12:15", "12:45", "17:30"]
+    tables = imported(model, "day_start: 1:00").tables
+    assert (tables["diaries"].depart[0], ddcm.load_region(tables).clock.day_start) == ("02:30", 60)
+
+
+def test_costs_have_minimums_tolls_and_parking_and_codes_are_no_path(model):
+    toll = np.diag([100, 0], 1)
+    more = {
+        f"HOV2_{name}": own
+        for name, own in {"TIME": DRIVE, "DIST": DRIVE / 2, "BTOLL": toll}.items()
+    }
+    write_omx(model / "skims.omx", MATRICES | more | {"IVT": np.where(BUS == 900, 9999, BUS)})
+    land_use = (
+        TABLES["land_use"]
+        .replace(",y", ",PRKCST")
+        .replace(",2\n", ",350\n")
+        .replace(",4\n", ",0\n")
+    )
+    (model / "land_use.csv").write_text(land_use)
+    (model / "mapping.yaml").write_text(
+        MAPPING.replace("  passenger: null\n  ride_hail: null\n", "")
+    )
+    found = imported(model)
+    cost = (
+        found.tables["skims"]
+        .query("period == '03:00'")
+        .set_index(["mode", "origin", "destination"])
+        .cost
+    )
+    assert cost["ride_hail", "10", "20"] == pytest.approx(7.2 + 1)
+    assert cost["ride_hail", "35", "10"] == pytest.approx(2.2 + 1.33 * 4.5 + 0.24 * 9)
+    assert cost["passenger", "10", "20"] == pytest.approx((1 + 3.5 / 2) / 1.75, abs=0.001)
+    assert ("bus", "20", "35") not in cost
+    assert "9999 in IVT was read as no path" in found.summary
 
 
 def test_an_omx_file_that_is_damaged_or_unclear_is_refused(model):
