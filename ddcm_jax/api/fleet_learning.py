@@ -121,6 +121,7 @@ def train_dispatcher(
         The result, or a list with one for each seed if `seed` is a sequence.
     """
     chosen, seeds = learner_settings(learner, settings, FleetLearner), checked_seeds(seed)
+    chosen = chosen.sized_for(fleet, len(seeds))
     budget = chosen.budget(episodes, iterations, seconds)
     problem = _problem(chosen, told_of(fleet, forecast), len(seeds), start)
     days = check_evaluation(fleet, days, replay, hindsight, batch_size)

@@ -10,6 +10,7 @@ from ddcm_jax.fleet.types import Fleet
 
 EMPTY_MINUTE = 1e-4  # a cost, as a share of the mean reward, that breaks ties against driving
 WINDOW_MINUTES = 30
+PAIRS_PER_STRIDE = 2_000  # for so many pairs of zones, a steady state lasts a minute more
 SIMPLEX_ARCS = 20_000  # up to which the simplex method is the faster
 
 
@@ -178,7 +179,8 @@ def _stationary_routes(
 
 def lookahead_routes(fleet: Fleet) -> Float[np.ndarray, "minutes origins destinations"]:
     """Where a car goes after a drop-off, by the steady state of the next half hour's demand."""
-    ahead = np.arange(fleet.horizon)[:, None] + np.arange(WINDOW_MINUTES)
+    stride = min(1 + len(fleet.zones) ** 2 // PAIRS_PER_STRIDE, WINDOW_MINUTES)
+    ahead = (np.arange(fleet.horizon) // stride * stride)[:, None] + np.arange(WINDOW_MINUTES)
     periods = np.asarray(fleet.period).take(ahead, mode="clip")
     windows, which = np.unique(periods, axis=0, return_inverse=True)
     shares = (np.bincount(own, minlength=len(fleet.rate)) / WINDOW_MINUTES for own in windows)

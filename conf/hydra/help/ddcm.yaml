@@ -23,7 +23,7 @@ template: |
                     welfare, elasticities.csv, metrics.json and report.html.
     task=dispatch   Play a fleet's days. Writes day_results.csv, zone_results.csv, metrics.json
                     and report.html.
-    task=import_region   Make a region's folder from OMX skims and ActivitySim's tables.
+    task=import_region   Make a region's folder from ActivitySim's files, or a household survey.
     task=import_fleet    Make a fleet's folder from trip records.
     task=make_fleet      Make a fleet's folder from a region's expected ride-hail trips.
     task=summarize  Gather a sweep's runs into tables and a chart, with intervals over seeds.
@@ -40,6 +40,7 @@ template: |
     parameters=FILE            another parameter table
     +set.SEGMENT.NAME=VALUE    one row of the parameter table; the segment "all" is everyone
     export=[omx,matsim,activitysim]   also write the days for those tools
+    export=geojson             also write the results by zone, for a GIS; most tasks take it
     format=parquet             write tables as Parquet, not CSV
     batch_size=N               persons solved at a time (chosen to fit memory)
     hydra.run.dir=FOLDER       where to write; a sweep makes a folder in it for each job.
@@ -48,7 +49,8 @@ template: |
     profile=true               also write a trace, of the kernels' first profile_seconds=S
 
   Sweeps and devices (a run uses every device that JAX sees)
-    experiment=NAME            day_parameters, day_learners, fleet_sizes or fleet_ppo
+    experiment=NAME            day_parameters, day_learners, fleet_sizes, fleet_robustness
+                               or fleet_ppo
     hydra/launcher=gpus gpus=N     one worker for each GPU
     hydra/launcher=slurm       a Slurm job array, with hydra.launcher.partition=NAME
     hosts.coordinator=ADDRESS:PORT  hosts.count=N  hosts.index=N     one run on several hosts,
@@ -64,10 +66,13 @@ template: |
   Learning
     learner=NAME               neural (default), ppo_day: one network for everyone
                                td, td_post, fqi: linear weights for each person
-                               ppo_zone (best), ppo_atomic, ppo_feng, ppo_slides: a dispatcher
+                               ppo_zone (best), ppo_atomic: a dispatcher for one fleet
+                               ppo_city: one for any fleet; checkpoint=learned gives it a start
+                               ppo_feng, ppo_feng_cpu, ppo_slides: the published method
     learner.SETTING=VALUE      `ddcm learner=NAME --cfg job` lists them
     train.episodes=N  train.iterations=N  train.seconds=S     the first to run out ends training
     seeds=[0,1,2]              train several seeds side by side, each into its own folder
+    tensorboard=FOLDER         log the training there
     evaluate.persons=N         persons to compare with the exact model (64); 0 for none
 
   Estimating
@@ -98,17 +103,24 @@ template: |
   Fleets
     fleet=NAME_OR_FOLDER       five_region (default), manhattan, or a folder of tables
     cars=N                     another size of fleet
-    policy=NAME                greedy (default), random, lookahead or fluid; or give checkpoint=PATH
+    policy=NAME                greedy (default), random, lookahead, fluid, mpc or learned;
+                               or give checkpoint=PATH
     days=N                     days to evaluate on (1000)
     model.patience=5  model.objective=matches (or fare)  model.empty_cost=0
     evaluate.upper_bound=false  evaluate.baselines=false      skip those
+    evaluate.hindsight=true    also bound each day's reward, with its requests known
+    forecast=FLEET             the demand that the policy is told
+    actual.scale=1.3  actual.shift_minutes=30     play more or later demand than it is told
+    replay=true                play the fleet's recorded days
 
   Importing (hydra.run.dir becomes the new region or fleet)
-    source=PATH                a model's folder; or a file, folder or pattern of trip records
-    mapping=NAME_OR_FILE       mtc (default) for a region; trips (default) or tlc for records
+    source=PATH                a model's or survey's folder; or trip records
+    mapping=NAME_OR_FILE       mtc (default) or montevideo for a region;
+                               trips (default) or tlc for records
     demand.start=07:00  demand.end=10:00  demand.period_minutes=60  demand.scale=1
     demand.groups=FILE         a table of zone and group
     weekdays=[mon,tue]         the days of the records to use (all)
+    replay_share=0.2           the share of dates that are kept for replay, not for the rates
     mode=NAME                  whose trips make_fleet takes (ride_hail)
 
   Summarizing

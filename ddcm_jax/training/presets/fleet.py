@@ -1,8 +1,8 @@
 """The dispatch learners' settings and defaults, and the PPO that they make."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Annotated, ClassVar
+from dataclasses import dataclass, replace
+from typing import Annotated, ClassVar, Self
 
 from jaxtyping import PyTree
 
@@ -21,7 +21,7 @@ from ddcm_jax.fleet.types import Fleet
 from ddcm_jax.rl.ppo import PPO
 from ddcm_jax.training.presets.base import Epochs, Learner, Width
 
-MAX_BATCH_NUMBERS = 1_500_000_000
+MAX_BATCH_NUMBERS = 1_750_000_000
 NUMBERS_PER_PAIR = 16
 MAX_RUN, MIN_ROWS = 32, 128
 
@@ -43,13 +43,20 @@ class FleetLearner(Learner):
     def agent(self, fleet: Fleet) -> ShadowPriceAgent | PublishedAgent:
         raise NotImplementedError
 
+    def _days_that_fit(self, fleet: Fleet, seeds: int) -> int:
+        return MAX_BATCH_NUMBERS // (seeds * fleet.horizon * self.numbers_per_minute(fleet))
+
+    def sized_for(self, fleet: Fleet, seeds: int) -> Self:
+        """Shrink the default batch, where a large fleet needs it."""
+        days = min(self.batch_days, max(self._days_that_fit(fleet, seeds), 1))
+        return replace(self, batch_days=days) if self.batch_days == type(self).batch_days else self
+
     def algorithm(self, fleet: Fleet, seeds: int = 1) -> PPO:
-        per_day = seeds * fleet.horizon * self.numbers_per_minute(fleet)
-        if self.batch_days * per_day > MAX_BATCH_NUMBERS:
+        if self.batch_days > (fitting := self._days_that_fit(fleet, seeds)):
             raise InputError(
                 f"learner.batch_days: {self.batch_days:,} days of this fleet are past the limit of "
                 f"{MAX_BATCH_NUMBERS:,} numbers in a batch; "
-                f"{MAX_BATCH_NUMBERS // per_day:,} would fit"
+                f"{fitting:,} would fit"
             )
         return PPO(self.agent(fleet), **self.settings_of(PPO))
 
