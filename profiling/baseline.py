@@ -165,10 +165,8 @@ def activity_tables(
     """
     steps, duration = tables.clock.steps, utilities.duration[..., None]
     stay = tuple(own[..., None] for own in stay)
-    rate, extra = (
-        np.asarray(tables.step_utility(utilities.rate.T)).T,
-        np.arange(tables.max_extra(HOME) + 2),
-    )
+    rate = np.asarray(tables.step_utility(utilities.rate.T)).T
+    extra = np.arange(tables.max_extra(HOME) + 2)
     before = np.concatenate([np.zeros_like(rate[..., :1]), np.cumsum(rate, axis=-1)], axis=-1)
     ready = np.broadcast_to((np.arange(steps) + tables.minimum(*stay)).clip(max=steps), rate.shape)
     term = duration * tables.duration_term(stay[0], extra, *stay[1:])

@@ -28,11 +28,9 @@ def region_with(features: tuple[str, ...], zones: int, seed: int) -> ddcm.Region
     agenda = tables["agenda"][tables["agenda"].person.isin(persons.person)]
     table = tables["parameters"]
     table = table[table.segment.isin(["", "all", persons.segment.iloc[0]])]
-    modes, free, listed = (
-        [*tables["modes"]["mode"]],
-        [*tables["activities"].activity],
-        set(agenda.activity),
-    )
+    modes = [*tables["modes"]["mode"]]
+    free = [*tables["activities"].activity]
+    listed = set(agenda.activity)
     terms, values = [], {}
     if "persons" in features:
         terms += [

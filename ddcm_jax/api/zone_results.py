@@ -51,10 +51,8 @@ def _of_simulation(result: Simulation) -> ZoneResults:
     }
     for mode in np.argsort(-by_mode.sum(axis=0), stable=True):
         zones[f"share_{region.modes[mode]}"] = _ratio(by_mode[:, mode], by_mode.sum(axis=1))
-    low, high = (
-        np.minimum(trips.origin, trips.destination),
-        np.maximum(trips.origin, trips.destination),
-    )
+    low = np.minimum(trips.origin, trips.destination)
+    high = np.maximum(trips.origin, trips.destination)
     sums = np.bincount(low.astype(np.int32) * count + high, weight * (low < high))
     pairs = (used := np.flatnonzero(sums))[np.argsort(-sums[used], stable=True)[:MAX_FLOWS]]
     origin, destination = (

@@ -19,7 +19,9 @@ class Aside:
     value: Any = field(default=None, compare=False, repr=False)
 
 
-def take_rows[Tree](tree: Tree, rows: ArrayLike | slice | tuple[ArrayLike | slice, ...]) -> Tree:
+def take_rows[Tree](
+    tree: Tree, rows: ArrayLike | slice | tuple[ArrayLike | slice | None, ...]
+) -> Tree:
     """Index every array of a pytree in the same way."""
     return jax.tree.map(lambda part: part[rows], tree)
 

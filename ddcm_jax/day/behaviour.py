@@ -143,7 +143,9 @@ class Behaviour:
     def _ways(self) -> Int[np.ndarray, "2 ways"]:
         ways = [*enumerate(self.mode_class)]
         for channel, own in [*enumerate(self.channel_class)][self.classes :]:
-            ways += [(mode, channel) for mode in np.flatnonzero(np.equal(self.mode_class, own))]
+            ways += [
+                (int(mode), channel) for mode in np.flatnonzero(np.equal(self.mode_class, own))
+            ]
         return np.array(ways, np.int32).T
 
     @property
@@ -176,8 +178,9 @@ class Behaviour:
     def refined(self, rules: Rules) -> Rules:
         """The same rules, with these classes in place of the vehicles."""
         transfers = np.array(rules.transfers)[np.ix_(self.class_vehicle, self.class_vehicle)]
-        transfers = tuple(map(tuple, transfers.tolist()))
-        return rules.replace(mode_class=self.mode_class, transfers=transfers)
+        return rules.replace(
+            mode_class=self.mode_class, transfers=tuple(map(tuple, transfers.tolist()))
+        )
 
     def kinds(self, persons: Persons, *also: AnyArray) -> Int[np.ndarray, "persons"]:
         """Number the persons who share all tables of utilities, and who are alike in `also`."""

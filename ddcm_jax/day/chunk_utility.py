@@ -185,11 +185,9 @@ def _size_utility(region: Region) -> Float[Array, "segments activities zones"]:
 
 def chunk_utilities(dtype: str, region: Region, segment: Int[ArrayLike, ""]) -> ChunkUtilities:
     utilities, behaviour = utilities_of(region, dtype), Behaviour.of(region)
-    parameters, agenda, purposes = (
-        region.parameters,
-        region.persons.agenda,
-        region.rules.agenda_purpose,
-    )
+    parameters = region.parameters
+    agenda = region.persons.agenda
+    purposes = region.rules.agenda_purpose
     start, rate = utilities.item_start, utilities.item_rate
     length = _lengths(region, behaviour.knots)[segment] if behaviour.knots else None
     skips = sites = repeat = scale = None

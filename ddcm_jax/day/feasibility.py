@@ -116,7 +116,7 @@ def earliest_arrivals(
 def explain(region: Region, person: int, arrivals: EarliestArrivals) -> str:
     """Why a person has no feasible day, given their `arrivals`. It is empty if they have one."""
     (arrival, in_window), clock = arrivals, region.rules.clock
-    agenda, day_end = take_rows(region.persons.agenda, [person]), clock.label(clock.steps)
+    agenda, day_end = take_rows(region.persons.agenda, np.array([person])), clock.label(clock.steps)
     number = np.arange(agenda.length[0]) + 1  # as the user counts them, with the optional ones
     number = number if agenda.optional is None else number[~agenda.optional[0, : len(number)]]
     agenda = take_rows(agenda.required(), 0)

@@ -54,4 +54,6 @@ def drawn_classes(region: Region, seed: int) -> Int[np.ndarray, "persons"]:
         key = person_key(seed_words(seed), identifier_hash, CLASS_DRAW)
         return draw_index(shares, jax.random.uniform(key, dtype=jnp.float32))
 
-    return np.asarray(jax.vmap(draw)(region.persons.identifier_hash, class_shares(region).T))
+    return np.asarray(
+        jax.vmap(draw)(region.persons.identifier_hash, jnp.asarray(class_shares(region).T))
+    )

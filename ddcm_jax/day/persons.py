@@ -53,7 +53,7 @@ class Agenda(PyTreeNode):
         if self.optional is None:
             return 1
         person, item = np.indices(self.zone.shape)
-        return int(sum(self.is_candidate(person, item, nth) for nth in item[0]).max(initial=1))
+        return int(np.max(sum(self.is_candidate(person, item, nth) for nth in item[0]), initial=1))
 
     def required_among(self, person: AnyArray, first: AnyArray, after: AnyArray) -> AnyArray:
         """How many of the items from `first` to before `after` may not be left out."""

@@ -70,18 +70,16 @@ class PersonValues:
         # With nobody feasible, one person still gives the loop its shapes.
         feasible = np.flatnonzero(~self.infeasible | self.infeasible.all())
         work, cut_arrivals = Work(lambda _: None), diaries and ChunkDiaries.of_arrivals(diaries)
-        work.derivatives, work.always_meets, work.swept = (
-            1,
-            False,
-            cut_arrivals and cut_arrivals.has_any,
-        )
+        work.derivatives = 1
+        work.always_meets = False
+        work.swept = cut_arrivals.has_any if cut_arrivals else None
         self.cut = Population(self.arithmetic, region, slack, feasible, batch_size, work)
         size, cut_diaries = self.cut.layout.persons, diaries and ChunkDiaries(diaries)
 
         def part(rows: np.ndarray, plan: Plan) -> Part:
             row = np.pad(rows, (0, size - len(rows)), constant_values=self.count)
             visits, arrivals = (
-                own and own.visits_of(rows, own.no_visits(size))[0]
+                own.visits_of(rows, own.no_visits(size))[0] if own else None
                 for own in (cut_diaries, cut_arrivals)
             )
             factor = -diaries.mornings.take(row, mode="clip") if diaries else np.ones(size)

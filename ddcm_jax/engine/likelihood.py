@@ -116,11 +116,9 @@ class Scoring(_WithDiaries):
     ) -> None:
         super().__init__(diaries, shares)
         self.weight, self.differentiates = region.persons.weight, shares is not None
-        self.given, self.arrivals = (
-            (diaries, self.differentiates),
-            ChunkDiaries.of_arrivals(diaries),
-        )
-        self.swept = self.arrivals and self.arrivals.has_any
+        self.given = (diaries, self.differentiates)
+        self.arrivals = ChunkDiaries.of_arrivals(diaries)
+        self.swept = None if self.arrivals is None else self.arrivals.has_any
         classes = max(len(region.latent_classes), 1)
         self.log_likelihood = np.full((classes, len(self.weight)), -np.inf)
         self.gradient = np.zeros_like(region.parameters.table)
@@ -129,7 +127,10 @@ class Scoring(_WithDiaries):
     def compile(self, compile: Compiler, arithmetic: Arithmetic, shapes: Inputs) -> None:
         super().compile(compile, arithmetic, shapes)
         size, solution = len(shapes.chunk.persons.home), self.solve.shapes[0]
-        self.spare = (self.cut.no_visits(size), self.arrivals and self.arrivals.no_visits(size))
+        self.spare = (
+            self.cut.no_visits(size),
+            self.arrivals.no_visits(size) if self.arrivals else None,
+        )
         given, weight = (shapes.chunk, shapes.utilities), padded_like(shapes, np.zeros(0))
         self.observe = compile(
             observed_utility,
@@ -144,8 +145,8 @@ class Scoring(_WithDiaries):
         if self.differentiates:
             _, counts, by_values = self.observe.shapes
             self.differentiate = compile(adjoint, arithmetic, *given, solution, weight, by_values)
-            given = (shapes.region, shapes.segment, counts, self.differentiate.shapes[0])
-            self.chain = compile(parameter_gradient, arithmetic.dtype, *given)
+            chained = (shapes.region, shapes.segment, counts, self.differentiate.shapes[0])
+            self.chain = compile(parameter_gradient, arithmetic.dtype, *chained)
 
     def run(self, rows: Int[np.ndarray, "chunk"], inputs: Inputs) -> Solved:
         solution, logsum, trusted = self.solved(rows, inputs)
@@ -153,9 +154,9 @@ class Scoring(_WithDiaries):
             return Solved(solution.values, logsum, trusted)
         given, mornings = (inputs.chunk, inputs.utilities), self.diaries.mornings[rows]
         visits = self.cut.visits_of(rows, self.spare[0])[0]
-        arrivals = (
-            self.arrivals and self.spare[1] and self.arrivals.visits_of(rows, self.spare[1])[0]
-        )
+        arrivals = None
+        if self.arrivals is not None and self.spare[1] is not None:
+            arrivals = self.arrivals.visits_of(rows, self.spare[1])[0]
         while True:  # twice if some arrival's value cannot be vouched for
             weight = self.weight[rows] * self.share[rows] * trusted
             observed, counts, by_values = self.observe(

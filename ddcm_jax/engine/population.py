@@ -31,11 +31,10 @@ class Population:
     ) -> None:
         self.persons, self.slack, self.tight = region.persons, slack, slack.gaps.tight
         self.tables = make_tables(region)
-        some = (self.persons.take(rows), self.tight[slack.row[rows]])
+        persons, tight = self.persons.take(rows), self.tight[slack.row[rows]]
         limits = (batch_size, work.derivatives, work.max_persons, work.always_meets)
-        self.layout = lay_out(
-            arithmetic, self.tables, *some, *limits, *take_rows((work.groups, work.swept), rows)
-        )
+        groups, swept = take_rows((work.groups, work.swept), rows)
+        self.layout = lay_out(arithmetic, self.tables, persons, tight, *limits, groups, swept)
         self.chunks = [(rows[own], plan) for own, plan in self.layout.chunks]
         discount = np.dtype(arithmetic.dtype).type(region.discount)
         self.shared = region.replace(host=None, persons=self.persons.take([0]), discount=discount)

@@ -89,10 +89,8 @@ def _prices(fleet: Fleet) -> Float[Array, "minutes+slots zones"]:
     optimizer = optax.adam(optax.cosine_decay_schedule(STEP_SIZE, ROUNDS))
 
     def improve(carry: tuple, nth: Array) -> tuple[tuple, None]:
-        (own, state), share = (
-            carry,
-            (np.arange(MINUTES_IN_ROUND) + nth * 0.618034 % 1) / MINUTES_IN_ROUND,
-        )
+        own, state = carry
+        share = (np.arange(MINUTES_IN_ROUND) + nth * 0.618034 % 1) / MINUTES_IN_ROUND
         change, state = optimizer.update(
             jax.grad(loss)(own, (share * fleet.horizon).astype(jnp.int32)), state
         )

@@ -6,7 +6,7 @@ The kernels take one day, or any number of days on last axes. Those days share t
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Bool, Int, PRNGKeyArray
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from ddcm_jax.core.sampling import typed_key
 from ddcm_jax.fleet.arrays import each_day, running_total, same_zone, total
@@ -193,10 +193,8 @@ def effect_of(
 ) -> tuple[Bool[Array, "..."], Int[Array, "..."], Float[Array, "..."]]:
     """`carry_out` for single cars: if each sets off, its minutes to go then, and its reward."""
     period, pair = period_at(fleet, minute), (origin, destination)
-    (minutes, cost), is_empty = (
-        fleet.empty_trips(period),
-        ~is_match & (to_go == 0) & (origin != destination),
-    )
+    minutes, cost = fleet.empty_trips(period)
+    is_empty = ~is_match & (to_go == 0) & (origin != destination)
     after = jnp.where(is_match, minutes_to_go(fleet, minute)[to_go, *pair], minutes[pair])
     reward = is_match * jnp.asarray(fleet.reward)[period, *pair] - is_empty * cost[pair]
     return is_match | is_empty, after, reward

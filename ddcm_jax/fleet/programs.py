@@ -119,8 +119,8 @@ def time_expanded(program: Program) -> Flow:
         )
     )
     supply = np.zeros(nodes)
-    for to_go, cars in enumerate(program.cars[: horizon + patience]):
-        supply[max(to_go - patience, 0), :, min(to_go, patience)] += cars
+    for slot, cars in enumerate(program.cars[: horizon + patience]):
+        supply[max(slot - patience, 0), :, min(slot, patience)] += cars
     caps = (np.ones(len(request)), (request, arcs[: len(request)]))
     value, cars = _maximise(
         np.concatenate(
@@ -156,8 +156,8 @@ def _stationary_routes(
     Its variables are each origin's share of requests served, and the rates of empty trips.
     """
     zones = len(fleet.zones)
-    empty = fleet.empty_trips(np.arange(len(period_shares)))
-    tables = (fleet.rate, *empty, fleet.rate * fleet.reward, fleet.rate * fleet.minutes)
+    empty_trips = fleet.empty_trips(np.arange(len(period_shares)))
+    tables = (fleet.rate, *empty_trips, fleet.rate * fleet.reward, fleet.rate * fleet.minutes)
     rate, minutes, cost, earning, driving = (
         np.tensordot(period_shares, table, 1) for table in tables
     )

@@ -113,7 +113,7 @@ def _totals(minute: Minute) -> Totals:
     )
 
 
-def check_shape(dispatcher: Dispatcher, state: FleetState, actions: Actions) -> tuple[int, ...]:
+def check_shape(dispatcher: Dispatcher, state: FleetState, actions: object) -> tuple[int, ...]:
     """Return the shape that actions must broadcast to."""
     shape, found = (len(state.available), *state.waiting.shape), getattr(actions, "shape", ())
     if len(found) != len(shape) or any(n not in (1, m) for n, m in zip(found, shape, strict=True)):
@@ -135,12 +135,16 @@ def play_days[Record](
     """Play one day for each key, and return the totals and what `record` keeps of each minute.
 
     A day's requests depend on its key alone, so every dispatcher meets the same ones. They are
-    those of the `replayed` days, if any. The dispatcher sees the fleet that it is `told` of.
+    those of the `replayed` days, if the fleet has such. The dispatcher sees the `told` fleet.
     """
     told = (fleet if told is None else told).replace(recorded=None)
 
     def begun(state: FleetState) -> FleetState:
-        return state if replayed is None else with_recorded(fleet, replayed, state)
+        return (
+            state
+            if replayed is None or fleet.recorded is None
+            else with_recorded(fleet, replayed, state)
+        )
 
     demand, choices = jax.vmap(jax.random.split, out_axes=1)(keys)
 
@@ -188,7 +192,7 @@ def requests_of_day(
     def record(minute: Minute) -> tuple[Array, Array | None]:
         return minute.before.waiting, minute.before.fares
 
-    return play_days(_day_keys(seed, day), fleet, _Idle(), record, None, fleet.recorded and day)[1]
+    return play_days(_day_keys(seed, day), fleet, _Idle(), record, None, day)[1]
 
 
 @jax.jit
@@ -208,6 +212,4 @@ def measure_days(
         by_day = Profile(total(minute.after.waiting, 1), idle, faults)
         return jax.tree.map(lambda part: jnp.sum(part, -1, jnp.float32, where=counted), by_day)
 
-    return play_days(
-        _day_keys(seed, days), fleet, dispatcher, record, told, fleet.recorded and days
-    )
+    return play_days(_day_keys(seed, days), fleet, dispatcher, record, told, days)

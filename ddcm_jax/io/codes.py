@@ -21,7 +21,7 @@ def codes_among(values: Float[np.ndarray, "*cells"], least: float = 997) -> list
     A negative code counts only if no other value is negative, and one of three digits only if it
     lies far above the rest.
     """
-    negative, found = np.unique(values[values < 0]).tolist(), []
+    negative, found = np.unique(values[values < 0]).tolist(), list[float]()
     if all(NEGATIVE_CODE.fullmatch(_text(-own)) or own <= -HUGE for own in negative):
         is_scale = max(negative, default=-9) > -7 and len(np.unique(values)) <= MIN_LEVELS
         found += [] if is_scale else negative

@@ -154,10 +154,8 @@ def _read_requests(
         table.lookup(end, zones, "zone", identifier_key) for end in ("origin", "destination")
     )
     when, fare = day * len(period) + (minute := minute.astype(int)), None
-    order, counts = (
-        np.argsort(when, stable=True),
-        np.bincount(when, minlength=len(days) * len(period)),
-    )
+    order = np.argsort(when, stable=True)
+    counts = np.bincount(when, minlength=len(days) * len(period))
     if fares is not None and "fare" in table:
         fare = table.numbers("fare", np.nan)
         fare = np.where(np.isnan(fare), fares[period[minute], origin, destination], fare)[

@@ -106,8 +106,6 @@ def estimate_page(name: str, result: Estimate) -> str:
             "Diaries that break a rule", FAULT_NOTE, ("partly used", "skipped", "reason"), rows
         ),
     ]
-    sections, tables = (
-        [_charts(result), *_group_charts(result.validation)],
-        [own for own in tables if own.rows],
-    )
+    sections = [_charts(result), *_group_charts(result.validation)]
+    tables = [own for own in tables if own.rows]
     return page(f"Estimates: {name}", figures, note, sections, tables, result.warnings)

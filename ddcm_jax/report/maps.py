@@ -93,7 +93,7 @@ class Maps:
     def of(cls, result: Spatial) -> tuple[Maps | None, list[str]]:
         """The maps if the zones have places, and any warning."""
         places, warnings = any_places(zones_table(result))
-        return places and cls(places), warnings
+        return cls(places) if places else None, warnings
 
     def _drawn(
         self,

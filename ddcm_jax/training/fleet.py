@@ -72,7 +72,8 @@ class AnyCity(Dispatching):
             jnp.array(TURNS)[number % len(TURNS)],
             len(SHAPES) + number // BUNDLED_EVERY % len(self.bundled),
         )
-        return lax.switch(turn, [partial(on, own) for own in (*SHAPES, *self.bundled)])
+        sources: list[CityShape | Fleet] = [*SHAPES, *self.bundled]
+        return lax.switch(turn, [partial(on, own) for own in sources])
 
 
 def train_fleet(

@@ -39,10 +39,8 @@ def properties(file):
 
 def test_geojson_has_the_weighted_trips_in_degrees(result, tmp_path):
     ddcm.export(result, tmp_path, "geojson")
-    zones, flows = (
-        properties(tmp_path / "zones.geojson").set_index("zone"),
-        properties(tmp_path / "flows.geojson"),
-    )
+    zones = properties(tmp_path / "zones.geojson").set_index("zone")
+    flows = properties(tmp_path / "flows.geojson")
     persons = awkward_tables(2)["persons"].set_index("person")
     trips = result.trips.astype(object).join(persons[["weight", "home_zone"]], "person")
     visits = trips[trips.activity != "home"].groupby("destination").weight.sum() / 3
@@ -129,10 +127,8 @@ def test_a_browser_draws_1240_zones_within_the_screen_and_asks_for_nothing(tmp_p
         tab.goto(file.as_uri())
         assert tab.evaluate("document.documentElement.scrollWidth") <= width
         second = tab.locator(".map").nth(1)
-        frame, east = (
-            second.bounding_box(),
-            second.locator("use").nth(int(centres[:, 0].argmax())).bounding_box(),
-        )
+        frame = second.bounding_box()
+        east = second.locator("use").nth(int(centres[:, 0].argmax())).bounding_box()
         assert (
             frame["x"] + frame["width"] / 2
             < east["x"]

@@ -236,10 +236,8 @@ def estimate(
     count = count if starts is None else whole_number("estimate.starts", starts, 1, 1_000)
     check_run(region, batch_size)
     simulates, survey = _simulates(region, method), read_survey(region, diaries)
-    groups, is_held = (
-        person_groups(region, with_purpose(by)[1], "by"),
-        held_out(region, holdout, seed),
-    )
+    groups = person_groups(region, with_purpose(by)[1], "by")
+    is_held = held_out(region, holdout, seed)
     check_holdout(is_held[survey.diaries.person], holdout)
     likelihood_of = partial(
         Likelihood,
@@ -306,10 +304,8 @@ def estimate(
         )
         on_holdout["holdout_log_likelihood_per_diary"] = per_diary(held, held.log_likelihood)[0]
         on_holdout["holdout_diaries"] = int(held.diaries.sum())
-        scores, groups["held_out"] = (
-            pd.concat([scores, held], ignore_index=True),
-            pd.Categorical.from_codes(is_held * 1, ["no", "yes"]),
-        )
+        scores = pd.concat([scores, held], ignore_index=True)
+        groups["held_out"] = pd.Categorical.from_codes(is_held * 1, ["no", "yes"])
     try:
         check_behaviour(region)
     except InputError as error:

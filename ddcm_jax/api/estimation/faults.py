@@ -54,10 +54,8 @@ def follow_agendas(region: Region, survey: Survey) -> Progress:
             & (agenda.activity[person, position] == survey.activity[own, None])
         )
         fits &= rules.in_place(item, zone) | (zone < 0)
-        (opens, closes), time = (
-            rules.window(item),
-            survey.arrival[own, None] / rules.clock.step_minutes,
-        )
+        opens, closes = rules.window(item)
+        time = survey.arrival[own, None] / rules.clock.step_minutes
         outside = np.nan_to_num(np.maximum(opens - time, time - closes)).clip(0, rules.clock.steps)
         missed = agenda.required_among(person, first, position)
         best = np.where(fits, missed * 2 * rules.clock.steps + outside, np.inf).argmin(axis=1)
@@ -102,10 +100,8 @@ def untimed_faults(region: Region, survey: Survey, progress: Progress) -> Iterat
     yield Fault(unusable & from_home, TRIP, "it uses a vehicle that the person lacks", "mode")
     yield Fault(unusable, TRIP, "a vehicle is left or taken up away from home", "mode")
 
-    listed, off_order = (
-        trips.purpose == rules.agenda_purpose,
-        "a trip on the agenda is not to its next item",
-    )
+    listed = trips.purpose == rules.agenda_purpose
+    off_order = "a trip on the agenda is not to its next item"
     yield Fault(progress.unmatched, ARRIVAL, off_order, "activity")
     yield Fault(progress.jumps, TRIP, off_order, "activity")
     not_free = activity >= rules.agenda_purpose

@@ -29,12 +29,10 @@ class Screening:
     """
 
     def __init__(self, region: Region, survey: Survey, max_minutes: float, partial: bool) -> None:
-        self.region, self.survey, self.max_minutes, self.partial = (
-            region,
-            survey,
-            max_minutes,
-            partial,
-        )
+        self.region = region
+        self.survey = survey
+        self.max_minutes = max_minutes
+        self.partial = partial
         progress, rows = follow_agendas(region, survey), np.arange(len(survey.row))
         self.trips = survey.trips._replace(items_before=progress.items_before)
         self.person = survey.diaries.person.to_numpy()

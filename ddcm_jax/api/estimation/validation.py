@@ -29,7 +29,7 @@ PATTERNS, OTHER = 10, "(other)"
 class Days(NamedTuple):
     """Reported or drawn trips, in order of diary and time. −1 and NaN stand for what is unknown."""
 
-    count: Int[np.ndarray, "persons"]  # of each person's days
+    per_person: Int[np.ndarray, "persons"]  # how many days
     person: Int[np.ndarray, "trips"]
     is_first: Bool[np.ndarray, "trips"]
     from_home: Bool[np.ndarray, "trips"]
@@ -42,10 +42,8 @@ class Days(NamedTuple):
 
     @classmethod
     def reported(cls, region: Region, survey: Survey) -> Days:
-        trips, count = (
-            survey.trips,
-            np.bincount(survey.diaries.person, minlength=len(region.person_ids)),
-        )
+        trips = survey.trips
+        count = np.bincount(survey.diaries.person, minlength=len(region.person_ids))
         from_home = np.where(
             trips.is_first, ~survey.begins_away, np.roll(survey.activity, 1) == HOME
         )
@@ -97,7 +95,9 @@ class Ratio(NamedTuple):
 
 
 def _ratios(region: Region, days: Days, patterns: list[str]) -> Iterator[Ratio]:
-    persons, count, everyone = len(days.count), days.count[:, None], np.zeros_like(days.person)
+    persons = len(days.per_person)
+    count = days.per_person[:, None]
+    everyone = np.zeros_like(days.person)
 
     def sums(
         category: np.ndarray, names: Sequence[str], amount: np.ndarray | float = 1.0
@@ -189,19 +189,17 @@ def validation_table(
     batch_size: int | None,
 ) -> pd.DataFrame:
     reported = Days.reported(region, survey)
-    rows = np.flatnonzero(reported.count)
+    rows = np.flatnonzero(reported.per_person)
     days = days or int(np.clip(DRAWN_DAYS // len(rows), 2, MAX_DAYS_EACH))
-    result, count = (
-        simulate(region.take_persons(rows), days=days, seed=seed, batch_size=batch_size),
-        0 * reported.count,
-    )
+    result = simulate(region.take_persons(rows), days=days, seed=seed, batch_size=batch_size)
+    count = 0 * reported.per_person
     count[rows] = days * result.sampled.feasible
     drawn = Days.drawn(
         region, result.trip_codes._replace(person=rows[result.trip_codes.person]), count
     )
     patterns = reported.patterns(region).value_counts().index[:PATTERNS].tolist()
 
-    members = {("all", "all"): reported.count > 0}
+    members = {("all", "all"): reported.per_person > 0}
     for by, levels in groups.items():
         members |= {(by, str(name)): levels == name for name in levels.categories}
     weight, household = region.persons.weight, np.unique(households(region), return_inverse=True)[1]
@@ -210,8 +208,8 @@ def validation_table(
         *(_ratios(region, own, patterns) for own in (reported, drawn)), strict=True
     ):
         for (by, group), among in members.items():
-            value, error = _estimate(seen, weight * among * (reported.count > 0), household)
-            total = (own := weight * among * reported.count) @ model.bottom
+            value, error = _estimate(seen, weight * among * (reported.per_person > 0), household)
+            total = (own := weight * among * reported.per_person) @ model.bottom
             columns = {"by": by, "group": group, "measure": seen.measure, "name": seen.names}
             columns |= {"survey": value, "survey_std_error": error}
             parts.append(
@@ -253,8 +251,8 @@ def validate(
 def fit_table(region: Region, survey: Survey, batch_size: int | None) -> pd.DataFrame:
     """Tabulate the observed and the exact expected trips and hours, per diary."""
     days, labels = Days.reported(region, survey), total_labels(region)
-    weight, rows = region.persons.weight.astype(float), np.flatnonzero(days.count)
-    surveyed = region.with_weights(weight * days.count).take_persons(rows)
+    weight, rows = region.persons.weight.astype(float), np.flatnonzero(days.per_person)
+    surveyed = region.with_weights(weight * days.per_person).take_persons(rows)
     expected, outcome = expected_totals(surveyed, Expecting(surveyed, lambda _: None), batch_size)
     own, minutes = weight[days.person], np.where(days.is_last, DAY_MINUTES - days.arrive, days.stay)
     places = (days.mode, days.activity, days.hour, days.origin, days.destination, days.activity)
@@ -265,7 +263,7 @@ def fit_table(region: Region, survey: Survey, batch_size: int | None) -> pd.Data
     ]
     mornings = np.nan_to_num(days.depart * days.from_home) - DAY_MINUTES
     observed[-1][HOME] += (
-        weight @ days.count * DAY_MINUTES + (own * mornings)[days.is_first].sum()
+        weight @ days.per_person * DAY_MINUTES + (own * mornings)[days.is_first].sum()
     ) / 60
     groups = zip(labels.items(), observed, expected, strict=True)
     table = pd.concat(
@@ -277,5 +275,5 @@ def fit_table(region: Region, survey: Survey, batch_size: int | None) -> pd.Data
     )
     feasible = surveyed.persons.weight[np.isfinite(outcome.logsum)].sum()
     return table.assign(
-        observed=table.observed / (weight @ days.count), expected=table.expected / feasible
+        observed=table.observed / (weight @ days.per_person), expected=table.expected / feasible
     )

@@ -50,10 +50,8 @@ class Episodes:
         return self._shown(params, key, state, jnp.where(ended, 0, reward), done & ~ended)
 
     def _unpacked(self, found: PyTree) -> tuple[np.ndarray, np.ndarray, np.ndarray, dict[str, Any]]:
-        self.carry, (observation, self.mask, reward, done) = (
-            found[0],
-            jax.tree.map(np.array, found[1]),
-        )
+        self.carry = found[0]
+        observation, self.mask, reward, done = jax.tree.map(np.array, found[1])
         return (
             observation,
             reward.astype(float),
@@ -90,10 +88,8 @@ class Episodes:
 class SingleEnv(gymnasium.Env):
     def __init__(self, task: Task) -> None:
         self.episodes = Episodes(task, 1)
-        self.observation_space, self.action_space = (
-            self.episodes.observation_space,
-            task.action_space,
-        )
+        self.observation_space = self.episodes.observation_space
+        self.action_space = task.action_space
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
@@ -122,10 +118,8 @@ class BatchEnv(VectorEnv):
 
     def __init__(self, task: Task, count: int) -> None:
         self.episodes, self.num_envs = Episodes(task, count), count
-        self.single_observation_space, self.single_action_space = (
-            self.episodes.observation_space,
-            task.action_space,
-        )
+        self.single_observation_space = self.episodes.observation_space
+        self.single_action_space = task.action_space
         self.observation_space = batch_space(self.single_observation_space, count)
         self.action_space = batch_space(task.action_space, count)
 

@@ -51,10 +51,8 @@ class AtomicTask(Task):
     highest = MAX_LOG_COUNT
 
     def __init__(self, fleet: Fleet) -> None:
-        self.params, self.action_space = (
-            fleet.replace(recorded=None),
-            spaces.Discrete(len(fleet.zones) ** 2),
-        )
+        self.params = fleet.replace(recorded=None)
+        self.action_space = spaces.Discrete(len(fleet.zones) ** 2)
 
     def reset(self, key: PRNGKeyArray, params: Fleet) -> FleetState:
         return first_minute(key, params)
@@ -107,10 +105,8 @@ class DayTask(Task):
         if not np.any(self.params.feasible):
             raise InputError("nobody in the region has a feasible day")
         self.choices = (len(region.modes), rules.zones, rules.agenda_purpose + 1)
-        self.action_space, self.segments = (
-            spaces.Discrete(1 + int(np.prod(self.choices))),
-            len(region.segments),
-        )
+        self.action_space = spaces.Discrete(1 + int(np.prod(self.choices)))
+        self.segments = len(region.segments)
 
     def reset(self, key: PRNGKeyArray, params: SafeModel) -> PyTree:
         person = jax.random.choice(

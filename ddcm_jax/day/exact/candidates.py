@@ -64,7 +64,7 @@ class CandidateLinks(NamedTuple):
         return cls(
             (person, item),
             slot,
-            (row, np.arange(tables.rules.classes)[:, None, None], zone, lane),
+            (row, jnp.arange(tables.rules.classes)[:, None, None], zone, lane),
             covered,
         )
 
@@ -155,5 +155,6 @@ def with_candidates(
         is_served = serves[:, None, agenda.activity[person, first + nth]]
         by_channel = jnp.where(is_served, by_channel, arithmetic.zero)
         total = by_channel if total is None else arithmetic.plus(total, by_channel)
+    assert total is not None
     magnitude = jnp.maximum(own.magnitude, magnitude.max(axis=0))
     return own._replace(value=total, offset=offset - onward[0], magnitude=magnitude)

@@ -176,7 +176,7 @@ def logsum_gradient(
 
     zeros = partial(jax.tree.map, jnp.zeros_like)
     if by_values is None:
-        by_values = StepValues(zeros(values.leave), None, zeros(values.leave_home), None)
+        by_values = zeros(values.leaving_only())
     else:
         by_values = jax.tree.map(lambda part: part * (scale / FORWARD_SCALE), by_values)
     start = _Adjoints(

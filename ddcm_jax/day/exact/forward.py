@@ -165,10 +165,8 @@ def forward_step(
     def send(
         own: int, matrix: Float[Array, "lags*zones zones"]
     ) -> tuple[Array, list[Array], Array]:
-        (lags, far), leaving = (
-            tables.lags[own],
-            onward[channel_class[own]] + at_home * from_home[own],
-        )
+        lags, far = tables.lags[own]
+        leaving = onward[channel_class[own]] + at_home * from_home[own]
         near, sent_far = min(lags, len(trips.within)), past.sent_far[own]
         sent = class_product(arithmetic, matrix, leaving, batch.needs(tables, own)).reshape(
             -1, *at_home.shape
@@ -205,4 +203,4 @@ def forward_step(
         past_cap,
         home + padded((weights.home_entry * arrive_home)[None], len(home)),
     )
-    return later, Departures(leave, *by_class, leave_home, arrive_home)
+    return later, Departures(leave, by_class[0], by_class[1], leave_home, arrive_home)

@@ -142,13 +142,11 @@ def arrive_for_free_activities(
         ends = lifted(arithmetic, tables.end_weight(1 + nth, extra))
         stays = stay_or_leave(arithmetic, later.stays, stay, next_leave, discount, ends)
         recent = with_row(later.recent, (step + 1) % lags, stays[0])
-        terms, each = (
-            [],
-            [
-                entry[free] + arithmetic.discounted(recent[(step + minimum) % lags, free], discount)
-                for free, minimum in enumerate(tables.min_steps[1:])
-            ],
-        )
+        terms = []
+        each = [
+            entry[free] + arithmetic.discounted(recent[(step + minimum) % lags, free], discount)
+            for free, minimum in enumerate(tables.min_steps[1:])
+        ]
     else:
         recent = with_row(later.recent, (step + 1) % lags, next_leave)
         # These are made a step before their use, because a sum that reads only the carry

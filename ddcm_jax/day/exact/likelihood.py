@@ -91,10 +91,8 @@ def visit_utilities(
     """The utility of each visit: the trip there, the start and the stay."""
     (shared, (_, added, skips)), (table, row) = utilities, _activities(rules, utilities, visits)
     times, item = jnp.stack([visits.arrive, visits.end]), (visits.person, visits.items_started - 1)
-    minutes, listed = (
-        (times[1] - times[0]) * rules.clock.step_minutes,
-        visits.purpose == rules.agenda_purpose,
-    )
+    minutes = (times[1] - times[0]) * rules.clock.step_minutes
+    listed = visits.purpose == rules.agenda_purpose
     activity = jnp.where(listed, agenda.activity[item], visits.purpose)
 
     def on_arrival(curves: Float[Array, "*rows steps"], *row: Array) -> Array:
@@ -278,7 +276,7 @@ def observed_utility(
     read = None
     if reads_values(arithmetic, chunk, arrivals):
         read = solution.values._replace(unmixed=None)
-        read = read if tables.behaviour.nests else read._replace(arrive_away=None, arrive_home=None)
+        read = read if tables.behaviour.nests else read.leaving_only()
     if not differentiate:
         return observed(ChunkUtilities(shared, chunk.own), read)[1], None, None
     _, back, found = jax.vjp(observed, ChunkUtilities(shared, chunk.own), read, has_aux=True)

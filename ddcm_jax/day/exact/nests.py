@@ -71,10 +71,8 @@ def leave_by_nests(
         by_way, found = total(arithmetic, list(by_leg)), []
         for own, nest in zip(scale, behaviour.nests, strict=True):
             by_mode = regrouped(arithmetic, is_of[[*nest.modes]], by_way)
-            classes, row = (
-                np.take(rules.mode_class, nest.modes),
-                np.flatnonzero(rows[:, nest.modes[0]]),
-            )
+            classes = np.take(rules.mode_class, nest.modes)
+            row = np.flatnonzero(rows[:, nest.modes[0]])
             added = gain[row, classes[:, None]] + by_class[classes, None]
             value = arithmetic.sum(_logsum(own, by_mode[:, None] + added[:, :, None])[0], (1,))
             found.append(jnp.full((len(rows), len(home)), Log.zero, value.dtype).at[row].set(value))

@@ -63,10 +63,8 @@ def layer_windows(
     stay, travel = tables.item_steps(listed.min_steps) - clock.continuous, clock.shortest_trip
     first = np.zeros((count, items + 1), np.int32)
     last = np.full((count, items + 1), clock.steps - 1, np.int32)
-    optional, ready = (
-        np.zeros_like(listed.exists) if agenda.optional is None else agenda.optional,
-        0,
-    )
+    optional = np.zeros_like(listed.exists) if agenda.optional is None else agenda.optional
+    ready = first[:, 0]
     for item in range(items):
         start = np.maximum(ready + travel, opens[:, item])
         first[:, item + 1] = np.clip(start + stay[:, item], 0, clock.steps - 1)

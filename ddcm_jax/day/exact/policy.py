@@ -112,11 +112,9 @@ def stays(policy: Policy, at: Traveller) -> Stays:
     morning, items = at.visit == 0, take_rows(chunk.items, (at.person, listed))
     activity, added = person.agenda.activity[listed], take_rows(chunk.own.added, at.person)
 
-    start, item_start, earned = (
-        utilities.start[:, at.step, at.zone],
-        items.start[:, at.step],
-        earned[at.zone],
-    )
+    start = utilities.start[:, at.step, at.zone]
+    item_start = items.start[:, at.step]
+    earned = earned[at.zone]
     if added.start is not None:
         start += added.start
     if added.rate is not None:
@@ -189,11 +187,9 @@ class Departures(NamedTuple):
 def departures(policy: Policy, at: Traveller) -> Departures:
     arithmetic, chunk, utilities, weights, solution, _ = policy
     tables, rules, values = chunk.tables, chunk.tables.rules, solution.values
-    person, zone, behaviour = (
-        chunk.persons.take(at.person),
-        jnp.arange(rules.zones),
-        tables.behaviour,
-    )
+    person = chunk.persons.take(at.person)
+    zone = jnp.arange(rules.zones)
+    behaviour = tables.behaviour
     period, remaining = tables.period[at.step], weights.scaling.remaining_charge
     minutes = None if utilities.minutes is None else utilities.minutes[period, :, at.zone]
     usable = rules.usable_modes(person.owns, at.from_home, jnp.asarray(behaviour.way_mode)[at.way])
@@ -220,5 +216,7 @@ def departures(policy: Policy, at: Traveller) -> Departures:
     bonus = None
     if behaviour.mixes:
         away, from_home = weights.mode_bonus(tables, take_rows(chunk.own.added, at.person))
-        bonus = jnp.where(at.from_home, from_home[0], away[class_of(chunk, at)]).astype(value.dtype)
+        bonus = jnp.where(
+            at.from_home, jnp.asarray(from_home)[0], jnp.asarray(away)[class_of(chunk, at)]
+        ).astype(value.dtype)
     return Departures(value, bonus, arrival, period)

@@ -8,7 +8,7 @@ V(t, τ)         = leave(t, zone) ⊕ stay ⊗ V(t + 1, τ + 1)^γ
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -144,9 +144,11 @@ class StepValues(NamedTuple):
     leave_home: Float[Array, "*rows lanes"]
     arrive_home: Float[Array, "*rows lanes"]
     # What `mixed` was given, for the derivatives by a `Mixing` in `Linear` arithmetic.
-    unmixed: (
-        tuple[Float[Array, "*rows classes zones lanes"], Float[Array, "*rows classes lanes"]] | None
-    ) = None
+    unmixed: tuple[Array, ...] | None = None  # away by class, zone and lane, and from home
+
+    def leaving_only(self) -> StepValues:
+        absent: Any = None
+        return StepValues(self.leave, absent, self.leave_home, absent)
 
 
 class Seeds(NamedTuple):

@@ -224,10 +224,8 @@ class Tables(PyTreeNode):
             share = weight / weight.sum(axis=-1, keepdims=True)
             return jax.nn.logsumexp(curve(length[..., None, :], steps), axis=-1, b=share)
 
-        steps, least = (
-            self.minimum(purpose, item_minimum),
-            self.rules.minimum(purpose, item_minimum),
-        )
+        steps = self.minimum(purpose, item_minimum)
+        least = self.rules.minimum(purpose, item_minimum)
         if not self.clock.continuous:
             return curve(length, steps + extra)
         first = jnp.maximum(self.item_steps(least), steps)[..., None]
@@ -282,10 +280,8 @@ class Tables(PyTreeNode):
         if not self.clock.continuous:
             return self.rules.may_start_item(other, step) * 1.0
         (first, last), (opens, closes) = self.rules.window(item), self.rules.window(other)
-        first, last = (
-            jnp.maximum(first, step * self.fineness),
-            jnp.minimum(last, (step + 1) * self.fineness),
-        )
+        first = jnp.maximum(first, step * self.fineness)
+        last = jnp.minimum(last, (step + 1) * self.fineness)
         both = jnp.minimum(last, closes) - jnp.maximum(first, opens)
         return both.clip(min=0) / (last - first).clip(min=1)
 

@@ -108,10 +108,8 @@ def segment_weights(arithmetic: Arithmetic, tables: Tables, utilities: SegmentUt
     curves = [curve(kinds[0], None), curve(kinds[1], length)]
     if length is not None and behaviour.last_knot[HOME] >= 0:
         extra = np.arange(tables.max_extra(HOME) + 1)[:, None]
-        home_end, ends = (
-            tables.length_weight(length[HOME], HOME, extra),
-            tables.end_weight(HOME, extra),
-        )
+        home_end = tables.length_weight(length[HOME], HOME, extra)
+        ends = tables.end_weight(HOME, extra)
         most_at_end = home_end.max().clip(min=0) * (purpose == HOME)
         home_end = arithmetic.lift(home_end + (0 if ends is None else ends))
     stays = [

@@ -91,11 +91,9 @@ class ZonePlan(NamedTuple):
 def planned(keys: PRNGKeyArray, state: FleetState, plan: ZonePlan) -> tuple[Actions, tuple]:
     """A plan's actions, with the state after its empty trips, and the accepted and served."""
     zones = len(state.waiting)
-    uniform, idle, elsewhere = (
-        uniforms(keys, zones + 3, zones),
-        state.available[0],
-        ~same_zone(zones),
-    )
+    uniform = uniforms(keys, zones + 3, zones)
+    idle = state.available[0]
+    elsewhere = ~same_zone(zones)
     # Cars leave before the matching, so that riders can wait for those still on their way in.
     # The first to leave take any riders who go their way.
     empty = elsewhere * apportion(idle, jnp.asarray(plan.move), uniform[0])

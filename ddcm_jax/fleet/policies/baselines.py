@@ -81,10 +81,8 @@ class Fluid(Dispatcher):
     def decide(
         self, keys: PRNGKeyArray, fleet: Fleet, state: FleetState, memory: Array
     ) -> tuple[Actions, Array]:
-        share, more = (
-            each_day(self.accepted[state.minute]),
-            each_day(self.empty_trips[state.minute]),
-        )
+        share = each_day(self.accepted[state.minute])
+        more = each_day(self.empty_trips[state.minute])
         return follow_flows(keys, state, share, memory + more)
 
     def remember(self, fleet: Fleet, memory: Array, minute: Minute) -> Array:

@@ -62,11 +62,9 @@ class CityNetwork(nn.Module):
         (empty_minutes, empty_cost), trip = fleet.empty_trips(period), outlook.trip_minutes
         reward = (each_day(reward) if state.fares is None else state.fares) / outlook.reward
         cars = state.busy.at[: fleet.patience + 1].add(state.available).astype(jnp.float32)
-        waiting, zone, left = (
-            state.waiting.astype(jnp.float32),
-            np.arange(zones),
-            fleet.horizon - 1 - now,
-        )
+        waiting = state.waiting.astype(jnp.float32)
+        zone = np.arange(zones)
+        left = fleet.horizon - 1 - now
         asked, free_by = total(waiting, 1), jnp.cumsum(cars, axis=0)
 
         def within(sums: Array, ahead: Array) -> Array:

@@ -118,7 +118,7 @@ class ModelPredictive(OnHost):
                 program.reward[0] = (
                     program.reward[0] if state.fares is None else state.fares[..., day]
                 )
-            flows = np.array(fluid_plan(program._replace(cars=state.busy[..., day])))
+            flows = np.array(fluid_plan(program._replace(cars=np.asarray(state.busy[..., day]))))
             found.append(flows.take(np.arange(self.every), axis=1, mode="clip"))
         accepted, empty_trips = np.stack(found, axis=-1)
         return accepted, empty_trips
@@ -130,10 +130,8 @@ class ModelPredictive(OnHost):
     def decide(
         self, keys: PRNGKeyArray, fleet: Fleet, state: FleetState, memory: _Flows
     ) -> tuple[Actions, _Flows]:
-        like, nth = (
-            jax.ShapeDtypeStruct(memory.accepted.shape, jnp.float32),
-            state.minute % self.every,
-        )
+        like = jax.ShapeDtypeStruct(memory.accepted.shape, jnp.float32)
+        nth = state.minute % self.every
         solve = partial(self.host.call, self._plans, (like, like), state)
         # Owing half a trip from the start rounds each new plan to the nearest.
         flows = lax.cond(

@@ -41,11 +41,9 @@ class PublishedDispatcher(Dispatcher):
     def decide(
         self, keys: PRNGKeyArray, fleet: Fleet, state: FleetState, memory: None
     ) -> tuple[Actions, Int[Array, "logged days"]]:
-        network, zones, day = (
-            Perceptron(self.weights, fleet),
-            len(fleet.zones),
-            np.arange(len(keys)),
-        )
+        network = Perceptron(self.weights, fleet)
+        zones = len(fleet.zones)
+        day = np.arange(len(keys))
         cars, upto = total(state.available).T, running_total(state.available).T
         earlier = np.triu(np.ones((zones**2,) * 2, np.float32))
 
@@ -57,10 +55,8 @@ class PublishedDispatcher(Dispatcher):
             pair = ((sums > uniform[:, None] * sums[:, -1:]) & (chances > 0)).argmax(axis=1)
             pair = jnp.where(chances[day, pair] > 0, pair, chances.argmax(axis=1)).astype(jnp.int32)
             at = (day, pair // zones)
-            acts, to_go = (
-                left[at] > 0,
-                (upto[at] <= (cars[at] - left[at])[:, None]).sum(axis=1, dtype=jnp.int32),
-            )
+            acts = left[at] > 0
+            to_go = (upto[at] <= (cars[at] - left[at])[:, None]).sum(axis=1, dtype=jnp.int32)
             decision = Decision(to_go * acts, pair, acts & (waiting[day, pair] > 0))
             after = (
                 hidden + network.change(state.minute, decision),
@@ -167,10 +163,8 @@ class PublishedAgent(PyTreeNode):
             at = jnp.searchsorted(
                 ends, number := jnp.minimum(row * self.every + offset, ends[-1] - 1), side="right"
             )
-            (day, minute), first = (
-                jnp.divmod(at, fleet.horizon),
-                (number - ends[at] + runs[at]) * self.run,
-            )
+            day, minute = jnp.divmod(at, fleet.horizon)
+            first = (number - ends[at] + runs[at]) * self.run
             state, log, nth = state_at(minute, day), logs[minute, day], first + np.arange(self.run)
             size = state.available.size * zones
             earlier = jnp.bincount(

@@ -55,14 +55,12 @@ def rough_skims(
         next(iter(modes.values())).fail(
             f"so many modes and zones are past the limit of {MAX_SKIM_CELLS:,} cells"
         )
-    parts, lines, timed = [], [], trips.dropna().query("minutes > 0")
+    parts, lines, timed = list[pd.DataFrame](), [], trips.dropna().query("minutes > 0")
     for name, own in modes.items():
         seen = timed[timed["mode"] == name]
         if own["km_per_hour"]:
-            pace, basis = (
-                (own["fixed_minutes"].positive(5), 60 / own["km_per_hour"].positive()),
-                "as the mapping says",
-            )
+            pace = (own["fixed_minutes"].positive(5), 60 / own["km_per_hour"].positive())
+            basis = "as the mapping says"
         elif len(seen) >= MIN_TIMED_TRIPS:
             pace, basis = _pace(seen), f"from {len(seen):,} trips"
         elif len(timed) >= MIN_TIMED_TRIPS:

@@ -251,7 +251,7 @@ def _trip_ends(
 
 
 def _code_lists(section: Setting) -> dict[str, Setting]:
-    lists, seen = {name: own["codes"] for name, own in section.items()}, {}
+    lists, seen = {name: own["codes"] for name, own in section.items()}, dict[str, str]()
     for name, codes in lists.items():
         for code in codes.texts() or codes.fail("it is missing; list the survey's codes for it"):
             if seen.setdefault(code_key(code), name) != name:
@@ -294,10 +294,8 @@ def _read_trips(
 
 def _diary_tables(frame: pd.DataFrame, people: People, zones: list[str]) -> dict[str, pd.DataFrame]:
     """An agenda has the order and zones of a diary's visits, and none of its times."""
-    activities, start = (
-        people.source.mapping["activities"],
-        day_clock(people.source.mapping).day_start,
-    )
+    activities = people.source.mapping["activities"]
+    start = day_clock(people.source.mapping).day_start
     times = np.array([*(format_time(start + at) for at in range(DAY_MINUTES)), ""], object)
     diaries = pd.DataFrame({"person": people.ids[frame.person]}).assign(
         **{end: times[frame[end].fillna(-1).to_numpy(int)] for end in ("depart", "arrive")},

@@ -130,7 +130,7 @@ class ModelPeople(People):
         return self.source.rows_of(table, own, self.ids, "person")
 
     def given_zones(self, setting: Setting, land_use: LandUse) -> Int[np.ndarray, "persons"]:
-        zone, holders = np.full(len(self.ids), -1), [(*self.holders[0], slice(None))]
+        zone, holders = np.full(len(self.ids), -1), [(*self.holders[0], np.arange(len(self.ids)))]
         if self.sampled is not None and setting.among(self.sampled.frame.columns):
             person = self.rows_in(self.sampled)
             holders.append((self.sampled, np.flatnonzero(person >= 0), person[person >= 0]))

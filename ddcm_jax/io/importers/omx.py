@@ -82,10 +82,8 @@ class Matrices(ExitStack):
         if found := [own for own in codes if own > 0 and own not in (*self.no_path, *missing)]:
             self.notes[f"{listed(found)} in {name.partition('__')[0]} was read as no path."] = None
         with np.errstate(over="ignore"):
-            values, no_path = (
-                values.astype("f4", copy=False),
-                np.array([*self.no_path, *missing, *codes], "f4"),
-            )
+            values = values.astype("f4", copy=False)
+            no_path = np.array([*self.no_path, *missing, *codes], "f4")
         values[np.isinf(values) | np.isin(values, no_path)] = np.nan
         return values
 

@@ -105,7 +105,7 @@ class RecordReader:
 
     def _chosen(self, path: Path, header: list[str]) -> dict[str, int]:
         """The position of each column that is read."""
-        names = {}
+        names: dict[str, str] = {}
         for key in (*DURATIONS, *DATES, "fare", *TIMES, *ZONES):
             is_needed = key in (*TIMES, *ZONES) and not (
                 key == TIMES[1] and names.keys() & DURATIONS
@@ -170,10 +170,8 @@ class RecordReader:
         for key in DURATIONS.keys() & set(table.frame.columns):
             if self.times.rounding or self.columns[key].own or TIMES[1] not in table:
                 given = DURATIONS[key] * _amounts(table, key)
-                minutes, self.timed_by_column = (
-                    np.where(given >= 0, given, minutes).astype(np.float32),
-                    True,
-                )
+                minutes = np.where(given >= 0, given, minutes).astype(np.float32)
+                self.timed_by_column = True
                 is_timed &= ~(given >= 0)
         origin, destination = (self._zones(table, key) for key in ZONES)
         fare = _amounts(table, "fare") if "fare" in table else np.full(len(table), np.nan)

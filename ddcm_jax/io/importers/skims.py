@@ -137,10 +137,8 @@ def import_skims(land_use: ZoneRows) -> ImportedSkims:
 
 
 def _from_matrices(matrices: Matrices, land_use: ZoneRows, mapping: Setting) -> ImportedSkims:
-    zones, modes = (
-        matrices.zones,
-        {name: own for name, own in mapping["modes"].items() if name_key(name) != "other"},
-    )
+    zones = matrices.zones
+    modes = {name: own for name, own in mapping["modes"].items() if name_key(name) != "other"}
     starts = [
         (own.time() % DAY_MINUTES, name)
         for name, listed in mapping["periods"].items()

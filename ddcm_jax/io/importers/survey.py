@@ -31,10 +31,8 @@ class ImportedSurvey(NamedTuple):
 
 def _lists(names: Setting, known: Iterable[str]) -> dict[str, Setting]:
     """The lists of codes for the region's names. The user's own override inherited ones."""
-    lists, keys = (
-        sorted(names.items(), key=lambda item: bool(item[1].own)),
-        {*map(name_key, known), OTHER},
-    )
+    lists = sorted(names.items(), key=lambda item: bool(item[1].own))
+    keys = {*map(name_key, known), OTHER}
     return {name: listed for name, listed in lists if name_key(name) in keys}
 
 

@@ -114,10 +114,8 @@ def test_likelihood_and_gradient_of_whole_and_broken_diaries(case):
         )
 
     used = likelihood.region
-    point, wanted = (
-        likelihood.at(likelihood.start),
-        [log_likelihood(reference(p)) for p in used.person_ids],
-    )
+    point = likelihood.at(likelihood.start)
+    wanted = [log_likelihood(reference(p)) for p in used.person_ids]
     np.testing.assert_allclose(point.by_person / used.persons.weight, wanted, atol=1e-8)
     for direction in np.random.default_rng(0).normal(size=(2, len(likelihood.start))):
         low, high = (likelihood(likelihood.start + step * direction)[0] for step in (-1e-7, 1e-7))

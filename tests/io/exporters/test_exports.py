@@ -91,10 +91,8 @@ def test_activitysim_tours_and_trips_agree(result, tmp_path):
         for name in ("tour", "trip")
     )
     by_time = result.trips.assign(hour=[int(time[:2]) for time in result.trips.depart])
-    ours, theirs = (
-        trips[["person_id", "day", "depart", "trip_mode"]],
-        by_time[["person", "day", "hour", "mode"]],
-    )
+    ours = trips[["person_id", "day", "depart", "trip_mode"]]
+    theirs = by_time[["person", "day", "hour", "mode"]]
     assert sorted(ours.to_numpy().tolist()) == sorted(theirs.to_numpy().tolist())
     assert set(trips.query("person_id == @NASTY").household_id) == {"01"}
     assert (tours.tour_category != "atwork").sum() == (trips.purpose == "home").sum()

@@ -88,10 +88,8 @@ def test_the_tables_are_those_worked_out_by_hand(survey):
     ["byte-order mark", "decimal commas", "spaces", "a title", "empty rows", "capital headers"],
 )
 def test_tables_as_people_save_them(survey, style):
-    clean, saved = (
-        survey(),
-        survey(**{name: SAVED_AS[style](text) for name, text in TABLES.items()}),
-    )
+    clean = survey()
+    saved = survey(**{name: SAVED_AS[style](text) for name, text in TABLES.items()})
     for name, table in clean.tables.items():
         pd.testing.assert_frame_equal(saved.tables[name], table)
 
