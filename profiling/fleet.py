@@ -14,7 +14,7 @@ from profiling.measure import Row, gigabytes, in_new_process, median_seconds, re
 
 DAYS = 1_024
 MIN_RATIOS = {"random": 1.0, "ppo_atomic": 0.4}
-MAX_GIGABYTES = 8
+MAX_GIGABYTES, SCALE_DAYS = 8, 2
 
 
 def synthetic_fleet(
@@ -74,21 +74,39 @@ def rollouts(names: list[str]) -> Iterator[Row]:
     return (row for name in names for row in in_new_process(_rollouts, name))
 
 
-def scale(seconds: float) -> Iterator[Row]:
-    fleet = ddcm.load_fleet(synthetic_fleet())
-    training = ddcm.train_dispatcher(fleet, seconds=seconds, days=16)
-    peak = gigabytes()
-    row = {own.policy: f"{own.fulfilment:.2%}" for own in training.policies.itertuples()}
-    row |= {"iterations": str(training.metrics["iterations"]), "peak GB": f"{peak:.1f}"}
-    yield row, [f"over {MAX_GIGABYTES} GB"] * (peak > MAX_GIGABYTES)
+def scale(seconds: float, zones: int) -> Iterator[Row]:
+    fleet = ddcm.load_fleet(synthetic_fleet(zones))
+    training = ddcm.train_dispatcher(
+        fleet, seconds=seconds, days=SCALE_DAYS, baselines=False
+    ).metrics
+    other = ddcm.dispatch(fleet, "lookahead", days=SCALE_DAYS).metrics
+    row = {
+        name: f"{value:.2%}"
+        for name, value in (
+            ("ppo_zone", training["fulfilment"]),
+            ("lookahead", other["fulfilment"]),
+            ("bound", other["upper_bound"]),
+        )
+    }
+    row |= {"iterations": str(training["iterations"]), "peak GB": f"{(peak := gigabytes()):.1f}"}
+    row |= {
+        "s a day of lookahead": f"{1 / other['days_per_second']:.1f}",
+        "s for its LPs": f"{other['plan_seconds']:.0f}",
+    }
+    faults = [f"over {MAX_GIGABYTES} GB"] * (peak > MAX_GIGABYTES)
+    yield (
+        row,
+        faults + ["ppo_zone is below lookahead"] * (training["fulfilment"] < other["fulfilment"]),
+    )
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("fleets", nargs="*", default=["five_region"])
-    parser.add_argument("--scale", type=float, help="train 60 zones for these seconds instead")
+    parser.add_argument("--scale", type=float, help="train a large fleet for these seconds instead")
+    parser.add_argument("--zones", type=int, default=260, help="of that fleet")
     options = parser.parse_args()
-    report(scale(options.scale) if options.scale else rollouts(options.fleets))
+    report(scale(options.scale, options.zones) if options.scale else rollouts(options.fleets))
 
 
 if __name__ == "__main__":

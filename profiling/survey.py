@@ -158,8 +158,7 @@ def rows(folder: Path, holdout: float, save: Path | None) -> Iterator[Row]:
             yield _row(
                 label, "", f"{gain:.2f} (s.e. {error:.2f})", f"≥ {MIN_GAIN:g}", gain >= MIN_GAIN
             )
-        else:
-            yield from twin_bus_rows(own, fit.parameters)
+        yield from twin_bus_rows(own, fit.parameters)
 
 
 if __name__ == "__main__":

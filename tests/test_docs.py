@@ -27,6 +27,8 @@ def test_examples_run_and_print(page, as_written, tmp_path, monkeypatch, capsys)
         grid = Clock(15 if page == "python.md" else 60, 180, 105)
         monkeypatch.setattr("ddcm_jax.io.settings.DaySettings.clock", lambda *_: grid)
         monkeypatch.setattr("ddcm_jax.api.estimation.estimate.ERROR_DAYS", 0)
+        monkeypatch.setattr("ddcm_jax.api.estimation.estimate.MAX_PARTIAL_SHARE", 1)
+        monkeypatch.setattr("ddcm_jax.api.estimation.validation.DRAWN_DAYS", 0)
         monkeypatch.setattr("ddcm_jax.io.diaries.MAX_ABSENT_SHARE", 1)  # some become infeasible
     with optimiser(on=as_written):
         exec(compile("\n".join(EXAMPLES[page]), page, "exec"), names := {})

@@ -41,12 +41,14 @@ def _of_simulation(result: Simulation) -> ZoneResults:
     weight, residents = counted[trips.person] / result.days, np.bincount(home, counted, count)
     cell = home[trips.person] * len(region.modes) + trips.mode
     by_mode = np.bincount(cell, weight, count * len(region.modes)).reshape(count, -1)
+    free = counted * (region.persons.agenda.length == 0)  # an agenda would swamp the place
     zones = {
         "residents": residents,
         "visits": np.bincount(trips.destination, weight * (trips.purpose != HOME), count),
         "trips_per_resident": _ratio(by_mode.sum(axis=1), residents),
         "mean_logsum": _ratio(
-            np.bincount(home, counted * np.where(counted > 0, logsum, 0), count), residents
+            np.bincount(home, free * np.where(free > 0, logsum, 0), count),
+            np.bincount(home, free, count),
         ),
     }
     for mode in np.argsort(-by_mode.sum(axis=0), stable=True):

@@ -16,7 +16,7 @@ from ddcm_jax.report.layout import TEMPLATES
 SIZE, MARGIN = 2_000, 12  # in the SVG's units
 BLUES = ("#e4eef7", "#b3d0e8", "#74aad4", "#337fb8", "#0a4a80")
 ORANGES = ("#fdebd9", "#fbc995", "#f39c4f", "#d5650c", "#8f3a00")
-NO_VALUE, NO_CHANGE = "#c4c8ce", "#f6f5f2"
+NO_VALUE, NO_CHANGE = "#d2cdc4", "#f6f5f2"
 DRAWN_FLOWS = 80
 
 

@@ -62,7 +62,9 @@ def _maps(maps: Maps, result: Simulation) -> list[Markup]:
         maps.shaded("Trips a day that arrive for an activity", zones.visits),
         maps.flows("The largest flows, in trips a day both ways", flows),
         maps.shaded("Trips per resident and day", zones.trips_per_resident),
-        maps.shaded("Accessibility, as the residents' mean logsum", zones.mean_logsum),
+        maps.shaded(
+            "Accessibility: the mean logsum of residents without an agenda", zones.mean_logsum
+        ),
         *(
             maps.shaded(f"Residents' trips by {name.removeprefix('share_')}", 100 * own, "%")
             for name, own in shares.items()

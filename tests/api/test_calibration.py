@@ -72,6 +72,7 @@ def test_a_full_set_of_shares_is_met_only_if_it_adds_up(region):
         ddcm.calibrate(region, wanted.assign(share=1.1 * wanted.share))
 
 
+@pytest.mark.slow
 def test_a_total_that_agendas_fix_is_named(region):
     wanted = targets(("mode", "walk", "", 30, None), ("purpose", "work", "", 99, None))
     with pytest.raises(ddcm.InputError, match=r"row 2: .*against 99.*work\.constant"):
@@ -129,6 +130,7 @@ def test_accessibility_is_the_logsum_of_such_persons_in_the_tables(region):
         ddcm.accessibility(region, vehicles=["cars"])
 
 
+@pytest.mark.slow
 def test_both_commands(ddcm, tmp_path):
     write_tables(TABLES, tmp_path / "city")
     (tmp_path / "counts.csv").write_text("By;Name;Share\nmode;walk;0,3\n")

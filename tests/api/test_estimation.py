@@ -98,6 +98,7 @@ def test_simulated_surveys_give_back_their_parameters():
     assert np.mean(np.abs(scores) < 1.96) > 0.87
 
 
+@pytest.mark.slow
 def test_a_utility_is_recovered_from_the_terms_table_alone():
     """Early and late penalties, a share-open term, and one switching cost for all activities."""
     tables = ddcm.synthetic_city(3, 60, seed=4)
@@ -283,6 +284,7 @@ def test_wrong_signs_and_an_unfinished_search_are_pointed_out():
     assert wrong[1:] == ["Wrong sign: more time makes a trip by walk more attractive."]
 
 
+@pytest.mark.slow
 def test_a_users_nonlinear_utility_that_rules_trips_out():
     def own(parameters, region):
         utilities, minutes = ddcm.default_utility(parameters, region), region.skims["minutes"]

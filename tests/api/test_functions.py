@@ -58,6 +58,7 @@ def test_logsums_and_their_slope_by_the_minutes_in_continuous_time():
     assert np.isnan(with_slope(2.0)[0]).all()
 
 
+@pytest.mark.slow
 def test_the_likelihood_under_vmap_grad_and_hessian_products(region):
     log_likelihood, wanted = ddcm.log_likelihood_fn(region), ddcm.Likelihood(region)
     weight = np.zeros(24)
@@ -78,6 +79,7 @@ def test_the_likelihood_under_vmap_grad_and_hessian_products(region):
     assert np.isnan([values[3], slopes[3]]).all()
 
 
+@pytest.mark.slow
 def test_flows_and_their_gradient_by_a_toll(region):
     flows, exact = ddcm.flows_fn(region), ddcm.expect(region)
 

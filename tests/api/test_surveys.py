@@ -131,7 +131,7 @@ def test_holdout_clusters_and_the_comparison_of_runs(survey, tmp_path):
     assert row.wald == pytest.approx(
         ((cost.value - small.parameters.value[0]) / cost.std_error) ** 2
     )
-    with pytest.raises(ddcm.InputError, match="other diaries, weights or holdouts"):
+    with pytest.raises(ddcm.InputError, match="differ in diaries, weights or holdout"):
         ddcm.compare_estimates(
             {"a": full, "b": type(small)(**vars(small) | {"persons": scores[1:]})}
         )

@@ -13,7 +13,7 @@ from tests.fleets import fleet_tables
 from tests.regions import write_tables
 
 
-@pytest.mark.parametrize("launcher", [("gpus", "gpus=2"), ("submitit_local",)])
+@pytest.mark.parametrize("launcher", [("gpus", "gpus=2"), slow(("submitit_local",))])
 def test_a_launcher_runs_jobs_and_reports_the_one_that_fails(tmp_path, launcher):
     write_tables(fleet_tables(0), tmp_path / "taxis")
     done = run_installed(
@@ -40,7 +40,7 @@ SHORT = {
 
 @pytest.mark.parametrize(
     "name",
-    [slow(name) if name in ("day_learners", "fleet_robustness") else name for name in SWEEPS],
+    [slow(name) if name != "fleet_sizes" else name for name in SWEEPS],
 )
 def test_every_job_of_a_shipped_sweep_runs(ddcm, tmp_path, name):
     write_tables(fleet_tables(0), tmp_path / "taxis")

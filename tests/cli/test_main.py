@@ -46,6 +46,7 @@ def test_the_bare_command_simulates_lawful_days_in_sf25(tmp_path):
         reference.check_day(person, days[person])
 
 
+@pytest.mark.slow
 def test_a_sweep_over_a_parameter_in_a_folder_with_an_awkward_name(ddcm, tmp_path):
     tables = awkward_tables(0)
     tables["persons"]["segment"] = tables["persons"].segment.replace("poor", "18-24 år, v1.x")

@@ -111,7 +111,7 @@ def test_in_continuous_time_only_a_rule_moves_a_trip(times, moves):
         ("08:00", "05:00", "outside its window", 1),
         ("12:00 b b car shop 0; 13", "19:00 b b car shop 0; 21", "opening hours", 2),
         ("13:00", "28:00", "after the day's end", 3),
-        ("12:00 b b car shop 0; 13:00", "08:00 b b car shop 0; 08:00", "do not fit", 1),
+        ("12:00 b b car shop 0; 13:00", "08:00 b b car shop 0; 08:00", "do not fit", 2),
     ],
 )
 def test_each_skipped_diary_gets_its_reason_and_place(old, new, reason, row):
@@ -183,7 +183,7 @@ def test_a_file_as_people_save_it_gives_the_same_days(tmp_path):
 )
 def test_bad_diaries_are_refused(tables, message):
     with pytest.raises(ddcm.InputError, match=message):
-        ddcm.estimate(ddcm.load_region(tables))
+        ddcm.estimate(ddcm.load_region(tables), partial_diaries=False)
 
 
 @pytest.mark.parametrize(

@@ -76,7 +76,7 @@ def test_the_check_of_diaries(trial):
     )
     free, ruled = (ddcm.simulate(own, days=20).trips for own in (plain, region))
     skipped = [
-        ddcm.Likelihood(region, own, max_move_minutes=0).screening.skipped()
+        ddcm.Likelihood(region, own, max_move_minutes=0, partial_diaries=False).screening.skipped()
         for own in (free, ruled)
     ]
     assert len(skipped[0]) > 0 == len(skipped[1])

@@ -63,6 +63,7 @@ def assert_agree(found, name):
 
 @needs_namespaces
 @pytest.mark.parametrize("names", ["simulate", slow("estimate,neural,ppo")])
+@pytest.mark.slow
 def test_two_hosts_agree_with_one(tmp_path, names):
     done = on_two_hosts(lambda n: ["tests.workloads", ".", names, str(n)], tmp_path)
     assert done.returncode == 0, done.stderr
@@ -131,7 +132,13 @@ def test_the_command_on_two_hosts_writes_once(tmp_path):
     assert list(pd.read_csv(tmp_path / "0/day_results.csv").matches) == list(alone.days.matches)
 
 
-@pytest.mark.parametrize("work", [*WORKLOADS.values(), personal])
+@pytest.mark.parametrize(
+    "work",
+    [
+        slow(own) if own.__name__ in ("neural", "estimate") else own
+        for own in (*WORKLOADS.values(), personal)
+    ],
+)
 def test_a_broken_run_resumes_to_the_same_bits(work, tmp_path, monkeypatch):
     noted, note, limit = [], Journal.note, [np.inf]
 
@@ -173,6 +180,7 @@ def test_progress_is_never_recalled_for_other_work(change, tmp_path):
     jax.tree.map(np.testing.assert_array_equal, found, logsums_and_trips(**change))
 
 
+@pytest.mark.slow
 def test_seeds_side_by_side_learn_what_each_does_alone():
     together = learn_dispatch(seed=[5, 0])
     close = partial(np.testing.assert_allclose, atol=1e-4)
@@ -204,6 +212,7 @@ def test_other_numbers_compile_nothing():
     assert len(compiled) == 1
 
 
+@pytest.mark.slow
 def test_the_kernels_lower_for_accelerators_without_callbacks(monkeypatch):
     traces, start = {}, Kernel.__init__
 

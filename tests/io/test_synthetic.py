@@ -12,6 +12,7 @@ def test_report14_is_the_reports_case():
 
 
 @pytest.mark.parametrize("name", ["report14", slow("city144")])
+@pytest.mark.slow
 def test_presets_give_plausible_days(name):
     result = ddcm.simulate(ddcm.load_region(name, persons=400))
     assert result.metrics["infeasible"] <= 4

@@ -35,6 +35,13 @@ def renamed(
     source.problems.note(
         table, wrong, column, f"is not listed under {place.path}, so it counts as {OTHER}", fix
     )
+    source.problems.note(
+        table,
+        (found < 0) & ~wrong,
+        column,
+        f"is missing, so it counts as {OTHER}",
+        "Name another column",
+    )
     return np.array([*ours.values(), OTHER], object)[found]
 
 

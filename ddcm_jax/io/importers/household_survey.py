@@ -216,6 +216,9 @@ def _in_order(
     own["number"] = own.number.groupby(person).ffill().fillna(-1)
     own = own[~repeated].sort_values(["person", "number"], kind="stable")
     step = own.number.groupby(own.person).diff()
+    firsts = own.number[step.isna()]
+    if (firsts == firsts.min()).mean() > 0.5:  # trips are counted within each person
+        step = step.fillna(firsts - firsts.min() + 1)
     return (
         trips.rows(own.index.to_numpy()),
         own.person.to_numpy(),
@@ -238,7 +241,9 @@ def _trip_ends(
     destination = np.where(is_blank & np.roll(follows, -1), np.roll(origin, -1), destination)
     destination = np.where(frame.activity == HOME, home, destination)
     is_first = np.diff(person, prepend=-1) != 0
-    leaves_home = (frame.from_activity == HOME) | (is_first & unsaid & (frame.from_activity == ""))
+    leaves_home = (frame.from_activity == HOME) | (
+        is_first & ~frame.after_gap & unsaid & (frame.from_activity == "")
+    )
     leaves_home |= follows & np.roll(frame.activity == HOME, 1)
     origin = np.where(unsaid & follows, np.roll(destination, 1), origin)
     zones.source.problems.note(

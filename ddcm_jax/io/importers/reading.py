@@ -1,6 +1,7 @@
 """Read another program's tables as a mapping says, and count the cells that make no sense."""
 
 import re
+import unicodedata
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import partial
@@ -36,6 +37,7 @@ def column_in(table: Table, setting: Setting) -> str:
 
 def code_key(cell: str) -> str:
     """Normalise a survey's code, which a spreadsheet may have saved as 01, 1, 1.0 or 1,0."""
+    cell = unicodedata.normalize("NFKC", cell)
     number = re.fullmatch(r"(-?)0*(\d+)(?:[.,](\d*?)0*)?", cell)
     return f"{number[1]}{number[2]}.{number[3] or ''}".rstrip(".") if number else name_key(cell)
 

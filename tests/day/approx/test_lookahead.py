@@ -49,6 +49,7 @@ def slack_everywhere(model):
 
 
 @given(seed=st.integers(0, 10_000))
+@pytest.mark.slow
 def test_the_exact_mask_is_exact_and_the_direct_one_lies_within_it(seed):
     reference, region, day = setting(seed)
     direct, exact = ddcm.safe_model(day), ddcm.safe_model(day, True)
@@ -187,6 +188,7 @@ def test_the_evaluation_agrees_with_a_plain_recursion_and_with_sampling(seed):
     ("reward", "converges"), [("expected", 0.02), slow("realised", 0.1), slow("utility", None)]
 )
 @optimiser(on=True)
+@pytest.mark.slow
 def test_one_hot_features_learn_the_exact_values_unless_the_reward_drops_the_errors(
     reward, converges
 ):

@@ -141,6 +141,7 @@ def test_meeting_in_the_middle_gives_the_expectations_of_plain_sweeps(exact, mon
 
 
 @pytest.mark.parametrize("model", [{"step_minutes": 30}, slow({})])
+@pytest.mark.slow
 def test_keeping_the_longest_trips_apart_changes_nothing(model, monkeypatch):
     skims = TABLES["skims"].copy()
     skims.loc[skims.query("mode == 'drive' and origin != destination").index[:2], "minutes"] = 425
@@ -192,6 +193,7 @@ def test_written_days_read_back_unmoved_with_the_likelihood_of_the_definition(ex
         assert 2 * gradient @ change == pytest.approx(difference, rel=1e-5)
 
 
+@pytest.mark.slow
 def test_the_exports_and_the_fleet_read_the_times_as_seconds(exact, tmp_path):
     placed = TABLES | {"zones": TABLES["zones"].assign(x=0, y=1)}
     days = replace(days := ddcm.simulate(load()), region=load(placed))
@@ -205,6 +207,7 @@ def test_the_exports_and_the_fleet_read_the_times_as_seconds(exact, tmp_path):
     assert fleet.metrics["expected_trips"] == pytest.approx(wanted, rel=1e-3)
 
 
+@pytest.mark.slow
 def test_elasticities_equal_a_small_edit_of_the_skims():
     # Minutes that are whole steps lie on a kink, where an edit and a derivative may differ.
     region = load(TABLES | {"skims": TABLES["skims"].eval("minutes = minutes + 0.03")})
@@ -223,6 +226,7 @@ def test_elasticities_equal_a_small_edit_of_the_skims():
         )
 
 
+@pytest.mark.slow
 def test_log_space_gives_the_same_logsums_and_lawful_days(exact, monkeypatch):
     monkeypatch.setattr("ddcm_jax.engine.exact.arithmetics", lambda *_: [Log("float64")])
     np.testing.assert_allclose(ddcm.solve(load()).logsum, exact.persons.logsum, atol=1e-8)

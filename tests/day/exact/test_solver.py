@@ -39,6 +39,7 @@ def test_expectations_equal_the_plain_recursion(discount, seed):
     assert exact.time_use.starts.sum() == pytest.approx(exact.flows.trips.sum())
 
 
+@pytest.mark.slow
 def test_long_trips_and_another_start_of_day_with_no_duration_term():
     """Trips of up to six steps, which are summed from a list."""
     tables, model = awkward_tables(5, 180), {"step_minutes": 60, "day_start": "04:00"}
