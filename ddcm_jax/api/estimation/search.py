@@ -15,6 +15,8 @@ NEAR = 3.0  # from here on, or from half the root of the parameters' number, BFG
 FRESH = 0.1  # a start that is any farther gets simulated information
 MAX_UTILITY_CHANGE = 10.0  # in one step: the root mean square over the observed days
 MAX_BACKTRACKS = 20
+# How many times the step's own curvature a wall adds, and how much of it the next step keeps.
+WALL, WALL_MEMORY = 4.0, 0.7
 # A day's utility changes wildly past both so many nats and so many times the usual change.
 WILD_NATS, WILD_RATIO, DAMPINGS = 2.0, 5.0, 4
 type Matrix = Float[np.ndarray, "free free"]
@@ -76,29 +78,34 @@ def _updated(
     )
 
 
-def _climb(
-    likelihood: Likelihood, at: Position, goal: Float[np.ndarray, "free"]
-) -> Position | None:
-    """Go towards `goal` until the likelihood has risen, and update the information."""
-    (values, here, information, iterations), step = at, goal - at.values
-    _, change = _day_changes(likelihood, step)
-    share, slope = MAX_UTILITY_CHANGE / max(change, MAX_UTILITY_CHANGE), here.gradient @ step
+def _climb(likelihood: Likelihood, at: Position) -> tuple[Position | None, Matrix]:
+    """Step until the likelihood has risen, and update the information.
+
+    It may plunge where some rare day becomes everyone's best. The gradient there shows that wall,
+    which is returned as extra curvature, so that the next try can go along it.
+    """
+    (values, here, information, iterations), share = at, 0.0
+    walls = np.zeros_like(information)
     for _ in range(MAX_BACKTRACKS):
+        if not share:
+            goal = _damped_values(likelihood, at._replace(information=information + walls))
+            slope = here.gradient @ (step := goal - values)
+            share = MAX_UTILITY_CHANGE / max(_day_changes(likelihood, step)[1], MAX_UTILITY_CHANGE)
         reached = (
             goal if share == 1 else (values + share * step).clip(likelihood.lower, likelihood.upper)
         )
         there = likelihood.at(reached)
-        gain, slope_there = there.log_likelihood - here.log_likelihood, there.gradient @ step
+        gain, bent = there.log_likelihood - here.log_likelihood, here.gradient - there.gradient
         # Near the top, the slopes tell the gain more precisely than the rounded values do.
-        if (gain if slope > 1 else share * (slope + slope_there) / 2) > 1e-4 * share * slope:
-            return Position(
-                reached,
-                there,
-                _updated(information, reached - values, here.gradient - there.gradient),
-                iterations + 1,
-            )
-        share *= np.clip(np.nan_to_num(share * slope / (share * slope - gain) / 2), 0.1, 0.5)
-    return None
+        if (gain if slope > 1 else share * (slope - bent @ step / 2)) > 1e-4 * share * slope:
+            information = _updated(information + walls, reached - values, bent)
+            return Position(reached, there, information, iterations + 1), walls
+        if share == 1 and slope > 1 and gain < -slope and bent @ step > 0:
+            walls += WALL * slope * np.outer(bent, bent) / (bent @ step) ** 2
+            share = 0
+        else:
+            share *= np.clip(np.nan_to_num(share * slope / (share * slope - gain) / 2), 0.1, 0.5)
+    return None, walls
 
 
 def maximise(
@@ -108,14 +115,16 @@ def maximise(
     refresh: Callable[[Position, float], Matrix] | None,
 ) -> Position:
     """`refresh` gives new information for a position that is so far from the maximum."""
+    walls = np.zeros_like(at.information)
     while at.iterations < iterations and len(at.values):
         goal = _newton_values(likelihood, at)
         distance = np.sqrt(abs(at.point.gradient @ (goal - at.values)))
         if distance < TOLERANCE[likelihood.region.precision]:
             break
         if refresh and distance > (max(NEAR, np.sqrt(len(goal)) / 2) if at.iterations else FRESH):
-            at = at._replace(information=refresh(at, distance))
-        if (higher := _climb(likelihood, at, _damped_values(likelihood, at))) is None:
+            at = at._replace(information=refresh(at, distance) + walls)
+        higher, met = _climb(likelihood, at)
+        if higher is None:
             break
-        at = higher
+        at, walls = higher, WALL_MEMORY * walls + met
     return at
