@@ -20,6 +20,7 @@ from profiling.measure import Row, report
 SPECIFICATION = Path(__file__).with_name("montevideo")
 RESOLUTION_MINUTES = 30  # which the region's stays of a minute halve
 SCORING_MINUTES = 10  # a coarse resolution could flatter the steep curves of short stays
+PLAIN_ITERATIONS = 30
 BY = ["female", "age >= 65"]
 MIN_TRIPS_USED, MIN_GAIN = 0.95, 1.0
 TWIN_PERSONS, TWIN_DAYS, TWIN_SCALE = 128, 1_000, 0.01
@@ -146,8 +147,12 @@ def rows(folder: Path, holdout: float, save: Path | None) -> Iterator[Row]:
         )
         yield from validation_rows(fit.validation)
         if holdout:
-            plain = ddcm.load_region(folder, resolution_minutes=RESOLUTION_MINUTES)
-            plain = ddcm.estimate(plain, from_zeros=True, standard_errors="none", **settings)
+            briefly = {
+                "from_zeros": True,
+                "standard_errors": "none",
+                "iterations": PLAIN_ITERATIONS,
+            }
+            plain = ddcm.estimate(ddcm.load_region(folder), **briefly, **settings)
             ours, theirs = (
                 _held_out_scores(*run, holdout) for run in ((own, fit), (folder, plain))
             )

@@ -78,7 +78,8 @@ def grouped_bars(
             if f"{name}_std_error" in table:
                 margin = 1.96 * table[f"{name}_std_error"][own.index]
                 draw_whiskers = axes.vlines if upright else axes.hlines
-                draw_whiskers(middle, own - margin, own + margin, BLACK, urls=["95% interval"])
+                low = (own - margin).clip(lower=min(own.min(), 0))  # no count is below 0
+                draw_whiskers(middle, low, own + margin, BLACK, urls=["95% interval"])
         if upright:
             canvas.label_columns(table.index, margin=0.5)
         else:

@@ -76,7 +76,7 @@ def estimate_page(name: str, result: Estimate) -> str:
     }
     note = (
         f"Fitting the diaries to the rules moved {metrics['trips_moved']:,} of "
-        f"{metrics['trips_used']:,} departures, by at most {metrics['largest_move_minutes']:g} "
+        f"{metrics['trips_used']:,} departures, by at most {metrics['largest_move_minutes']:.3g} "
         "minutes. The charts set all diaries, used or not, beside simulated days. Whiskers are 95% "
         "intervals for the survey's sampling error. Trips by a mode or a purpose that has a free "
         "constant nearly match by construction, so judge the model by the rest."

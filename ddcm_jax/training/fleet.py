@@ -24,8 +24,8 @@ from ddcm_jax.runtime.packing import with_structure
 from ddcm_jax.training.driver import Budget, Callbacks, Problem, Report, Run, train_seeds
 
 TRAINING_STREAM = 2**32 - 1  # in place of a day's number, so that no evaluation shares its days
-SHAPES = (CityShape(12, 20, 0, 12), CityShape(7, 72, 5, 40))
-TURNS, BUNDLED_EVERY = (0, 0, 0, 0, 0, 0, 1), 48  # the shapes of successive rounds
+SHAPES = (CityShape(13, 20, 0, 24), CityShape(4, 30, 4, 12), CityShape(7, 72, 5, 40))
+TURNS, BUNDLED_EVERY = (0, 0, 1, 0, 0, 0, 2), 48  # the shapes of successive rounds
 
 
 class Dispatching(Problem[PPO]):

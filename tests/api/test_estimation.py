@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 
 import ddcm_jax as ddcm
+from ddcm_jax.api.estimation.diagnosis import steep_rates
 from ddcm_jax.io.estimates import read_covariance
 from ddcm_jax.report.estimate import estimate_page
 from tests.api.test_simulation import days_of
@@ -282,6 +283,14 @@ def test_wrong_signs_and_an_unfinished_search_are_pointed_out():
     assert warnings == ["The search did not converge in 0 iterations."]
     wrong = run(with_columns(tables, value=right | {"walk.minutes": 0.01}), iterations=0).warnings
     assert wrong[1:] == ["Wrong sign: more time makes a trip by walk more attractive."]
+
+
+def test_a_rate_that_is_too_steep_for_the_resolution_is_pointed_out(sf25):
+    name = next(own for own in sf25.parameters.names if own.startswith("shop.rate"))
+    finer = ddcm.load_region("sf25", persons=1, resolution_minutes=5)
+    coarse, fine = (steep_rates(ddcm.set_parameters(own, {name: -15})) for own in (sf25, finer))
+    assert coarse[0].startswith(f"{name}: too steep for steps of 10 minutes")
+    assert fine == steep_rates(sf25) == []
 
 
 @pytest.mark.slow

@@ -1,4 +1,4 @@
-"""Diagnostics of an estimate: values of time, wrong signs and identification."""
+"""Diagnostics of an estimate: values of time, wrong signs, steep rates and identification."""
 
 import numpy as np
 import pandas as pd
@@ -11,6 +11,7 @@ from ddcm_jax.day.marginal import marginal_utilities, modes_with
 from ddcm_jax.day.types import Region
 
 STEP = 1e-4  # the finite-difference step, in standard errors
+MAX_RATE_PER_STEP = 1.75  # in utility; about 10 an hour at the default resolution
 
 
 def _value_of_time(region: Region) -> Float[np.ndarray, "latent segments modes"]:
@@ -58,6 +59,18 @@ def _wrong_signs(region: Region) -> list[str]:
             whom = "" if liked.any(axis=1).all() else f", in the segment {segments}"
             found.append(f"Wrong sign: more {what} makes a trip by {modes} more attractive{whom}.")
     return found
+
+
+def steep_rates(region: Region) -> list[str]:
+    """Stays that end within a step are undercounted, which a search takes for a better fit."""
+    parameters, limit = region.parameters, MAX_RATE_PER_STEP / region.clock.step_hours
+    rates = [name for name in parameters.names if ".rate.h" in name and region.clock.continuous]
+    steep = [name for name in rates if np.abs(parameters[name]).max() > limit]
+    sentence = (
+        f"{', '.join(steep)}: too steep for steps of {region.clock.step_minutes:g} minutes, so "
+        "the likelihood is overstated. Lower model.resolution_minutes, or bound these parameters."
+    )
+    return [sentence] * bool(steep)
 
 
 def parameter_notes(names: list[str], inference: Inference) -> list[str]:

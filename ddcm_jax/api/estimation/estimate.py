@@ -11,6 +11,7 @@ from jaxtyping import Float
 
 from ddcm_jax.api.estimation.diagnosis import (
     parameter_notes,
+    steep_rates,
     values_of_time,
     wrong_signs,
 )
@@ -81,7 +82,7 @@ class Estimate:
         partial: The diaries of which only the allowed parts were used, each with its reason.
         skipped: The diaries that were not used, each with its reason.
         moved: The trips whose departures were moved to fit the rules.
-        warnings: Sentences on non-convergence, unidentified parameters and wrong signs.
+        warnings: Sentences on non-convergence, unidentified parameters, wrong signs and steep rates.
         metrics: The figures that `ddcm` writes to `metrics.json`.
     """
 
@@ -287,7 +288,7 @@ def estimate(
 
     region = region.replace(parameters=likelihood.cells.written(values))
     region = region.with_table("parameters", frame_table("the estimates", table))
-    names, warnings = np.array(likelihood.names, object), wrong_signs(region)
+    names, warnings = np.array(likelihood.names, object), wrong_signs(region) + steep_rates(region)
     if not inference.identified.all():
         warnings.insert(0, f"The data cannot identify {', '.join(names[~inference.identified])}.")
     if not converged:

@@ -12,7 +12,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float, Int
 
-from ddcm_jax.core.arrays import gather, take_rows
+from ddcm_jax.core.arrays import gather, row_of, take_rows
 from ddcm_jax.day.chunk_utility import ItemUtilities
 from ddcm_jax.day.exact.arithmetic import Arithmetic
 from ddcm_jax.day.exact.items import ItemArrival, arrive_for_item
@@ -88,10 +88,12 @@ def _by_zone(
     arithmetic: Arithmetic,
     chunk: Chunk,
     weights: Weights,
-    given: tuple[Item, ItemUtilities, Float[Array, "steps classes #zones lanes"]],
+    item: Item,
+    utilities: ItemUtilities,
+    leave: Float[Array, "steps classes #zones lanes"],
 ) -> tuple[Float[Array, "steps classes #zones lanes"], Float[Array, "#steps #zones lanes"], Array]:
     """One candidate's values, the utility that they lack, and the magnitude of the rest."""
-    (item, utilities, leave), sites = given, weights.sites
+    sites = weights.sites
     arrive = partial(
         arrive_for_item, arithmetic, chunk.tables, chunk.discount, weights.scaling, item
     )
@@ -129,14 +131,28 @@ def with_candidates(
     items, serves = agenda.item(*index.item), jnp.asarray(tables.behaviour.serves)
     # Padding may hold NaN.
     utilities = jax.tree.map(lambda part: jnp.where(items.exists.T, part.T, 0).T, candidates.items)
-    leave = jnp.where(index.covered, candidates.leave, arithmetic.zero)
-    value, utility, magnitude = lax.map(
-        partial(_by_zone, arithmetic, chunk, weights), (items, utilities, leave)
-    )
     of_lane = partial(start_weights, tables, step=jnp.arange(tables.clock.steps), zone=zone)
-    weight = jax.vmap(of_lane, out_axes=-1)(take_rows(agenda, person), first).astype(value.dtype)
+    weight = jax.vmap(of_lane, out_axes=-1)(take_rows(agenda, person), first)
     is_fixed = items.exists[0] if items.any_zone is None else items.exists[0] & ~items.any_zone[0]
-    weight, onward = weight.at[0].multiply(~is_fixed), lax.stop_gradient(candidates.offset)
+    weight = weight.astype(own.value.dtype).at[0].multiply(~is_fixed)
+
+    def worked_out(nth: Array) -> tuple[Array, Array, Array]:
+        item, utility, covered, leave = row_of(
+            (items, utilities, index.covered, candidates.leave), nth
+        )
+        return _by_zone(
+            arithmetic, chunk, weights, item, utility, jnp.where(covered, leave, arithmetic.zero)
+        )
+
+    def if_needed(nth: Array) -> tuple[Array, Array, Array]:
+        """Most batches have few items left, so most candidates are nobody's."""
+        shapes = jax.eval_shape(worked_out, nth)
+        return lax.cond(
+            weight[nth].any(), worked_out, lambda _: (*map(jnp.zeros_like, shapes),), nth
+        )
+
+    value, utility, magnitude = lax.map(if_needed, jnp.arange(tables.candidates))
+    onward = lax.stop_gradient(candidates.offset)
     utility = jnp.where(weight > 0, utility + onward[:, None, None] + jnp.log(weight), -jnp.inf)
 
     # The layer's offset is that of its best way on, so that no weight is above 1.

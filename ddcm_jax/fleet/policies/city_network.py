@@ -9,7 +9,7 @@ from typing import NamedTuple
 import flax.linen as nn
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
 
 from ddcm_jax.fleet.arrays import each_day, same_zone, shares, total
 from ddcm_jax.fleet.dynamics import period_at
@@ -17,7 +17,7 @@ from ddcm_jax.fleet.policies.network import ACCEPT_PRIOR, MOVE_PRIOR, Logits, ba
 from ddcm_jax.fleet.types import Fleet, FleetState
 
 TRIPS_AHEAD = np.array([0, 0.3, 0.7, 1.2, 2, 3.5, 7], np.float32)
-ROUNDS = 2  # of messages between zones
+ROUNDS = 3  # of messages between zones
 
 
 class Outlook(NamedTuple):
@@ -27,6 +27,7 @@ class Outlook(NamedTuple):
     arriving: Float[Array, "horizon+1 zones"]  # by the minute of the request
     earning: Float[Array, "horizon+1 zones"]  # in mean rewards
     driving: Float[Array, "horizon+1 zones"]  # in mean trips
+    inbound_minutes: Int[Array, "zones"]  # of the mean trip that ends in each
     trip_minutes: Float[Array, ""]
     reward: Float[Array, ""]
 
@@ -41,9 +42,10 @@ class Outlook(NamedTuple):
             sums(fleet.rate * own) for own in (1, fleet.reward, fleet.minutes)
         )
         reward, minutes = (own[-1].sum() / leaving[-1].sum() for own in (earning, driving))
-        return cls(
-            leaving, sums(fleet.rate, 1), earning / reward, driving / minutes, minutes, reward
-        )
+        arriving = sums(fleet.rate, 1)
+        inbound = sums(fleet.rate * fleet.minutes, 1)[-1] / arriving[-1].clip(min=1e-9)
+        inbound = jnp.rint(inbound).astype(jnp.int32)
+        return cls(leaving, arriving, earning / reward, driving / minutes, inbound, minutes, reward)
 
 
 def _squashed(x: Array) -> Array:
@@ -74,7 +76,7 @@ class CityNetwork(nn.Module):
         def supply_and_demand(ahead: Array) -> tuple[Array, Array]:
             """Cars count if they come in time, as do those that earlier riders will bring."""
             supply = free_by[(ahead + fleet.patience).clip(max=fleet.slots - 1), zone]
-            brought = within(outlook.arriving, ahead - jnp.rint(trip).astype(jnp.int32) + 1)
+            brought = within(outlook.arriving, ahead - outlook.inbound_minutes + 1)
             return supply + brought, within(outlook.leaving, ahead) + asked
 
         ahead = jnp.ceil(TRIPS_AHEAD * trip).astype(jnp.int32)[:, None].repeat(zones, 1)
@@ -84,6 +86,9 @@ class CityNetwork(nn.Module):
         ]
         about_zone = [
             *balance(supply, demand),
+            balance(
+                free_by[(ahead[1:5] + fleet.patience).clip(max=fleet.slots - 1), zone], demand[1:5]
+            )[0],
             balance(total(supply, 1)[:, None], total(demand, 1)[:, None])[0],
             *(_squashed((own + 0.1) / (soon[0] + 0.1)) * 2 - 1.4 for own in soon[1:]),
             jnp.log1p(jnp.stack([jnp.maximum(cars[0] - asked, 0), supply[0], asked, demand[3]])) / 2
@@ -127,6 +132,7 @@ class CityNetwork(nn.Module):
             by_day = jnp.broadcast_arrays(
                 *balance(*supply_and_demand(minutes)),
                 *balance(*supply_and_demand(minutes + ahead[2])),
+                *balance(*supply_and_demand(minutes + ahead[4])),
                 gain,
                 *more,
             )
@@ -136,7 +142,7 @@ class CityNetwork(nn.Module):
                 + nn.Dense(narrow)(hidden)
                 + nn.Dense(narrow)(jnp.stack(by_day, -1))
             )
-            return 4 * nn.Dense(1, kernel_init=nn.initializers.zeros)(nn.relu(pair))[..., 0]
+            return 8 * nn.Dense(1, kernel_init=nn.initializers.zeros)(nn.relu(pair))[..., 0]
 
         fare = 2 * _squashed(reward)
         others = fare - total(shares(waiting) * fare, 1)[:, None]

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Annotated, ClassVar, Self
 
+import optax
 from jaxtyping import PyTree
 
 from ddcm_jax.core.errors import InputError
@@ -24,6 +25,8 @@ from ddcm_jax.training.presets.base import Epochs, Learner, Width
 MAX_BATCH_NUMBERS = 1_750_000_000
 NUMBERS_PER_PAIR = 16
 MAX_RUN, MIN_ROWS = 32, 128
+# The rate of −1 leaves the sign and the size of a step to PPO. Steps are about as large as Adam's.
+MUON = optax.contrib.muon(-1.0, consistent_rms=0.3)
 
 
 @dataclass
@@ -93,6 +96,9 @@ class PpoCity(PpoZone):
 
     def agent(self, fleet: Fleet) -> ShadowPriceAgent:
         return ShadowPriceAgent(self.dispatcher, self.width, self.batch_days, per_request=True)
+
+    def algorithm(self, fleet: Fleet, seeds: int = 1) -> PPO:
+        return super().algorithm(fleet, seeds).replace(optimizer=MUON)
 
 
 @dataclass
