@@ -291,6 +291,8 @@ def test_a_rate_that_is_too_steep_for_the_resolution_is_pointed_out(sf25):
     coarse, fine = (steep_rates(ddcm.set_parameters(own, {name: -15})) for own in (sf25, finer))
     assert coarse[0].startswith(f"{name}: too steep for steps of 10 minutes")
     assert fine == steep_rates(sf25) == []
+    curved = ddcm.set_parameters(finer, {name: -15, "shop.length.m0": 0, "shop.length.m30": -3})
+    assert name in steep_rates(curved)[0]
 
 
 @pytest.mark.slow

@@ -6,12 +6,16 @@ from jaxtyping import Float
 
 from ddcm_jax.api.estimation.inference import Inference
 from ddcm_jax.api.estimation.likelihood import Likelihood
+from ddcm_jax.core.names import name_key
+from ddcm_jax.day.behaviour import length_knots
 from ddcm_jax.day.latent import class_regions
 from ddcm_jax.day.marginal import marginal_utilities, modes_with
+from ddcm_jax.day.rules import HOME
 from ddcm_jax.day.types import Region
 
 STEP = 1e-4  # the finite-difference step, in standard errors
-MAX_RATE_PER_STEP = 1.75  # in utility; about 10 an hour at the default resolution
+# A rate's utility in one step. A free activity's length curve compounds the error.
+MAX_RATE, MAX_RATE_WITH_CURVE = 1.75, 0.5
 
 
 def _value_of_time(region: Region) -> Float[np.ndarray, "latent segments modes"]:
@@ -63,14 +67,19 @@ def _wrong_signs(region: Region) -> list[str]:
 
 def steep_rates(region: Region) -> list[str]:
     """Stays that end within a step are undercounted, which a search takes for a better fit."""
-    parameters, limit = region.parameters, MAX_RATE_PER_STEP / region.clock.step_hours
-    rates = [name for name in parameters.names if ".rate.h" in name and region.clock.continuous]
-    steep = [name for name in rates if np.abs(parameters[name]).max() > limit]
+    parameters, clock, steep = region.parameters, region.clock, list[str]()
+    for nth, (activity, knots) in enumerate(
+        zip(region.activities, length_knots(region), strict=True)
+    ):
+        is_curved = knots and HOME < nth < region.rules.agenda_purpose
+        limit = (MAX_RATE_WITH_CURVE if is_curved else MAX_RATE) / clock.step_hours
+        rates = [own for own in parameters.names if own.startswith(f"{name_key(activity)}.rate.h")]
+        steep += [own for own in rates if np.abs(parameters[own]).max() > limit]
     sentence = (
-        f"{', '.join(steep)}: too steep for steps of {region.clock.step_minutes:g} minutes, so "
+        f"{', '.join(steep)}: too steep for steps of {clock.step_minutes:g} minutes, so "
         "the likelihood is overstated. Lower model.resolution_minutes, or bound these parameters."
     )
-    return [sentence] * bool(steep)
+    return [sentence] * bool(steep and clock.continuous)
 
 
 def parameter_notes(names: list[str], inference: Inference) -> list[str]:

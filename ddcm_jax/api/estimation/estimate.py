@@ -82,7 +82,7 @@ class Estimate:
         partial: The diaries of which only the allowed parts were used, each with its reason.
         skipped: The diaries that were not used, each with its reason.
         moved: The trips whose departures were moved to fit the rules.
-        warnings: Sentences on non-convergence, unidentified parameters, wrong signs and steep rates.
+        warnings: Sentences on non-convergence, identification, wrong signs and steep rates.
         metrics: The figures that `ddcm` writes to `metrics.json`.
     """
 
