@@ -63,9 +63,12 @@ def share_bars(title: str, percent: pd.Series) -> Markup:
 
 
 def grouped_bars(
-    title: str, table: pd.DataFrame, colours: Colours, upright: bool = False
+    title: str, table: pd.DataFrame, colours: Colours, upright: bool = False, floor: float = -np.inf
 ) -> Markup:
-    """Draw a bar for each column in `colours`. A column <name>_std_error adds 95% intervals."""
+    """Draw a bar for each column in `colours`. A column <name>_std_error adds 95% intervals.
+
+    Those stop at the `floor`.
+    """
     with open_canvas(title) as canvas:
         axes, width = canvas.axes, 0.76 / len(colours)
         for nth, (name, colour) in enumerate(colours.items()):
@@ -78,7 +81,7 @@ def grouped_bars(
             if f"{name}_std_error" in table:
                 margin = 1.96 * table[f"{name}_std_error"][own.index]
                 draw_whiskers = axes.vlines if upright else axes.hlines
-                low = (own - margin).clip(lower=min(own.min(), 0))  # no count is below 0
+                low = (own - margin).clip(lower=floor)
                 draw_whiskers(middle, low, own + margin, BLACK, urls=["95% interval"])
         if upright:
             canvas.label_columns(table.index, margin=0.5)

@@ -30,7 +30,9 @@ def _bars(title: str, rows: pd.DataFrame, labels: pd.Series) -> Markup:
     table = rows.set_index(labels)[["survey", "survey_std_error", "model"]]
     if title.startswith("share of"):
         title, table = title.replace("share of", "percent of"), 100 * table
-    return grouped_bars(title[0].upper() + title[1:], table, COLOURS, upright="by hour" in title)
+    return grouped_bars(
+        title[0].upper() + title[1:], table, COLOURS, upright="by hour" in title, floor=0
+    )
 
 
 def _group_charts(validation: pd.DataFrame) -> list[list[Markup]]:
