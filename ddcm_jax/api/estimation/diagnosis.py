@@ -12,6 +12,7 @@ from ddcm_jax.day.latent import class_regions
 from ddcm_jax.day.marginal import marginal_utilities, modes_with
 from ddcm_jax.day.rules import HOME
 from ddcm_jax.day.types import Region
+from ddcm_jax.day.utility import knots_by_curve
 
 STEP = 1e-4  # the finite-difference step, in standard errors
 # A rate's utility in one step. A free activity's length curve compounds the error.
@@ -68,12 +69,13 @@ def _wrong_signs(region: Region) -> list[str]:
 def steep_rates(region: Region) -> list[str]:
     """Stays that end within a step are undercounted, which a search takes for a better fit."""
     parameters, clock, steep = region.parameters, region.clock, list[str]()
+    curves = knots_by_curve(parameters.names, clock)
     for nth, (activity, knots) in enumerate(
         zip(region.activities, length_knots(region), strict=True)
     ):
         is_curved = knots and HOME < nth < region.rules.agenda_purpose
         limit = (MAX_RATE_WITH_CURVE if is_curved else MAX_RATE) / clock.step_hours
-        rates = [own for own in parameters.names if own.startswith(f"{name_key(activity)}.rate.h")]
+        rates = [name for _, name in curves.get(f"{name_key(activity)}.rate", [])]
         steep += [own for own in rates if np.abs(parameters[own]).max() > limit]
     sentence = (
         f"{', '.join(steep)}: too steep for steps of {clock.step_minutes:g} minutes, so "
