@@ -6,21 +6,29 @@ from itertools import accumulate
 
 import jax
 import jax.numpy as jnp
+from jax import lax
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
 # On a CPU, written-out sums over a leading axis are several times faster than XLA's reductions.
-MAX_UNROLLED = 16
+MAX_UNROLLED, PARTS = 16, 8
 
 
 def total(array: Array, axis: int = 0) -> Array:
-    if array.shape[axis] > MAX_UNROLLED:
-        return array.sum(axis, dtype=array.dtype)
-    return reduce(jnp.add, jnp.unstack(array, axis=axis))
+    if (length := array.shape[axis]) <= MAX_UNROLLED:
+        return reduce(jnp.add, jnp.unstack(array, axis=axis))
+    *parts, rest = jnp.split(array, [length // PARTS * (nth + 1) for nth in range(PARTS)], axis)
+    folded = lax.optimization_barrier(reduce(jnp.add, parts))
+    return reduce(jnp.add, jnp.unstack(rest, axis=axis), total(folded, axis))
 
 
 def running_total(array: Array, axis: int = 0) -> Array:
+    def row_by_row(array: Array) -> Array:
+        rows = jnp.moveaxis(array, axis, 0)
+        sums = lax.scan(lambda upto, row: (upto + row,) * 2, jnp.zeros_like(rows[0]), rows)[1]
+        return jnp.moveaxis(sums, 0, axis)
+
     if array.shape[axis] > MAX_UNROLLED:
-        return array.cumsum(axis)
+        return lax.platform_dependent(array, cpu=row_by_row, default=lambda own: own.cumsum(axis))
     return jnp.stack(list(accumulate(jnp.unstack(array, axis=axis))), axis)
 
 
@@ -64,8 +72,9 @@ def apportion(
     upto = running_total(weights.astype(jnp.float32), 1)
     whole, count = upto[:, -1:], count[:, None]
     upto = round_at_random(count * (upto / jnp.where(whole > 0, whole, 1)), uniform[:, None])
-    upto = jnp.minimum(upto, count).at[:, -1:].set(count)
-    return jnp.diff(upto, axis=1, prepend=0)
+    is_last = each_day(jnp.arange(upto.shape[1]) == upto.shape[1] - 1)
+    upto = jnp.where(is_last, count, jnp.minimum(upto, count))
+    return jnp.diff(lax.optimization_barrier(upto), axis=1, prepend=0)
 
 
 def at_most(

@@ -10,6 +10,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from ddcm_jax.core.sampling import typed_key
 from ddcm_jax.fleet.arrays import each_day, running_total, same_zone, total
+from ddcm_jax.fleet.pairs import ALL_PAIRS, Pairs, for_used_pairs, on_used_pairs
 from ddcm_jax.fleet.types import Actions, Fleet, FleetState, Outcome
 
 FAULTS = ("a negative count", "a count that is no whole number", "more cars than are available")
@@ -20,10 +21,15 @@ def period_at(fleet: Fleet, minute: ArrayLike) -> Int[Array, "..."]:
     return jnp.asarray(fleet.period)[jnp.minimum(minute, fleet.horizon - 1)]
 
 
-def minutes_to_go(fleet: Fleet, minute: Array) -> Int[Array, "patience+1 origins destinations"]:
+def minutes_to_go(
+    fleet: Fleet, minute: Array, pairs: Pairs = ALL_PAIRS
+) -> Int[Array, "patience+1 *pairs"]:
     """Tabulate a car's minutes to go once it takes a trip, by its minutes to go before."""
     before = jnp.arange(fleet.patience + 1, dtype=jnp.int32)
-    return before[:, None, None] + jnp.asarray(fleet.minutes)[period_at(fleet, minute + before)]
+    minutes = jax.vmap(lambda period: jnp.asarray(fleet.minutes)[period, *pairs])(
+        period_at(fleet, minute + before)
+    )
+    return each_day(before, minutes.ndim - 1) + minutes
 
 
 def draw_requests(
@@ -32,14 +38,21 @@ def draw_requests(
     """Draw a minute's Poisson requests, with one key for each day, by bisecting their CDFs."""
     zones, period = len(fleet.zones), period_at(fleet, minute)
     draw = jax.vmap(lambda own: jax.random.bits(own, (zones * zones,), jnp.uint32), out_axes=1)
-    bits = draw(key.ravel())
-    cdf = jnp.asarray(fleet.request_cdf)[period].reshape(zones * zones, -1)
-    count, stride = jnp.zeros(bits.shape, jnp.int32), cdf.shape[1]
-    while stride := stride // 2:
-        below = jnp.take_along_axis(cdf, count + stride - 1, 1, mode="promise_in_bounds") < bits
-        count += stride * below
+    bits = draw(key.ravel()).reshape(zones, zones, -1)
+    cdf = jnp.asarray(fleet.request_cdf)
+
+    def above_fewest(pairs: Pairs) -> Array:
+        own, own_bits = cdf[period, *pairs].reshape(-1, cdf.shape[-1]), bits[pairs]
+        flat = own_bits.reshape(len(own), -1)
+        count, stride = jnp.zeros(flat.shape, jnp.int32), own.shape[1]
+        while stride := stride // 2:
+            below = jnp.take_along_axis(own, count + stride - 1, 1, mode="promise_in_bounds") < flat
+            count += stride * below
+        return count.reshape(1, *own_bits.shape)
+
+    more = on_used_pairs(cdf[period, :, :, :1] < bits, above_fewest)
     fewest = each_day(jnp.asarray(fleet.fewest_requests)[period], key.ndim)
-    return fewest + count.reshape(zones, zones, *key.shape)
+    return fewest + more.reshape(zones, zones, *key.shape)
 
 
 def with_recorded(fleet: Fleet, days: Int[Array, "days"], state: FleetState) -> FleetState:
@@ -106,10 +119,24 @@ def next_minute(key: PRNGKeyArray, fleet: Fleet, state: FleetState) -> FleetStat
     return _begin_minute(key, fleet, state.minute + 1, tick(cars))
 
 
-def set_off(fleet: Fleet, minute: Array, cars: Array, trips: Actions) -> Int[Array, "slots ..."]:
-    """Add to `cars` those that take `trips`, by their new minutes to go and destination."""
-    ends = (minutes_to_go(fleet, minute), np.arange(len(fleet.zones)))
-    return cars.at[ends].add(trips, mode="promise_in_bounds")
+def set_off(
+    fleet: Fleet, minute: Array, cars: Array, loaded: Actions, empty: Array | None = None
+) -> Int[Array, "slots ..."]:
+    """Add to `cars` those that take these trips, by their new minutes to go and destination."""
+    zones, is_used = len(fleet.zones), total(loaded) + (0 if empty is None else empty) > 0
+
+    def add(cars: Array, pairs: Pairs, is_real: ArrayLike) -> Array:
+        minutes, trips = minutes_to_go(fleet, minute, pairs), loaded[:, *pairs]
+        if empty is not None and fleet.empty_minutes is None:
+            trips = trips.at[0].add(empty[pairs])
+        elif empty is not None:
+            empty_minutes = jnp.asarray(fleet.empty_minutes)[period_at(fleet, minute), *pairs]
+            minutes = jnp.concatenate([minutes, empty_minutes[None]])
+            trips = jnp.concatenate([trips, empty[pairs][None]])
+        destination = jnp.arange(zones)[pairs[1]]
+        return cars.at[minutes, destination].add(is_real * trips, mode="promise_in_bounds")
+
+    return for_used_pairs(is_used, add, cars)
 
 
 def atomic_action(state: FleetState, origin: ArrayLike, destination: ArrayLike) -> Actions:
@@ -160,20 +187,19 @@ def carry_out(fleet: Fleet, state: FleetState, actions: Actions) -> tuple[FleetS
     Cars act in the order of their minutes to go, and among equals the order changes nothing.
     """
     day_axes, period = state.waiting.ndim - 2, period_at(fleet, state.minute)
-    taken = running_total(actions)
-    matched = jnp.clip(state.waiting - (taken - actions), 0, actions)
+
+    def matches(pairs: Pairs) -> Array:
+        own = actions[:, *pairs]
+        return jnp.clip(state.waiting[pairs] - (running_total(own) - own), 0, own)
+
+    matched = on_used_pairs(state.waiting > 0, matches)
     emptied = jnp.where(same_zone(len(fleet.zones), day_axes), 0, actions[0] - matched[0])
-    trips, (minutes, cost) = matched.at[0].add(emptied), fleet.empty_trips(period)
-    if fleet.empty_minutes is None:
-        busy = set_off(fleet, state.minute, state.busy, trips)
-    else:
-        busy = set_off(fleet, state.minute, state.busy, matched)
-        busy = busy.at[minutes, np.arange(len(minutes))].add(emptied, mode="promise_in_bounds")
+    acted, (minutes, cost) = total(actions, 2), fleet.empty_trips(period)
     after = state.replace(
-        available=state.available - total(actions, 2),
-        resting=state.resting + total(actions - trips, 2),
-        busy=busy,
-        waiting=jnp.maximum(state.waiting - taken[-1], 0),
+        available=state.available - acted,
+        resting=state.resting + acted - total(matched, 2).at[0].add(total(emptied, 1)),
+        busy=set_off(fleet, state.minute, state.busy, matched, emptied),
+        waiting=jnp.maximum(state.waiting - total(actions), 0),
     )
     reward = (
         each_day(jnp.asarray(fleet.reward)[period], day_axes)

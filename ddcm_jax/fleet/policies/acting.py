@@ -20,6 +20,7 @@ from ddcm_jax.fleet.arrays import (
     total,
     uniforms,
 )
+from ddcm_jax.fleet.pairs import Pairs, at_origins, on_used_pairs
 from ddcm_jax.fleet.types import Actions, FleetState
 
 CARS_AT_A_TIME = 8  # the cars whose random numbers are drawn in one call
@@ -132,10 +133,15 @@ def follow_plan(state: FleetState, served: Array, sent: Array) -> Actions:
 
     A car that is still on its way does nothing by naming a destination that nobody waits for.
     """
-    cars, riders = running_total(state.available)[:, :, None], running_total(served, 1)
-    first = jnp.maximum(cars - state.available[:, :, None], riders - served)
-    matches = jnp.maximum(jnp.minimum(cars, riders) - first, 0)
-    spare = (state.available - total(matches, 2))[1:, :, None]
+    cars, riders = running_total(state.available), running_total(served, 1)
+    spare = jnp.minimum(state.available, (cars - riders[:, -1]).clip(min=0))
     quietest = jnp.argmin(state.waiting - served - sent, axis=1, keepdims=True)
-    rest = spare * (quietest == each_day(np.arange(len(served))))
-    return matches + jnp.concatenate([sent[None], rest])
+    is_quietest = quietest == each_day(np.arange(len(served)))
+
+    def actions(pairs: Pairs) -> Array:
+        upto, available, left = (at_origins(own, pairs) for own in (cars, state.available, spare))
+        first = jnp.maximum(upto - available, riders[pairs] - served[pairs])
+        matches = jnp.maximum(jnp.minimum(upto, riders[pairs]) - first, 0)
+        return matches + jnp.concatenate([sent[pairs][None], left[1:] * is_quietest[pairs]])
+
+    return on_used_pairs((served + sent > 0) | is_quietest, actions)

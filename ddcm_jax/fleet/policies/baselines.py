@@ -21,7 +21,7 @@ from ddcm_jax.fleet.arrays import (
     uniforms,
 )
 from ddcm_jax.fleet.dynamics import set_off, tick
-from ddcm_jax.fleet.policies.acting import car_by_car, follow_plan, ration
+from ddcm_jax.fleet.policies.acting import follow_plan, ration
 from ddcm_jax.fleet.rollout import Dispatcher, Minute
 from ddcm_jax.fleet.types import Actions, Fleet, FleetState
 
@@ -60,12 +60,23 @@ class Greedy(Dispatcher):
     def decide(
         self, keys: PRNGKeyArray, fleet: Fleet, state: FleetState, memory: None
     ) -> tuple[Actions, None]:
-        # Only the nearest cars, one for each request, have a choice to make.
-        nearer = running_total(state.available) - state.available
-        choosing = jnp.clip(total(state.waiting, 1) - nearer, 0, state.available)
-        matches, _ = car_by_car(keys, state.replace(available=choosing), lambda waiting, _: waiting)
-        holding = (state.available - choosing)[:, :, None] * same_zone(len(fleet.zones))
-        return matches + holding, None
+        # The nearest cars take one request each, in turn. All zones take their turns together.
+        zones, cars = len(fleet.zones), running_total(state.available)
+        requests = running_total(state.waiting.swapaxes(0, 1))
+        matched, destination = jnp.minimum(cars[-1], requests[-1]), each_day(np.arange(zones), 2)
+        origin, day = np.indices(matched.shape, sparse=True)
+
+        def one_car(nth: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
+            upto, actions = carry
+            request = (uniforms(fold_in(keys, nth), zones) * upto[-1]).astype(jnp.int32)
+            chosen = total((upto <= request).astype(jnp.int32))
+            to_go = total((cars <= nth).astype(jnp.int32))
+            actions = actions.at[to_go, origin, chosen, day].add(1, mode="drop")
+            return upto - (destination >= chosen), actions
+
+        holding = jnp.minimum(state.available, (cars - matched).clip(min=0))
+        start = (requests, holding[:, :, None] * same_zone(zones))
+        return lax.fori_loop(jnp.int32(0), matched.max(), one_car, start)[1], None
 
 
 class Fluid(Dispatcher):
