@@ -14,6 +14,7 @@ from jaxtyping import Array, ArrayLike, Float, Int
 from ddcm_jax.core.arrays import take_rows
 from ddcm_jax.core.names import name_key
 from ddcm_jax.day.behaviour import Behaviour, changes_tables, is_personal, length_knots
+from ddcm_jax.day.rules import HOME
 from ddcm_jax.day.types import Region, Term, Utilities
 from ddcm_jax.day.utility import (
     activity_part,
@@ -23,14 +24,14 @@ from ddcm_jax.day.utility import (
     trip_variable,
 )
 
-MIN_SCALE = 0.01
+MIN_SCALE, MAX_COST = 0.01, 1_000.0
 
 
 class ItemUtilities(NamedTuple):
     start: Float[Array, "*items steps"]
     rate: Float[Array, "*items steps"]
     duration: Float[Array, "*items"]
-    length: Float[Array, "*items knots"] | None = None
+    length: Float[Array, "*items knots+1"] | None = None  # as `_with_rate` gives it
 
 
 class PersonUtilities(NamedTuple):
@@ -58,7 +59,7 @@ class SegmentUtilities(NamedTuple):
     # These two are here so that derivatives by them can be taken.
     depart: Float[Array, "steps"]  # of leaving in each step, which is 0
     minutes: Float[Array, "periods modes zones zones"] | None  # of trips, in continuous time
-    length: Float[Array, "purposes knots"] | None
+    length: Float[Array, "purposes knots+1"] | None
     repeat: Float[Array, "classes"] | None
     scale: Float[Array, "nests"] | None
     sites: Sites | None
@@ -165,6 +166,14 @@ def _lengths(region: Region, knots: Sequence[int]) -> Float[Array, "segments act
     return jnp.stack(curves, axis=1)
 
 
+def _with_rate(
+    length: Float[Array, "*stays knots"] | None, gain: Float[Array, "*stays times"]
+) -> Float[Array, "*stays knots+1"] | None:
+    """Append the least that an hour's stay costs against one at home, for the quadrature."""
+    rate = gain.max(axis=-1, keepdims=True, where=~jnp.isnan(gain), initial=-MAX_COST).clip(max=0)
+    return None if length is None else jnp.concatenate([length, rate], axis=-1)
+
+
 def _sites(region: Region, segment: Int[ArrayLike, ""]) -> Sites:
     start, rate = (
         (activity_part(region.parameters, region, part) + _on_activities(region, part))[segment]
@@ -217,16 +226,18 @@ def chunk_utilities(dtype: str, region: Region, segment: Int[ArrayLike, ""]) -> 
         for part, own in owners.items()
     )
     trip = _by_way(region, behaviour, utilities.trip)
+    best_rate = utilities.rate[segment].max(axis=2)
     shared = SegmentUtilities(
         *take_rows((trip, utilities.start, utilities.rate, utilities.duration), segment),
         jnp.zeros(region.clock.steps),
         region.skims["minutes"] if region.clock.continuous else None,
-        None if length is None else length[:purposes],
+        _with_rate(take_rows(length, slice(purposes)), best_rate - best_rate[HOME]),
         repeat,
         scale,
         sites,
         jax.tree.map(lambda part: jax.lax.stop_gradient(part).max(axis=0), added),
     )
-    items = ItemUtilities(start, rate, utilities.item_duration, take_rows(length, agenda.activity))
+    length = _with_rate(take_rows(length, agenda.activity), utilities.item_rate - best_rate[HOME])
+    items = ItemUtilities(start, rate, utilities.item_duration, length)
     found = ChunkUtilities(shared, OwnUtilities(items, added, skips))
     return jax.tree.map(lambda part: jnp.asarray(part, dtype), found)

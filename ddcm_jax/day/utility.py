@@ -37,7 +37,7 @@ def duration_term(clock: Clock, extra: ArrayLike) -> Array:
 
 
 def length_utility(
-    knots: Sequence[float], values: Float[Array, "*stays knots"], minutes: ArrayLike
+    knots: Sequence[float], values: Float[Array, "*stays knots_or_more"], minutes: ArrayLike
 ) -> Float[Array, "*stays"]:
     """Read curves over a stay's length, which are linear between knots and flat outside them."""
     total = values[..., 0] + 0 * minutes

@@ -293,6 +293,8 @@ def test_a_rate_that_is_too_steep_for_the_resolution_is_pointed_out(sf25):
     assert fine == steep_rates(sf25) == []
     curved = ddcm.set_parameters(finer, {name: -15, "shop.length.m0": 0, "shop.length.m30": -3})
     assert name in steep_rates(curved)[0]
+    all_day = {own: -15 for own in sf25.parameters.names if own.startswith("shop.rate")}
+    assert steep_rates(ddcm.set_parameters(curved, all_day)) == []
 
 
 @pytest.mark.slow

@@ -1,5 +1,7 @@
 """Diagnostics of an estimate: values of time, wrong signs, steep rates and identification."""
 
+from itertools import compress
+
 import numpy as np
 import pandas as pd
 from jaxtyping import Float
@@ -76,7 +78,10 @@ def steep_rates(region: Region) -> list[str]:
         is_curved = knots and HOME < nth < region.rules.agenda_purpose
         limit = (MAX_RATE_WITH_CURVE if is_curved else MAX_RATE) / clock.step_hours
         rates = [name for _, name in curves.get(f"{name_key(activity)}.rate", [])]
-        steep += [own for own in rates if np.abs(parameters[own]).max() > limit]
+        values = np.asarray(parameters.stack(rates))
+        if is_curved:  # The solver allows for a cost that lasts all day.
+            values = values - values.max(axis=1, keepdims=True, initial=-np.inf).clip(max=0)
+        steep += compress(rates, np.abs(values).max(axis=0) > limit)
     sentence = (
         f"{', '.join(steep)}: too steep for steps of {clock.step_minutes:g} minutes, so "
         "the likelihood is overstated. Lower model.resolution_minutes, or bound these parameters."

@@ -67,7 +67,7 @@ class Stays(NamedTuple):
     # The parts of that, for a stay which begins between the nodes.
     earned: Float[Array, "rows steps+1"]
     duration: Float[Array, "rows"]
-    length: Float[Array, "rows knots"] | None
+    length: Float[Array, "rows knots+1"] | None
     least: Int[Array, "rows"]  # in the steps of the rules
     leave: Float[Array, "rows steps+1"]
 

@@ -29,6 +29,8 @@ from ddcm_jax.day.utility import duration_term, length_utility
 
 CORRECTED_NODES = 3
 LENGTH_POINTS = 32  # at which a length curve is read among those nodes
+# Added to their weights and the next one's, for an integral that fades out between the last two.
+TAPER = np.array([0, 0, -1 / 12, 1 / 12 - 1], np.float32)
 MAX_END_WEIGHT = 2.0
 MAX_FAR_LAGS = 12  # which are kept apart if more unused ones than that lie before them
 
@@ -207,14 +209,15 @@ class Tables(PyTreeNode):
 
     def length_weight(
         self,
-        length: Float[Array, "*stays knots"],
+        length: Float[Array, "*stays knots+1"],
         purpose: ArrayLike,
         extra: ArrayLike,
         item_minimum: ArrayLike = 0,
     ) -> Float[Array, "*stays"]:
         """What a `length` curve adds to a stay that ends at τ = `extra`.
 
-        It may be steep where no node reads it, so the first nodes get its true mean between them.
+        It may be steep where no node reads it, as may the rate on top of it. So the first nodes
+        get the true mean of both between them.
         """
 
         def curve(values: Array, steps: Array) -> Array:
@@ -222,24 +225,25 @@ class Tables(PyTreeNode):
 
         def log_mean(steps: Array, weight: Array) -> Array:
             share = weight / weight.sum(axis=-1, keepdims=True)
-            return jax.nn.logsumexp(curve(length[..., None, :], steps), axis=-1, b=share)
+            earned = length[..., -1:] * (steps - first) * self.clock.step_hours
+            return jax.nn.logsumexp(curve(length[..., None, :], steps) + earned, axis=-1, b=share)
 
         steps = self.minimum(purpose, item_minimum)
         least = self.rules.minimum(purpose, item_minimum)
         if not self.clock.continuous:
             return curve(length, steps + extra)
         first = jnp.maximum(self.item_steps(least), steps)[..., None]
-        nodes, limit = first + np.arange(CORRECTED_NODES), least[..., None] / self.fineness
+        nodes, limit = first + np.arange(CORRECTED_NODES + 1), least[..., None] / self.fineness
         end = first + CORRECTED_NODES
         points = limit + (end - limit) * (np.arange(LENGTH_POINTS) + 0.5) / LENGTH_POINTS
         error = log_mean(points, (end - points).clip(max=1))
-        error -= log_mean(nodes, edge_weight(nodes, limit, first))
+        error -= log_mean(nodes, edge_weight(nodes, limit, first) + TAPER)
         return curve(length, steps + extra) + jnp.where(steps + extra < end[..., 0], error, 0)
 
     def stay_curve(
         self,
         duration: Float[Array, "*stays"],
-        length: Float[Array, "*stays knots"] | None,
+        length: Float[Array, "*stays knots+1"] | None,
         *stay: ArrayLike,
     ) -> Float[Array, "*stays"]:
         """All of a stay's utility that depends on its length alone. `stay` is as below."""

@@ -14,8 +14,8 @@ pytestmark = pytest.mark.slow
 MODES = ("walk", "drive", "bus", "carpool", "bike")
 
 
-def logsums(tables, values=(), **changed):
-    region = ddcm.load_region(tables | changed, precision="float64")
+def logsums(tables, values=(), resolution=10, **changed):
+    region = ddcm.load_region(tables | changed, precision="float64", resolution_minutes=resolution)
     table = dict(zip(region.parameters.names, region.parameters.base, strict=True))
     region = ddcm.set_parameters(
         region, {name: table.get(name, 0) + own for name, own in dict(values).items()}
@@ -62,6 +62,15 @@ def test_a_straight_length_curve_equals_a_rate(tables):
     np.testing.assert_allclose(
         logsums(tables, curves), logsums(tables, {"extra": -0.5}, terms=terms), atol=5e-3
     )
+
+
+def test_a_steep_rate_on_a_length_curve_needs_no_finer_steps(tables):
+    values = {"shop.length.m0": 0, "shop.length.m30": -1, "shop.constant": 11}
+    values |= {name: -20 for name in tables["parameters"].parameter if "shop.rate" in name}
+    free = tables | {"agenda": tables["agenda"][:1]}
+    coarse, fine = (logsums(free, values, resolution=minutes) for minutes in (10, 2))
+    assert np.ptp(fine - logsums(free, values | {"shop.constant": -50})) > 0.02
+    np.testing.assert_allclose(coarse, fine, atol=1e-3)
 
 
 def test_repeating_a_vehicles_only_mode_equals_its_constant_less_the_trip_home(tables):
@@ -129,7 +138,10 @@ def test_drawn_days_have_the_expected_trips_and_no_score(features):
         origin=drawn.trips.origin.astype(str).mask(lost, "outside"),
         arrive=drawn.trips.activity_start,
     )
-    persons = tables["persons"].assign(diary_days=days * ok, weight=1)
+    # Every third day's first decision is unseen, even if it is to stay at home. To hide only the
+    # departures would select the decisions by their outcome, and the score would not be 0.
+    seen = lost.groupby(drawn.trips.person, observed=False).sum().to_numpy() + days * 2 // 3
+    persons = tables["persons"].assign(diary_days=seen * ok, weight=1)
     likelihood = ddcm.Likelihood(
         ddcm.load_region(tables | {"persons": persons}, precision="float64"), diaries
     )
