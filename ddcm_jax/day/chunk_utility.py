@@ -170,7 +170,7 @@ def _with_rate(
     length: Float[Array, "*stays knots"] | None, gain: Float[Array, "*stays times"]
 ) -> Float[Array, "*stays knots+1"] | None:
     """Append the least that an hour's stay costs against one at home, for the quadrature."""
-    rate = gain.max(axis=-1, keepdims=True, where=~jnp.isnan(gain), initial=-MAX_COST).clip(max=0)
+    rate = jnp.nan_to_num(gain).max(axis=-1, keepdims=True).clip(-MAX_COST, 0)
     return None if length is None else jnp.concatenate([length, rate], axis=-1)
 
 

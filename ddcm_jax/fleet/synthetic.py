@@ -69,7 +69,7 @@ def random_city(key: PRNGKeyArray, shape: CityShape) -> Fleet:
     rate = jnp.exp(logs - logs.max())
     seen = rate / rate.mean() * log_between(0.15, 30) > between(0, 1, PERIODS, zones, zones)
     rate = rate * seen + 1e-6
-    rate *= zones * log_between(0.4, 40) / rate.sum(axis=(1, 2)).mean()
+    rate *= zones * log_between(0.7, 40) / rate.sum(axis=(1, 2)).mean()
     rate = rate.clip(max=MAX_RATE)
 
     mean_riding = (rate * riding).sum() / rate.sum()
@@ -82,7 +82,7 @@ def random_city(key: PRNGKeyArray, shape: CityShape) -> Fleet:
     start = jax.nn.softmax(
         sometimes(0.5) * jnp.log(rate[0].sum(axis=1)) + sometimes(0.3) * normal(zones)
     )
-    upto = jnp.rint(jnp.cumsum(start) * (busy * jnp.exp(0.15 + 0.45 * normal()) + 1))
+    upto = jnp.rint(jnp.cumsum(start) * (busy * jnp.exp(0.45 * normal()) + 1))
     return Fleet(
         tuple(map(str, range(zones))),
         patience,

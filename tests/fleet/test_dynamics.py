@@ -10,8 +10,10 @@ import pytest
 from scipy import stats
 
 import ddcm_jax as ddcm
-from ddcm_jax.fleet.arrays import apportion
+from ddcm_jax.fleet import pairs
+from ddcm_jax.fleet.arrays import apportion, running_total, total
 from ddcm_jax.fleet.dynamics import draw_requests
+from ddcm_jax.fleet.mean_plan import mean_plan, planned_cars, step_minutes
 from ddcm_jax.fleet.policies.agents import (
     AtomicDispatcher,
     CityDispatcher,
@@ -19,7 +21,9 @@ from ddcm_jax.fleet.policies.agents import (
     ZoneDispatcher,
 )
 from ddcm_jax.fleet.policies.published import PublishedAgent, PublishedDispatcher
+from ddcm_jax.fleet.programs import Program, time_expanded
 from ddcm_jax.fleet.rollout import play_days
+from profiling.fleet import synthetic_fleet
 from tests.fleets import Cars, all_cars, fleet_tables
 
 KEY, PATIENCE, DAYS = jax.random.key(0), 3, 3
@@ -184,3 +188,37 @@ def test_both_kinds_of_key_give_the_same_minutes():
         return later, env.step(key, env.reset(key, fleet)[0], (0, 1), fleet)
 
     jax.tree.map(np.testing.assert_array_equal, minutes(jax.random.PRNGKey(0)), minutes(KEY))
+
+
+def test_listing_the_used_pairs_changes_no_day(monkeypatch):
+    tables = synthetic_fleet(zones=19, cars=600, hours=1)
+    tables["demand"]["empty_minutes"] = tables["demand"].minutes / 2
+    fleet, days = ddcm.load_fleet(tables, patience=1), []
+    dispatcher = restless(ZoneDispatcher, fleet)
+    monkeypatch.setattr(pairs, "BLOCK", 16)
+    for threshold in (0, 10**9):
+        monkeypatch.setattr(pairs, "MIN_PAIRS_PER_DAY", threshold)
+        play = jax.jit(lambda *given: play_days(*given, lambda minute: minute._replace(note=None)))
+        days.append(play(jax.random.split(KEY, 2), fleet, dispatcher)[1])
+    assert days[0].outcome.emptied.any()
+    jax.tree.map(np.testing.assert_array_equal, *days)
+
+
+@pytest.mark.parametrize("length", [3, 17, 24, 150])
+def test_totals_equal_numpys(length):
+    counts = np.random.default_rng(length).integers(100, size=(2, length, 3))
+    sums, upto = jax.jit(lambda own: (total(own, 1), running_total(own, 1)))(counts)
+    np.testing.assert_array_equal(sums, counts.sum(axis=1))
+    np.testing.assert_array_equal(upto, counts.cumsum(axis=1))
+
+
+@pytest.mark.parametrize("name", ["small", "five_region"])
+def test_the_mean_plan_is_near_the_linear_programs_optimum(name):
+    source = fleet_tables(7, cars=(16, 0, 24), empty_trips=True) if name == "small" else name
+    fleet = ddcm.load_fleet(source, patience=0, objective="fare" if name == "small" else "matches")
+    program, plan = Program.of(fleet, 0), jax.jit(mean_plan)(fleet)
+    step = np.arange(fleet.horizon) // step_minutes(fleet)
+    earned = plan.matches[step] * program.reward - plan.empty_trips[step] * program.empty_cost
+    assert earned.sum() == pytest.approx(time_expanded(program).value, rel=0.03)
+    cars = jax.jit(planned_cars)(fleet, plan)
+    np.testing.assert_allclose(cars.sum(axis=(1, 2)), fleet.cars.sum(), rtol=1e-4)

@@ -6,6 +6,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import reduce
 from typing import ClassVar
 
 import jax
@@ -150,11 +151,11 @@ def total(arithmetic: Arithmetic, terms: list[Array]) -> Array:
     return arithmetic.plus(total(arithmetic, terms[:half]), total(arithmetic, terms[half:]))
 
 
-def weighted_sum(weights: Float[Array, "rows ..."], rows: Float[Array, "rows ..."]) -> list[Array]:
+def weighted_sum(*factors: Float[Array, "rows ..."]) -> list[Array]:
     """The terms of a sum of products over the first axis. Many would be slow to compile."""
-    if len(rows) > MAX_SPELLED_OUT:
-        return [(weights * rows).sum(axis=0)]
-    return [weights[row] * rows[row] for row in range(len(rows))]
+    if (rows := len(factors[0])) > MAX_SPELLED_OUT:
+        return [reduce(jnp.multiply, factors).sum(axis=0)]
+    return [reduce(jnp.multiply, (own[row] for own in factors)) for row in range(rows)]
 
 
 def combined(

@@ -4,6 +4,7 @@ A layer's *candidates* are its own item, and each later one that only optional i
 """
 
 from functools import partial
+from itertools import starmap
 from typing import NamedTuple
 
 import jax
@@ -14,7 +15,7 @@ from jaxtyping import Array, Float, Int
 
 from ddcm_jax.core.arrays import gather, row_of, take_rows
 from ddcm_jax.day.chunk_utility import ItemUtilities
-from ddcm_jax.day.exact.arithmetic import Arithmetic
+from ddcm_jax.day.exact.arithmetic import Arithmetic, total
 from ddcm_jax.day.exact.items import ItemArrival, arrive_for_item
 from ddcm_jax.day.exact.links import BatchLinks, Chunk, Solution, locate
 from ddcm_jax.day.exact.tables import Tables
@@ -34,13 +35,18 @@ def start_weights(
     nth, step = np.arange(tables.candidates)[:, None, None], step[:, None]
     item = agenda.item(first + nth)
     is_there = tables.rules.in_place(item, zone)
-    weight = tables.window_weight(item, step) * is_there
+    # Behind barriers, or they would be worked out again for each zone.
+    weight = lax.optimization_barrier(tables.window_weight(item, step)) * is_there
     if tables.candidates == 1:
         return weight
     activity = agenda.activity[first + nth]
     is_rival = (nth[:, None] < nth) & (activity[:, None] == activity) & is_there[:, None]
     taken = tables.window_share(item, take_rows(item, np.s_[:, None]), step)
-    return weight * agenda.is_candidate((), first, nth) * (1 - is_rival * taken).prod(axis=0)
+    is_rival, taken = lax.optimization_barrier((is_rival, taken))
+    weight *= lax.optimization_barrier(agenda.is_candidate((), first, nth))
+    for rival in range(tables.candidates - 1):
+        weight *= 1 - is_rival[rival] * taken[rival]
+    return weight
 
 
 class CandidateLinks(NamedTuple):
@@ -134,7 +140,8 @@ def with_candidates(
     of_lane = partial(start_weights, tables, step=jnp.arange(tables.clock.steps), zone=zone)
     weight = jax.vmap(of_lane, out_axes=-1)(take_rows(agenda, person), first)
     is_fixed = items.exists[0] if items.any_zone is None else items.exists[0] & ~items.any_zone[0]
-    weight = weight.astype(own.value.dtype).at[0].multiply(~is_fixed)
+    is_own = (np.arange(tables.candidates)[:, None, None, None] == 0) & is_fixed
+    weight = lax.optimization_barrier(jnp.where(is_own, 0, weight).astype(own.value.dtype))
 
     def worked_out(nth: Array) -> tuple[Array, Array, Array]:
         item, utility, covered, leave = row_of(
@@ -161,16 +168,24 @@ def with_candidates(
     may_end = tables.rules.completes(HOME, agenda.items_left(person, first))
     offset = jnp.nan_to_num(jnp.where(may_end, offset.clip(min=0), offset), neginf=0)
     in_own_zone = jnp.where(zone[:, None] == links.batch.item_zone, fixed - offset, -jnp.inf)
-    terms = [(own.value[:, :, None], in_own_zone, 0)]
-    terms += [(value[nth], (utility[nth] - offset)[:, None], nth) for nth in range(len(value))]
-    total = None
-    for values, factor, nth in terms:
-        by_channel = arithmetic.times(values, arithmetic.lift(factor))[
-            :, np.array(tables.behaviour.channel_class)
+    factors = lax.optimization_barrier(
+        (arithmetic.lift(in_own_zone), arithmetic.lift(utility - offset))
+    )
+    terms = [(own.value[:, :, None], factors[0], 0)]
+    terms += [(value[nth], factors[1][nth], nth) for nth in range(len(value))]
+    is_served = serves[:, agenda.activity[index.item]]
+
+    def by_channel(channel: int, own_class: int) -> Float[Array, "steps zones lanes"]:
+        served = [
+            jnp.where(
+                is_served[channel, nth],
+                arithmetic.times(values[:, own_class], factor),
+                arithmetic.zero,
+            )
+            for values, factor, nth in terms
         ]
-        is_served = serves[:, None, agenda.activity[person, first + nth]]
-        by_channel = jnp.where(is_served, by_channel, arithmetic.zero)
-        total = by_channel if total is None else arithmetic.plus(total, by_channel)
-    assert total is not None
+        return lax.optimization_barrier(total(arithmetic, served))
+
+    found = jnp.stack([*starmap(by_channel, enumerate(tables.behaviour.channel_class))], axis=1)
     magnitude = jnp.maximum(own.magnitude, magnitude.max(axis=0))
-    return own._replace(value=total, offset=offset - onward[0], magnitude=magnitude)
+    return own._replace(value=found, offset=offset - onward[0], magnitude=magnitude)

@@ -149,7 +149,7 @@ def forward_step(
     if free.by_lag is not None:
         past_cap = free.stay[0, :, None] * past_cap + free.entry[:, None] * past.oldest
         past_cap = lax.optimization_barrier(past_cap)
-        ending = reduce(jnp.add, weighted_sum(free.of_lags, started))
+        ending = reduce(jnp.add, weighted_sum(*free.of_lags, started))
         leave = lax.optimization_barrier(sum([*ending, *past_cap], leave))
 
     def at_home_now(later: Array, leaving: Array) -> Array:

@@ -36,11 +36,11 @@ class FreeWeights(NamedTuple):
     by_lane: Float[Array, "steps lags sets lanes"] | None = None  # a factor on `by_lag`
 
     @property
-    def of_lags(self) -> Float[Array, "lags sets 1 zones #lanes"]:
-        """The whole weights of one step's lags."""
+    def of_lags(self) -> list[Float[Array, "lags sets 1 #zones #lanes"]]:
+        """The factors of the weights of one step's lags. Their product would not stay in cache."""
         assert self.by_lag is not None
         shared = self.by_lag[:, :, None, :, None]
-        return shared if self.by_lane is None else shared * self.by_lane[:, :, None, None]
+        return [shared] if self.by_lane is None else [shared, self.by_lane[:, :, None, None]]
 
 
 class FreeValues(NamedTuple):
@@ -152,9 +152,13 @@ def arrive_for_free_activities(
         # These are made a step before their use, because a sum that reads only the carry
         # vectorises. This step's slot holds the value of leaving at the longest lag less one.
         stays = stay_or_leave(arithmetic, later.stays, stay, row_of(recent, step % lags), discount)
-        terms = weighted_sum(weights.of_lags, recent[:, None])
+        terms = weighted_sum(*weights.of_lags, recent[:, None])
         each = [entry[free] * later.stays[0, free] for free in range(len(entry))]
-    by_set = total(arithmetic, terms + ([jnp.stack(each)] if sets > 1 else each))
+    if sets > 1:  # Fused with the stacking or the reshaping, the sum would not vectorise.
+        each = [lax.optimization_barrier(jnp.stack(each))]
+        by_set = lax.optimization_barrier(total(arithmetic, terms + each))
+    else:
+        by_set = total(arithmetic, terms + each)
     by_set = by_set.reshape(-1, *next_leave.shape[1:])
     table = tables.free_channels.reshape(channels, -1)
     return regrouped(arithmetic, table, by_set), FreeValues(stays, recent)

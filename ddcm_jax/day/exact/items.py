@@ -3,6 +3,7 @@
 import math
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
@@ -40,15 +41,16 @@ def arrive_for_item(
     extra = np.arange(tables.max_extra(listed) + 1)[:, None, None]
     each_extra = (listed, np.arange(len(extra) + 1)[:, None], item.min_steps)
     curve = tables.stay_curve(utilities.duration, utilities.length, *each_extra)
-    ends = lifted(arithmetic, tables.end_weight(listed, extra, item.min_steps))
-    stay = tables.stay_utility(utilities.rate.T, curve)
+    # Behind a barrier, or they would be worked out again for each step.
+    curve, end = lax.optimization_barrier((curve, tables.end_weight(listed, extra, item.min_steps)))
+    ends, stay = lifted(arithmetic, end), tables.stay_utility(utilities.rate.T, curve)
     stay -= scaling.charge[:, None, None]
 
     # Only steps that a minimum duration can cover enter the running sum, to keep it precise.
     first = jnp.min(jnp.where(may_start, step, steps), axis=0)
     last = jnp.max(jnp.where(may_start, ready, 0), axis=0)
-    covered = tables.step_utility(utilities.rate.T) - scaling.charge[:, None]
-    covered = jnp.where((step >= first) & (step < last), covered, 0)
+    by_step = tables.step_utility(utilities.rate.T) - scaling.charge[:, None]
+    covered = jnp.where((step >= first) & (step < last), by_step, 0)
     before = jnp.cumsum(covered, axis=0) - covered
     entry = utilities.start.T + scaling.shift + jnp.take_along_axis(before, ready, axis=0) - before
     entry = jnp.where(may_start, entry + curve[0], -jnp.inf)
@@ -65,19 +67,32 @@ def arrive_for_item(
         onward = arithmetic.discounted(jnp.take_along_axis(stays, ready[:, None], axis=0), discount)
         return arithmetic.times(arithmetic.lift(entry)[:, None], onward)
 
+    def by_start_and_end(entry: Array) -> Float[Array, "lanes steps steps"]:
+        """The utilities that `visit` sums over."""
+        earned, beyond = jnp.cumsum(by_step, axis=0) - by_step, (step - len(extra) + 1).clip(min=0)
+        capped = np.minimum(np.arange(steps), len(extra) - 1)
+        by_extra = curve[capped] - curve[0] + beyond * (curve[-1] - curve[-2])
+        by_extra += 0 if end is None else end[capped, 0]
+        entry -= jnp.take_along_axis(earned, ready, axis=0)
+        entry, earned, by_extra = lax.optimization_barrier((entry.T, earned.T, by_extra.T))
+        stayed = step.T - ready.T[:, :, None]
+        utility = jax.vmap(lambda own, at: own[at])(by_extra, stayed.clip(min=0))
+        return jnp.where(stayed >= 0, entry[:, :, None] + earned[:, None] + utility, -jnp.inf)
+
     if isinstance(arithmetic, Linear):
         # A day holds each item once, so dividing by the most that the item can magnify a value
         # changes no choice. A further class, whose every departure weighs 1, measures that.
-        both = jnp.concatenate([leave, jnp.ones_like(leave[:, :1])], axis=1)
-        if both.shape[1] > steps:  # as when the zone is chosen; the visit is then a matrix
-            root, unit = math.sqrt(arithmetic.end), jnp.eye(steps, dtype=leave.dtype)[:, :, None]
-            matrix = visit(entry - best, root * unit.repeat(leave.shape[2], axis=2))
-            both = jnp.einsum("sel,ecl->scl", matrix, both / root, precision="highest")
+        if leave.shape[1] >= steps:  # as when the zone is chosen; the visit is then a matrix
+            root = math.sqrt(arithmetic.end)
+            matrix = jnp.exp(by_start_and_end(entry - best) + math.log(root))
+            value = jnp.einsum("lse,ecl->scl", matrix, leave / root, precision="highest")
+            gain = matrix.sum(axis=(1, 2)) / root
+            magnitude += jnp.abs(by_step).sum(axis=0)
         else:
-            both = visit(entry - best, both)
-        gain = lax.stop_gradient(both[:, -1]).sum(axis=0).clip(min=1)
-        gain *= tables.longest_lag * MAX_HOME_DISCOUNT
-        value, offset = both[:, :-1] / gain, best + jnp.log(gain)
+            both = visit(entry - best, jnp.concatenate([leave, jnp.ones_like(leave[:, :1])], 1))
+            value, gain = both[:, :-1], both[:, -1].sum(axis=0)
+        gain = lax.stop_gradient(gain).clip(min=1) * tables.longest_lag * MAX_HOME_DISCOUNT
+        value, offset = value / gain, best + jnp.log(gain)
     else:
         value, offset = visit(entry, leave), jnp.zeros_like(best)
     window = arithmetic.lift(jnp.log(tables.window_weight(item, step)))[:, None]

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from ddcm_jax.fleet.arrays import each_day, same_zone, total
+from ddcm_jax.fleet.arrays import each_day, running_total, same_zone, total
 from ddcm_jax.fleet.dynamics import period_at
 from ddcm_jax.fleet.types import Fleet, FleetState
 
@@ -40,6 +40,19 @@ def balance(supply: Array, demand: Array) -> list[Array]:
     return [(supply - demand) / (supply + demand + 2) * 2, 2 * surplus / (1 + jnp.abs(surplus))]
 
 
+def free_by(state: FleetState) -> Float[Array, "slots zones days"]:
+    """The cars with at most so many minutes to go."""
+    cars = state.busy.at[: len(state.available)].add(state.available)
+    return running_total(cars.astype(jnp.float32))
+
+
+def in_time(
+    fleet: Fleet, cars: Float[Array, "slots zones days"], ahead: Array | np.ndarray
+) -> Float[Array, "some zones days"]:
+    """Of the cars from `free_by`, those that can take a rider who asks so many minutes ahead."""
+    return cars[(ahead + fleet.patience).clip(max=fleet.slots - 1), np.arange(len(fleet.zones))]
+
+
 class Network(nn.Module):
     width: int
 
@@ -47,16 +60,15 @@ class Network(nn.Module):
     def __call__(self, fleet: Fleet, forecast: Forecast, state: FleetState) -> Logits:
         zones, now, period = len(fleet.zones), state.minute, period_at(fleet, state.minute)
         rate, minutes = (jnp.asarray(table)[period] for table in (fleet.rate, fleet.minutes))
-        cars = state.busy.at[: fleet.patience + 1].add(state.available).astype(jnp.float32)
+        cars = free_by(state)
         waiting = state.waiting.astype(jnp.float32)
-        asked, to_go = total(waiting, 1), np.arange(fleet.slots)
+        asked = total(waiting, 1)
 
         def supply_and_demand(ahead: Array | np.ndarray) -> tuple[Array, Array, Array]:
             """Each zone's supply and demand, and the riders bound there, within `ahead` minutes."""
             until = (jnp.minimum(now + ahead + 1, fleet.horizon), np.arange(zones))
             leaving, arriving = (each_day(sums[until] - sums[now + 1]) for sums in forecast)
-            in_time = (to_go <= ahead[..., None] + fleet.patience).astype(jnp.float32)
-            return jnp.einsum("azs,szd->azd", in_time, cars), leaving + asked, arriving
+            return in_time(fleet, cars, ahead), leaving + asked, arriving
 
         supply, demand, bound_there = supply_and_demand(np.repeat(MINUTES_AHEAD[:, None], zones, 1))
         spare = jnp.maximum(cars[0] - asked, 0)
