@@ -17,6 +17,7 @@ from jaxtyping import Array, Float, Int
 
 from ddcm_jax.fleet.arrays import each_day
 from ddcm_jax.fleet.dynamics import minutes_to_go, period_at
+from ddcm_jax.fleet.mean_plan import mean_plan
 from ddcm_jax.fleet.types import Fleet
 
 ROUNDS, MINUTES_IN_ROUND, KNOTS = 1_500, 4, 48
@@ -117,5 +118,8 @@ def dual_bound(fleet: Fleet) -> float:
     """Bound any policy's mean reward in a day."""
     fleet = fleet.replace(request_cdf=None, fewest_requests=None, recorded=None)
     prices = np.asarray(_prices(fleet), float)
+    # These are the better ones where cars are many, but in the wrong places.
+    planned = np.asarray(jax.jit(mean_plan)(fleet).prices, float) * fleet.mean_reward
+    planned = np.pad(planned, ((0, fleet.patience), (0, 0)))
     with jax.enable_x64():
-        return min(float(_bound(fleet, own)) for own in (prices, 0 * prices))
+        return min(float(_bound(fleet, own)) for own in (prices, planned, 0 * prices))
