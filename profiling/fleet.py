@@ -80,6 +80,7 @@ def scale(seconds: float, zones: int) -> Iterator[Row]:
         fleet, seconds=seconds, days=SCALE_DAYS, baselines=False
     ).metrics
     other = ddcm.dispatch(fleet, "lookahead", days=SCALE_DAYS).metrics
+    greedy = ddcm.dispatch(fleet, "greedy", days=SCALE_DAYS, upper_bound=False).metrics
     row = {
         name: f"{value:.2%}"
         for name, value in (
@@ -90,6 +91,7 @@ def scale(seconds: float, zones: int) -> Iterator[Row]:
     }
     row |= {"iterations": str(training["iterations"]), "peak GB": f"{(peak := gigabytes()):.1f}"}
     row |= {
+        "s a day of greedy": f"{1 / greedy['days_per_second']:.1f}",
         "s a day of lookahead": f"{1 / other['days_per_second']:.1f}",
         "s for its LPs": f"{other['plan_seconds']:.0f}",
     }
