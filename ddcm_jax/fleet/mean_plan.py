@@ -51,7 +51,7 @@ def mean_plan(fleet: Fleet) -> MeanPlan:
     lag = jnp.stack([loaded / length, jnp.where(stays, width, empty / length)]) / width
     whole = jnp.floor(lag + 1e-3)
     arrival = np.arange(steps)[:, None, None] + whole.astype(jnp.int32)
-    shares = [1 + whole - lag, lag - whole] if width > 1 else [1]
+    shares: list[Array | int] = [1 + whole - lag, lag - whole] if width > 1 else [1]
     places = [jnp.minimum(arrival + nth, steps) * zones + np.arange(zones) for nth in (0, 1)]
 
     def ends(prices: Float[Array, "steps zones"], sign: int) -> Array:
