@@ -166,11 +166,16 @@ def _lengths(region: Region, knots: Sequence[int]) -> Float[Array, "segments act
     return jnp.stack(curves, axis=1)
 
 
+def _largest(values: Float[Array, "*rows options"]) -> Float[Array, "*rows"]:
+    """The derivative of `max` is NaN if XLA works the values out twice and rounds them apart."""
+    return jnp.take_along_axis(values, values.argmax(axis=-1, keepdims=True), axis=-1)[..., 0]
+
+
 def _with_rate(
     length: Float[Array, "*stays knots"] | None, gain: Float[Array, "*stays times"]
 ) -> Float[Array, "*stays knots+1"] | None:
     """Append the least that an hour's stay costs against one at home, for the quadrature."""
-    rate = jnp.nan_to_num(gain).max(axis=-1, keepdims=True).clip(-MAX_COST, 0)
+    rate = _largest(jnp.nan_to_num(gain))[..., None].clip(-MAX_COST, 0)
     return None if length is None else jnp.concatenate([length, rate], axis=-1)
 
 
@@ -226,7 +231,7 @@ def chunk_utilities(dtype: str, region: Region, segment: Int[ArrayLike, ""]) -> 
         for part, own in owners.items()
     )
     trip = _by_way(region, behaviour, utilities.trip)
-    best_rate = utilities.rate[segment].max(axis=2)
+    best_rate = _largest(utilities.rate[segment])
     shared = SegmentUtilities(
         *take_rows((trip, utilities.start, utilities.rate, utilities.duration), segment),
         jnp.zeros(region.clock.steps),
