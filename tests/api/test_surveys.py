@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 import ddcm_jax as ddcm
+from ddcm_jax.api.estimation.information import observed_information
 from tests.behaviour_reference import LINEAR, behaviour_tables
 from tests.compiling import slow
 from tests.regions import awkward_tables
@@ -19,6 +20,9 @@ FREE = ["cost", "walk.constant", "shop.constant"]
 def test_known_parameters_are_recovered(features):
     tables = behaviour_tables(3, features, persons=400)
     table = tables["parameters"]
+    # Without these, no day would have a long stay at work or a woman's trip by bike.
+    for name, value in {"rich_work": 0.2, "work.length.m800": 2, "bike.constant": 1}.items():
+        table.loc[(table.parameter == name) & (table.segment == ""), "value"] = value
     is_new = (table.index >= len(awkward_tables(3)["parameters"])) & (table.segment == "")
     # One knot of each curve sets its level, and every day holds the required items.
     table["fixed"] = ~is_new | table.parameter.str.fullmatch(r".*length.m(60|0|45|100)")
@@ -30,6 +34,18 @@ def test_known_parameters_are_recovered(features):
     assert len(z) == (~table.fixed).sum()
     assert z.abs().max() < 3.5
     assert fit.metrics["starts"] == (5 if "classes" in features else 1)
+
+
+@pytest.mark.slow
+def test_the_first_hessian_leaves_out_how_persons_differ():
+    """Or it would be far too steep along a term by person, and the search would crawl there."""
+    tables = behaviour_tables(3, ("persons",), persons=400)
+    tables["parameters"]["fixed"] = tables["parameters"].parameter != "old_home"
+    drawn = ddcm.simulate(ddcm.load_region(tables, **EXACT))
+    tables["persons"]["diary_days"] = 1 * (drawn.persons.status == "ok")
+    likelihood = ddcm.Likelihood(ddcm.load_region(tables, **EXACT), drawn.trips)
+    here, near = (likelihood(likelihood.start + step)[1] for step in (0, 1e-5))
+    assert 0.5 < observed_information(likelihood).item() / ((here - near).item() / 1e-5) < 3
 
 
 @pytest.fixture(scope="module")
@@ -140,7 +156,8 @@ def test_holdout_clusters_and_the_comparison_of_runs(survey, tmp_path):
 @pytest.mark.slow
 def test_welfare_by_purpose_and_by_a_column():
     tables = behaviour_tables(3, ("persons", "classes"))
-    base = ddcm.load_region(tables, **EXACT)
+    # At the drawn cost, some would like to pay, and their welfare would have no value in money.
+    base = ddcm.set_parameters(ddcm.load_region(tables, **EXACT), {"cost": -0.3})
     result = ddcm.compare(
         base, ddcm.edit_region(base, "cost", mode="bus", shift=1e-3), by=["purpose", "female"]
     )

@@ -37,19 +37,26 @@ def observed_information(likelihood: Likelihood) -> Float[np.ndarray, "free free
     """Approximate the information matrix by the covariance of the observed days' features.
 
     The information is that covariance for a given person, so persons' traits are regressed out.
+    Parts of diaries differ in the hours that they cover, so they count only if most are parts.
     """
-    persons = likelihood.region.persons
-    days = likelihood.diaries.days
-    features = likelihood.features
-    agenda = persons.agenda
+    persons, days, features = (
+        likelihood.region.persons,
+        likelihood.diaries.days,
+        likelihood.features,
+    )
+    agenda, counts = persons.agenda, likelihood.days_used == days
+    counts |= counts.mean() < 0.5
     traits = [*persons.owns.T, *(persons.segment == own for own in np.unique(persons.segment))]
     listed = np.arange(agenda.zone.shape[1]) < agenda.length[:, None]
     for activity in np.unique(agenda.activity[listed]):
         own = listed & (agenda.activity == activity)
         traits += [(own * by).sum(axis=1) for by in (1, agenda.min_steps, agenda.first_start)]
-    given = np.column_stack(traits[: len(days) // PERSONS_PER_TRAIT + 1]) * days[:, None] * 1.0
-    rest = features - given @ np.linalg.lstsq(given, features)[0]
-    information = rest.T @ (persons.weight[:, None] * rest)
+    traits += persons.factors.values()
+    given = (
+        np.column_stack(traits[: counts.sum() // PERSONS_PER_TRAIT + 1]) * 1.0 * days[:, None]
+    )[counts]
+    rest = features[counts] - given @ np.linalg.lstsq(given, features[counts])[0]
+    information = rest.T @ (persons.weight[counts, None] * rest) / counts.mean()
     squares = persons.weight @ features**2
     least = 1e-4 * np.diag(information) + 1e-6 * squares + days.sum() * (squares == 0)
     return information + np.diag(least)
