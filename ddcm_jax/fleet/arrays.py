@@ -57,6 +57,13 @@ def uniforms(keys: PRNGKeyArray, *shape: int) -> Float[Array, "*shape days"]:
     return drawn.T.reshape(*shape, len(keys))
 
 
+def draw(weights: Float[Array, "options *days"], uniform: Array) -> Int[Array, "*days"]:
+    """Choose in proportion to the weights. As a uniform is below 1, a weight of 0 never wins."""
+    *upto, whole = accumulate(jnp.unstack(weights))
+    passed = ((part <= uniform * whole).astype(jnp.int32) for part in upto)
+    return sum(passed, jnp.zeros(whole.shape, jnp.int32))
+
+
 def round_at_random(amount: Array, uniform: Array) -> Int[Array, "..."]:
     """Round down or up at random, so that the mean is `amount`."""
     whole = jnp.floor(amount)

@@ -16,6 +16,7 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 from ddcm_jax.core.errors import InputError, damage_reported
 from ddcm_jax.day.approx.features import LinearValue
 from ddcm_jax.day.approx.network import NeuralValue
+from ddcm_jax.fleet.policies.network import detail_shapes
 from ddcm_jax.io.folder import DATA
 from ddcm_jax.io.output import publish
 from ddcm_jax.io.provenance import note_input
@@ -23,7 +24,7 @@ from ddcm_jax.training.checkpoint import Checkpoint
 from ddcm_jax.training.presets import LEARNERS
 from ddcm_jax.training.presets.fleet import FleetLearner
 
-FORMAT, VERSION = "ddcm-jax checkpoint", 1
+FORMAT, VERSION = "ddcm-jax checkpoint", 2
 FILE_NAME = "checkpoint.npz"
 WEIGHTS = "weights/"
 LEARNED = DATA / "learned" / FILE_NAME
@@ -103,6 +104,10 @@ def _read(source: str, archive: Mapping[str, np.ndarray]) -> Checkpoint:
     if header.pop("seal") != _seal(header, arrays):
         raise ValueError("seal")
     weights = unflatten_dict({name.removeprefix(WEIGHTS): arrays[name] for name in arrays}, "/")
+    if header["version"] == 1 and header["learner"] in ("ppo_zone", "ppo_atomic"):
+        # These weights came with version 2, and at 0 they change nothing.
+        shapes = detail_shapes(*weights["zones"].shape)
+        weights |= {name: np.zeros(shape, np.float32) for name, shape in shapes.items()}
     learned = partial(Checkpoint, header["learner"], weights, header["made_for"])
     if issubclass(LEARNERS[header["learner"]], FleetLearner):
         return learned(source=source)

@@ -1,7 +1,6 @@
 """Two ways to choose a minute's atomic actions: car by car, or from each zone's plan."""
 
 from collections.abc import Callable
-from itertools import accumulate
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -12,6 +11,7 @@ from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 from ddcm_jax.fleet.arrays import (
     apportion,
     at_most,
+    draw,
     each_day,
     fold_in,
     round_at_random,
@@ -46,9 +46,7 @@ def car_by_car(
             # A choice is booked in the next turn, or XLA would work it out for each destination.
             (left, seen, chosen), (nth, uniform) = carry, own
             left -= chosen[:, None] == destination
-            chances = jnp.unstack(weights(jnp.maximum(left, 0), to_go == 0), axis=1)
-            *upto, whole = accumulate(chances)
-            passed = sum((part <= uniform * whole).astype(jnp.int32) for part in upto)
+            passed = draw(weights(jnp.maximum(left, 0), to_go == 0).swapaxes(0, 1), uniform)
             seen = jnp.where((nth == watched)[:, None], left, seen)
             return (left, seen, jnp.where(nth < cars, passed, nobody)), None
 

@@ -13,7 +13,8 @@ from ddcm_jax.fleet.dynamics import period_at
 from ddcm_jax.fleet.types import Fleet, FleetState
 
 MINUTES_AHEAD = np.array([0, 5, 12, 25, 50, 100], np.int32)
-KNOT_MINUTES = 20
+MINUTES_SOON = np.array([1, 2, 3], np.int32)  # for fleets whose "minutes" are long steps
+KNOT_MINUTES, DAY_PARTS, TRIP_INPUTS = 20, 10, 5
 ACCEPT_PRIOR, MOVE_PRIOR = 3.0, -2.5
 
 
@@ -53,6 +54,35 @@ def in_time(
     return cars[(ahead + fleet.patience).clip(max=fleet.slots - 1), np.arange(len(fleet.zones))]
 
 
+def detail_shapes(zones: int, width: int) -> dict[str, tuple[int, ...]]:
+    """The weights of the inputs that matter most to short days with fares."""
+    return {
+        "day_parts": (DAY_PARTS + 1, zones, width),
+        "soon": (2 * len(MINUTES_SOON), width),
+        "trips": (TRIP_INPUTS, max(width // 2, 1)),
+    }
+
+
+def _between(
+    knots: Float[Array, "knots *rest"], time: Array, spacing: int
+) -> Float[Array, "*rest"]:
+    knot, part = jnp.divmod(time, spacing)
+    return knots[knot] + part / spacing * (knots[knot + 1] - knots[knot])
+
+
+def _about_trips(fleet: Fleet, now: Array) -> Float[Array, "origins destinations inputs"]:
+    """What a trip earns, what it costs empty, and whether either leaves time for another."""
+    period, left = period_at(fleet, now), fleet.horizon + fleet.patience - now
+    minutes, reward = (jnp.asarray(own)[period] for own in (fleet.minutes, fleet.reward))
+    (empty_minutes, cost), unit = fleet.empty_trips(period), fleet.mean_reward
+    inputs = [
+        2 * jnp.log1p((reward / unit).clip(min=0)) - 1.4,
+        2 * jnp.log1p((cost / unit).clip(min=0)),
+    ]
+    inputs += [jnp.log(empty_minutes / minutes), minutes < left, empty_minutes < left]
+    return jnp.stack(inputs, -1).astype(jnp.float32)
+
+
 class Network(nn.Module):
     width: int
 
@@ -79,24 +109,31 @@ class Network(nn.Module):
                 jnp.log1p(jnp.stack([spare, supply[0], demand[2]])) / 2 - 1,
             ]
         )
+        soon = balance(*supply_and_demand(np.repeat(MINUTES_SOON[:, None], zones, 1))[:2])
         knots = self.param(
             "clock",
             nn.initializers.normal(0.1),
             (fleet.horizon // KNOT_MINUTES + 2, zones, self.width),
         )
-        knot, part = jnp.divmod(now, KNOT_MINUTES)
-        clock = knots[knot] + part / KNOT_MINUTES * (knots[knot + 1] - knots[knot])
+        added = {
+            name: self.param(name, nn.initializers.normal(0.2), shape)
+            for name, shape in detail_shapes(zones, self.width).items()
+        }
+        clock = _between(knots, now, KNOT_MINUTES)
+        clock += _between(added["day_parts"], now * DAY_PARTS, fleet.horizon)
         clock += self.param("zones", nn.initializers.normal(0.3), (zones, self.width))
         clock += nn.Dense(self.width)(
             jnp.exp((now - fleet.horizon) / MINUTES_AHEAD[1:].astype(np.float32))
         )
-        hidden = nn.relu(nn.Dense(self.width)(jnp.moveaxis(about_zone, 0, -1)) + clock[:, None])
+        hidden = nn.Dense(self.width)(jnp.moveaxis(about_zone, 0, -1)) + clock[:, None]
+        hidden = nn.relu(hidden + jnp.moveaxis(jnp.concatenate(soon), 0, -1) @ added["soon"])
         hidden = nn.relu(nn.Dense(self.width)(hidden) + nn.Dense(self.width)(total(hidden) / zones))
 
         narrow, to_self = max(self.width // 2, 1), same_zone(zones)
         about_pair = [minutes / 30, jnp.log(minutes / 15), jnp.log1p(rate), to_self[..., 0]]
         pair = nn.Dense(narrow)(jnp.stack(about_pair, -1).astype(jnp.float32))
         pair += self.param("pairs", nn.initializers.zeros, (zones, zones, narrow))
+        pair += _about_trips(fleet, now) @ added["trips"]
         on_arrival = jnp.stack(balance(*supply_and_demand(minutes)[:2]), -1)
         ends = nn.Dense(narrow)(hidden)[:, None] + nn.Dense(narrow)(hidden)
         pair = nn.relu(pair[:, :, None] + ends + nn.Dense(narrow)(on_arrival))

@@ -16,7 +16,7 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
 
 from ddcm_jax.core.sharding import sharded, whole
-from ddcm_jax.fleet.arrays import fold_in, running_total, total, uniforms
+from ddcm_jax.fleet.arrays import draw, each_day, fold_in, running_total, total, uniforms
 from ddcm_jax.fleet.dynamics import carry_out, effect_of
 from ddcm_jax.fleet.policies.baselines import Random
 from ddcm_jax.fleet.policies.perceptron import Decision, Perceptron, counts, new_weights, pooling
@@ -41,34 +41,41 @@ class PublishedDispatcher(Dispatcher):
     def decide(
         self, keys: PRNGKeyArray, fleet: Fleet, state: FleetState, memory: None
     ) -> tuple[Actions, Int[Array, "logged days"]]:
-        network = Perceptron(self.weights, fleet)
-        zones = len(fleet.zones)
-        day = np.arange(len(keys))
-        cars, upto = total(state.available).T, running_total(state.available).T
-        earlier = np.triu(np.ones((zones**2,) * 2, np.float32))
+        network, zones = Perceptron(self.weights, fleet), len(fleet.zones)
+        day, zone = np.arange(len(keys)), each_day(np.arange(zones))
+        upto = running_total(state.available)
+        every_decision = _decoded(jnp.arange(len(upto) * zones**2 * 2, dtype=jnp.int32), zones)
+        changes = network.change(state.minute, every_decision)
 
         def one_car(carry: tuple[Array, ...], uniform: Array) -> tuple[tuple[Array, ...], Array]:
-            hidden, left, waiting = carry
-            logits = network.logits(hidden, left > 0, waiting > 0)
-            chances = jnp.exp(logits - logits.max(axis=1, keepdims=True))
-            sums = jnp.matmul(chances, earlier, precision="highest")
-            pair = ((sums > uniform[:, None] * sums[:, -1:]) & (chances > 0)).argmax(axis=1)
-            pair = jnp.where(chances[day, pair] > 0, pair, chances.argmax(axis=1)).astype(jnp.int32)
-            at = (day, pair // zones)
-            acts = left[at] > 0
-            to_go = (upto[at] <= (cars[at] - left[at])[:, None]).sum(axis=1, dtype=jnp.int32)
-            decision = Decision(to_go * acts, pair, acts & (waiting[day, pair] > 0))
-            after = (
-                hidden + network.change(state.minute, decision),
-                left - (acts[:, None] & (np.arange(zones) == at[1][:, None])),
-                waiting - (np.arange(zones**2) == pair[:, None]),
+            hidden, acted, waiting = carry
+            is_asked = waiting.reshape(zones**2, -1) > 0
+            logits = lax.optimization_barrier(
+                network.logits(hidden, (acted < upto[-1]).T, is_asked.T).T
             )
-            return after, (to_go * zones**2 + pair) * 2 + decision.is_match
+            chances = jnp.exp(logits - lax.optimization_barrier(logits.max(axis=0)))
+            chances = lax.optimization_barrier(chances).reshape(waiting.shape)
+            origin = lax.optimization_barrier(draw(total(chances, 1), uniform[0]))
+            is_origin = zone == origin
+            destination = lax.optimization_barrier(
+                draw(total(is_origin[:, None] * chances), uniform[1])
+            )
+            is_pair = is_origin[:, None] & (zone == destination)
+            to_go = total((upto[:, origin, day] <= acted[origin, day]).astype(jnp.int32))
+            code = ((to_go * zones + origin) * zones + destination) * 2 + (
+                waiting[origin, destination, day] > 0
+            )
+            code = lax.optimization_barrier(code)
+            return (
+                hidden + changes.at[code].get(mode="clip"),
+                acted + is_origin,
+                waiting - is_pair,
+            ), code
 
         def some_cars(block: Array, carry: tuple) -> tuple:
             nth = block * CARS_AT_A_TIME + np.arange(CARS_AT_A_TIME, dtype=np.int32)
             within, codes = lax.scan(
-                one_car, carry[0], jax.vmap(lambda n: uniforms(fold_in(keys, n)))(nth)
+                one_car, carry[0], uniforms(fold_in(keys, block), CARS_AT_A_TIME, 2)
             )
             # A day whose cars have all acted gives codes past the last number of minutes to go.
             actions = carry[1].at[codes // 2, day].add(1, mode="drop")
@@ -76,12 +83,12 @@ class PublishedDispatcher(Dispatcher):
 
         hidden = network.first_layer(state.minute, counts(state, network.slots))
         start = (
-            (hidden, cars, state.waiting.reshape(zones**2, -1).T),
+            (hidden, jnp.zeros_like(upto[0]), state.waiting),
             jnp.zeros((len(state.available) * zones**2, len(keys)), jnp.int32),
             jnp.zeros((self.logged, len(keys)), jnp.int32),
         )
         _, actions, log = lax.fori_loop(
-            0, -(-cars.sum(axis=1).max() // CARS_AT_A_TIME), some_cars, start
+            0, -(-total(upto[-1]).max() // CARS_AT_A_TIME), some_cars, start
         )
         return actions.reshape(-1, zones, zones, len(keys)), log
 
@@ -102,6 +109,7 @@ def _before_each(
     change: Float[Array, "run width"], extra: int = 0
 ) -> Float[Array, "run+extra width"]:
     step = np.arange(len(change) + extra)
+    change = lax.optimization_barrier(change)  # fused with the product's transpose, it is slow
     return jnp.matmul(
         (step[:, None] > step[: len(change)]).astype(np.float32), change, precision="highest"
     )
@@ -156,13 +164,16 @@ class PublishedAgent(PyTreeNode):
         ends = jnp.cumsum(runs := -(-decisions // self.run))
         offset = jax.random.randint(jax.random.fold_in(key, 1), (), 0, self.every)
 
+        by_day = jax.tree.map(lambda x: jnp.moveaxis(x, -1, 1) if x.ndim > 1 else x, states)
+        by_day = lax.optimization_barrier(by_day)  # so that a row's state lies together in memory
+
         def state_at(minute: Array, day: Array) -> FleetState:
-            return jax.tree.map(lambda x: x[minute, ..., day] if x.ndim > 1 else minute, states)
+            return jax.tree.map(lambda x: x[minute, day] if x.ndim > 1 else minute, by_day)
 
         def run_of(row: Array) -> _Run:
-            at = jnp.searchsorted(
-                ends, number := jnp.minimum(row * self.every + offset, ends[-1] - 1), side="right"
-            )
+            number = jnp.minimum(row * self.every + offset, ends[-1] - 1)
+            # Without a loop, XLA can rebuild a row once for its advantages and its probabilities.
+            at = jnp.searchsorted(ends, number, side="right", method="scan_unrolled")
             day, minute = jnp.divmod(at, fleet.horizon)
             first = (number - ends[at] + runs[at]) * self.run
             state, log, nth = state_at(minute, day), logs[minute, day], first + np.arange(self.run)
@@ -186,8 +197,8 @@ class PublishedAgent(PyTreeNode):
             first = network.first_layer(run.state.minute, counts(run.state, network.slots))
             return first + _before_each(network.change(run.state.minute, run.decisions), extra)
 
-        def log_prob(weights: PyTree, row: Array) -> Float[Array, "run"]:
-            network, run = Perceptron(weights, fleet), run_of(row)
+        def log_prob(weights: PyTree, run: _Run) -> Float[Array, "run"]:
+            network = Perceptron(weights, fleet)
             chosen = jax.nn.one_hot(run.decisions.pair, zones**2)
             taken = _before_each(chosen)
             has_car = total(run.state.available) > taken.reshape(-1, zones, zones).sum(axis=2)
@@ -199,27 +210,27 @@ class PublishedAgent(PyTreeNode):
         def value(network: Perceptron, hidden: Array, minute: Array) -> Array:
             return usual[minute] + unit * network.outputs(hidden)[..., 0]
 
-        def value_error(critic: PyTree, row: Array) -> Float[Array, "run"]:
-            network, run = Perceptron(critic, fleet), run_of(row)
+        def value_error(critic: PyTree, run: _Run) -> Float[Array, "run"]:
+            network = Perceptron(critic, fleet)
             return (
                 run.is_real
                 * (run.to_come - value(network, first_layers(network, run), run.state.minute))
                 / unit
             )
 
-        def advantages(critic: PyTree, row: Array) -> Advantages:
-            network, run = Perceptron(critic, fleet), run_of(row)
+        def advantages(critic: PyTree, run: _Run) -> Advantages:
+            network = Perceptron(critic, fleet)
             values = value(network, first_layers(network, run, 1), minute := run.state.minute)
             following = state_at((minute + 1).clip(max=fleet.horizon - 1), run.day)
             hidden = network.first_layer(following.minute, counts(following, network.slots))
             later = jnp.where(minute + 1 < fleet.horizon, value(network, hidden, minute + 1), 0)
             advantage = run.reward + jnp.where(run.is_last, later, values[1:]) - values[:-1]
             return Advantages(
-                log_prob(weights, row), advantage / fleet.mean_reward, run.is_real * 1.0
+                log_prob(weights, run), advantage / fleet.mean_reward, run.is_real * 1.0
             )
 
         def of_rows(function: Callable, weights: PyTree, rows: Array) -> PyTree:
-            return jax.vmap(partial(function, weights))(sharded(rows))
+            return jax.vmap(partial(function, weights))(jax.vmap(run_of)(sharded(rows)))
 
         return Batch(
             (ends[-1] + self.every - 1) // self.every,

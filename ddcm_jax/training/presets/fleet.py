@@ -19,7 +19,7 @@ from ddcm_jax.fleet.policies.agents import (
 from ddcm_jax.fleet.policies.published import PublishedAgent, PublishedDispatcher
 from ddcm_jax.fleet.rollout import Dispatcher
 from ddcm_jax.fleet.types import Fleet
-from ddcm_jax.rl.ppo import PPO
+from ddcm_jax.rl.ppo import ADAM, PPO
 from ddcm_jax.training.presets.base import Epochs, Learner, Width
 
 MAX_BATCH_NUMBERS = 1_750_000_000
@@ -33,6 +33,7 @@ MUON = optax.contrib.muon(-1.0, consistent_rms=0.3)
 class FleetLearner(Learner):
     batch_days: Annotated[int, between(1, 65_536)] = 8
     dispatcher: ClassVar[Callable[[PyTree], Dispatcher]]
+    optimizer: ClassVar[optax.GradientTransformation] = ADAM
 
     @property
     def round_episodes(self) -> int:
@@ -61,7 +62,7 @@ class FleetLearner(Learner):
                 f"{MAX_BATCH_NUMBERS:,} numbers in a batch; "
                 f"{fitting:,} would fit"
             )
-        return PPO(self.agent(fleet), **self.settings_of(PPO))
+        return PPO(self.agent(fleet), optimizer=self.optimizer, **self.settings_of(PPO))
 
 
 @dataclass
@@ -70,12 +71,13 @@ class PpoZone(FleetLearner):
     width: Width = 32
     minibatch: Annotated[int, between(1, 2**20)] = 32
     epochs: Epochs = 1
-    step_size: Positive = 0.004
+    step_size: Positive = 0.007
     clip: Fraction = 0.3
-    entropy: Fraction = 0.05
+    entropy: Fraction = 0.03
     kl_limit: Positive = 0.012
     default_episodes: ClassVar[int] = 8_000
     dispatcher: ClassVar[type[NetworkDispatcher]] = ZoneDispatcher
+    optimizer: ClassVar[optax.GradientTransformation] = MUON
 
     def agent(self, fleet: Fleet) -> ShadowPriceAgent:
         return ShadowPriceAgent(self.dispatcher, self.width, self.batch_days)
@@ -97,16 +99,15 @@ class PpoCity(PpoZone):
     def agent(self, fleet: Fleet) -> ShadowPriceAgent:
         return ShadowPriceAgent(self.dispatcher, self.width, self.batch_days, per_request=True)
 
-    def algorithm(self, fleet: Fleet, seeds: int = 1) -> PPO:
-        return super().algorithm(fleet, seeds).replace(optimizer=MUON)
-
 
 @dataclass
 class PpoAtomic(PpoZone):
     name: str = "ppo_atomic"
+    step_size: Positive = 0.004
     entropy: Fraction = 0.02
     default_episodes: ClassVar[int] = 2_000
     dispatcher: ClassVar[type[NetworkDispatcher]] = AtomicDispatcher
+    optimizer: ClassVar[optax.GradientTransformation] = ADAM
 
 
 @dataclass
