@@ -208,7 +208,7 @@ def test_weights_that_are_not_finite_give_no_days(region, trained):
 def test_a_damaged_foreign_or_newer_file_is_refused(tmp_path):
     whole, file = (STORED / "v1_fqi.npz").read_bytes(), tmp_path / "checkpoint.npz"
     arrays = dict(np.load(STORED / "v1_fqi.npz"))
-    newer = arrays["header"].tobytes().replace(b'"version": 2', b'"version": 99')
+    newer = arrays["header"].tobytes().replace(b'"version": 1', b'"version": 99')
     for write, message in [
         (lambda: file.write_bytes(whole[: len(whole) // 2]), "damaged"),
         (lambda: file.write_bytes(b""), "damaged"),
