@@ -28,7 +28,7 @@ GROUPS = {
         "day/test_rules",
     ),
     "learning": ("training/", "engine/"),
-    "docs": ("test_docs",),  # which is long, and so must not come last
+    "behaviour": ("day/exact/test_behaviour",),  # which is long, and so must not come last
 }
 # One check of each part against an independent answer, in about a minute.
 QUICK = (

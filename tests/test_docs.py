@@ -17,9 +17,10 @@ EXAMPLES = {
     for page in PAGES
     if (blocks := re.findall(r"```python\n(.*?)```", page.read_text(encoding="utf-8"), re.S))
 }
+LONG = ("functions.md", "python.md", "tutorial.md")  # which compile for minutes
 
 
-@pytest.mark.parametrize("page", EXAMPLES)
+@pytest.mark.parametrize("page", [slow(page) if page in LONG else page for page in EXAMPLES])
 @pytest.mark.parametrize("as_written", [False, slow(True)])
 def test_examples_run_and_print(page, as_written, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)

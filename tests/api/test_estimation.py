@@ -77,6 +77,7 @@ def test_the_likelihood_and_its_gradient_equal_the_plain_recursions(discount):
     np.testing.assert_allclose(gradient, slopes, rtol=1e-5, atol=1e-4)
 
 
+@pytest.mark.slow
 def test_float32_gives_the_same_likelihood_and_gradient():
     single, double = (ddcm.Likelihood(ddcm.load_region(survey(), **m)) for m in (COARSE, EXACT))
     for found, wanted in zip(single(single.start / 2), double(double.start / 2), strict=True):
@@ -151,6 +152,7 @@ def test_errors_are_the_inverse_hessian_and_the_sandwich(estimated):
     json.dumps(metrics, allow_nan=False)
 
 
+@pytest.mark.slow
 def test_simulated_days_give_the_same_estimates_and_nearly_the_same_errors():
     region = ddcm.load_region(equal_weights(survey()), **EXACT)
     exact, drawn, none = (

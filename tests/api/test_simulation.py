@@ -48,7 +48,7 @@ def share_unchanged(result, before):
     return np.mean([now[day] == before[day] for day in now])
 
 
-@pytest.fixture(scope="module", params=[{}, COARSE], ids=["continuous", "grid"])
+@pytest.fixture(scope="module", params=[slow({}), COARSE], ids=["continuous", "grid"])
 def draw(request):
     def drawn(tables=TABLES, rows=slice(None), **settings):
         region = ddcm.load_region(tables, precision="float64", **request.param)

@@ -160,6 +160,7 @@ def test_learn_in_a_sweep_then_summarize_and_simulate(ddcm, tmp_path):
     assert "made for other parameters: walk.constant" in refused.stderr
 
 
+@pytest.mark.slow
 def test_train_a_dispatcher_and_evaluate_it_again(ddcm, tmp_path):
     write_tables(fleet_tables(0), tmp_path / "Taxi (é)")
     fleet = ("fleet=Taxi (é)", "days=20", "model.objective=fare", "model.empty_cost=0.1")

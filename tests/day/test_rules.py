@@ -45,6 +45,7 @@ def trial():
     return plain, plain.replace(rules=plain.rules.replace(ends=ends)), logsums, obedient
 
 
+@pytest.mark.slow
 def test_the_solver_and_the_feasibility_sweep(trial):
     _, region, logsums, obedient = trial
     solved = ddcm.expect(region)
@@ -59,6 +60,7 @@ def test_the_step_function(trial):
     assert enumerate_days(region, 1)[1] == pytest.approx(obedient[1], abs=1e-5)
 
 
+@pytest.mark.slow
 def test_the_sampler(trial):
     _, region, _, obedient = trial
     trips = ddcm.simulate(region, days=300).trip_codes
@@ -69,6 +71,7 @@ def test_the_sampler(trial):
         assert tuple(map(tuple, day.tolist())) in obedient[person]
 
 
+@pytest.mark.slow
 def test_the_check_of_diaries(trial):
     plain, region, logsums, _ = trial
     plain, region = (

@@ -134,10 +134,7 @@ def test_the_command_on_two_hosts_writes_once(tmp_path):
 
 @pytest.mark.parametrize(
     "work",
-    [
-        slow(own) if own.__name__ in ("neural", "estimate") else own
-        for own in (*WORKLOADS.values(), personal)
-    ],
+    [own if own.__name__ == "simulate" else slow(own) for own in (*WORKLOADS.values(), personal)],
 )
 def test_a_broken_run_resumes_to_the_same_bits(work, tmp_path, monkeypatch):
     noted, note, limit = [], Journal.note, [np.inf]
@@ -189,6 +186,7 @@ def test_seeds_side_by_side_learn_what_each_does_alone():
     assert list(together[0].curves.fulfilment) != list(together[1].curves.fulfilment)
 
 
+@pytest.mark.slow
 def test_other_numbers_compile_nothing():
     def sweep(number):
         region = ddcm.set_parameters(small_region(), {"cost": -number})

@@ -21,7 +21,7 @@ from tests.regions import ROOT, awkward_tables
 
 CLOCK = {"step_minutes": 120, "duration_cap_minutes": 250}
 BUDGETS = {"td_post": 600, "fqi": 100, "neural": 9_600, "ppo_day": 9_600}
-LEARNERS = ["td_post", "fqi", "neural", slow("ppo_day")]
+LEARNERS = ["td_post", "fqi", slow("neural"), slow("ppo_day")]
 STORED = ROOT / "tests" / "stored"
 
 
@@ -69,6 +69,7 @@ def test_learned_days_obey_every_rule_and_everyone_feasible_gets_one(tables, reg
         reference.check_day(person, trips)
 
 
+@pytest.mark.slow
 def test_the_network_never_trains_on_those_who_score_it(tables, region, trained):
     held_out = set(region.sample_persons(32).person_ids)
     assert set(trained("neural").evaluation.persons.person) <= held_out
@@ -96,6 +97,7 @@ def test_a_networks_days_do_not_depend_on_who_else_is_there(tables, region, trai
     assert np.mean([trips == everyone[key] for key, trips in some.items()]) > 0.999
 
 
+@pytest.mark.slow
 def test_personal_weights_do_not_depend_on_who_else_is_trained(region, trained):
     rows = np.arange(127, 63, -1)
     alone = ddcm.train(region.take_persons(rows), "td_post", episodes=600, evaluated_persons=0)
@@ -121,7 +123,7 @@ def test_a_budget_that_is_given_replaces_the_default(region):
     assert result.metrics["episodes"] == 1_600
 
 
-@pytest.mark.parametrize("name", ["td_post", "neural"])
+@pytest.mark.parametrize("name", ["td_post", slow("neural")])
 def test_divergence_stops_the_run(region, name):
     with pytest.raises(ddcm.InputError, match=r"diverged.*Lower learner\.step_size"):
         ddcm.train(region, name, step_size=500, evaluated_persons=32)
@@ -174,6 +176,7 @@ def test_a_checkpoint_refuses_what_it_was_not_made_for(tables, trained, change, 
         ddcm.simulate(other, checkpoint=trained("fqi").checkpoint)
 
 
+@pytest.mark.slow
 def test_a_checkpoint_refuses_another_utility_function_of_the_same_name(region, trained):
     def scaled_trips(factor):
         def own(parameters, region):
@@ -188,7 +191,7 @@ def test_a_checkpoint_refuses_another_utility_function_of_the_same_name(region, 
         checkpoint.values_for(scaled_trips(2.01))
 
 
-@pytest.mark.parametrize("name", ["fqi", "neural"])
+@pytest.mark.parametrize("name", ["fqi", slow("neural")])
 def test_a_saved_checkpoint_gives_the_same_days(region, trained, name, tmp_path):
     ddcm.save_checkpoint(trained(name).checkpoint, tmp_path / "checkpoint.npz")
     before, after = (

@@ -14,6 +14,7 @@ from ddcm_jax.fleet.policies.network import Forecast
 from ddcm_jax.fleet.policies.perceptron import Perceptron, counts
 from ddcm_jax.fleet.policies.published import PublishedAgent, PublishedDispatcher
 from ddcm_jax.fleet.rollout import play_days
+from tests.compiling import slow
 from tests.fleets import fleet_tables
 from tests.regions import ROOT
 
@@ -30,6 +31,7 @@ SETTINGS = {
         "value_epochs": 2,
     },
 }
+TRAINED = ["ppo_zone", slow("ppo_atomic"), slow("ppo_slides")]
 
 
 def one_way_tables(rate=1.0):
@@ -60,7 +62,7 @@ def trained(name):
     )
 
 
-@pytest.mark.parametrize("name", SETTINGS)
+@pytest.mark.parametrize("name", TRAINED)
 def test_it_learns_to_decline_and_to_drive_back(name):
     metrics = trained(name).metrics
     others = trained("ppo_zone").policies.set_index("policy").fulfilment
@@ -75,14 +77,14 @@ WEAK_CRITIC = pytest.mark.xfail(strict=True, reason="the published method stays 
 
 
 @pytest.mark.parametrize(
-    "name", ["ppo_zone", "ppo_atomic", pytest.param("ppo_slides", marks=WEAK_CRITIC)]
+    "name", [*TRAINED[:2], pytest.param("ppo_slides", marks=[WEAK_CRITIC, pytest.mark.slow])]
 )
 def test_it_beats_the_fluid_policy(name):
     fluid = trained("ppo_zone").policies.set_index("policy").fulfilment["fluid"]
     assert trained(name).metrics["fulfilment"] > fluid
 
 
-@pytest.mark.parametrize("name", SETTINGS)
+@pytest.mark.parametrize("name", TRAINED)
 def test_a_checkpoint_repeats_its_evaluation_and_serves_other_demand(name, tmp_path):
     ddcm.save_checkpoint(trained(name).checkpoint, tmp_path / "policy.npz")
     checkpoint = ddcm.load_checkpoint(tmp_path / "policy.npz")

@@ -55,11 +55,13 @@ class PublishedDispatcher(Dispatcher):
             )
             chances = jnp.exp(logits - lax.optimization_barrier(logits.max(axis=0)))
             chances = lax.optimization_barrier(chances).reshape(waiting.shape)
-            origin = lax.optimization_barrier(draw(total(chances, 1), uniform[0]))
+            by_origin = total(chances, 1)
+            origin = lax.optimization_barrier(draw(by_origin, uniform))
             is_origin = zone == origin
-            destination = lax.optimization_barrier(
-                draw(total(is_origin[:, None] * chances), uniform[1])
-            )
+            # What is left of the uniform within the origin's share draws the destination.
+            rest = uniform * total(by_origin) - total((zone < origin) * by_origin)
+            rest = (rest / total(is_origin * by_origin)).clip(0, 1 - 2.0**-23)
+            destination = lax.optimization_barrier(draw(total(is_origin[:, None] * chances), rest))
             is_pair = is_origin[:, None] & (zone == destination)
             to_go = total((upto[:, origin, day] <= acted[origin, day]).astype(jnp.int32))
             code = ((to_go * zones + origin) * zones + destination) * 2 + (
@@ -75,7 +77,7 @@ class PublishedDispatcher(Dispatcher):
         def some_cars(block: Array, carry: tuple) -> tuple:
             nth = block * CARS_AT_A_TIME + np.arange(CARS_AT_A_TIME, dtype=np.int32)
             within, codes = lax.scan(
-                one_car, carry[0], uniforms(fold_in(keys, block), CARS_AT_A_TIME, 2)
+                one_car, carry[0], jax.vmap(lambda n: uniforms(fold_in(keys, n)))(nth)
             )
             # A day whose cars have all acted gives codes past the last number of minutes to go.
             actions = carry[1].at[codes // 2, day].add(1, mode="drop")

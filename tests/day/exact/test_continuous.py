@@ -129,6 +129,7 @@ def test_meeting_in_the_middle_gives_the_logsums_of_plain_sweeps(exact, drawn):
     np.testing.assert_allclose(drawn.persons.logsum, exact.persons.logsum, atol=1e-10)
 
 
+@pytest.mark.slow
 def test_meeting_in_the_middle_gives_the_expectations_of_plain_sweeps(exact, monkeypatch):
     monkeypatch.setattr("ddcm_jax.engine.layout.MIN_SWEEPS_SAVED", -100)
     region = load().with_weights(-load().persons.weight)  # as a likelihood's gradient has them

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import ddcm_jax as ddcm
+from tests.compiling import slow
 from tests.regions import assert_logsums_close, awkward_tables, scaled
 
 DRAWS = 20_000
@@ -45,7 +46,7 @@ def enumerate_days(region, person):
     return explore(tuple(np.int32(x) for x in jax.tree.leaves(env.reset(key, model, person)[0])))
 
 
-@pytest.fixture(scope="module", params=[1, 0.8], ids="discount={}".format)
+@pytest.fixture(scope="module", params=[1, slow(0.8)], ids="discount={}".format)
 def tiny(request):
     tables = scaled(awkward_tables(6, step_minutes=120, persons=6, zones=2), 0.5)
     region = ddcm.load_region(

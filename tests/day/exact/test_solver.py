@@ -27,7 +27,7 @@ def test_logsums_equal_the_plain_recursion(scale, seed, discount):
     assert list(found.reason.str.contains("agenda item")) == list(found.status == "infeasible")
 
 
-@pytest.mark.parametrize("discount", [1, 0.9])
+@pytest.mark.parametrize("discount", [1, slow(0.9)])
 @given(seed=SEEDS)
 def test_expectations_equal_the_plain_recursion(discount, seed):
     tables = awkward_tables(seed)
@@ -53,6 +53,7 @@ def test_long_trips_and_another_start_of_day_with_no_duration_term():
 
 
 @pytest.mark.parametrize("discount", [1, 0.9])
+@pytest.mark.slow
 def test_only_vehicles_and_no_free_activities(discount):
     tables = awkward_tables(7)
     del tables["terms"], tables["zone_times"]
@@ -69,9 +70,8 @@ def test_only_vehicles_and_no_free_activities(discount):
         assert flows.trips.sum() == pytest.approx(trips @ tables["persons"].weight)
 
 
-@pytest.mark.parametrize(
-    ("step_minutes", "scale"), [slow(5, 1), slow(10, 1), slow(30, 1), (15, 20), (15, 0)]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize(("step_minutes", "scale"), [(5, 1), (10, 1), (30, 1), (15, 20), (15, 0)])
 def test_default_precision_holds_against_float64(step_minutes, scale):
     tables = scaled(read_tables(SF25), scale)
     single, double = (

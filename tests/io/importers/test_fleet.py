@@ -222,6 +222,7 @@ def test_bad_records_or_settings_are_refused(load, table, settings, message):
         load(table, **settings)
 
 
+@pytest.mark.slow
 def test_a_made_fleet_asks_for_the_regions_trips_when_they_are_made():
     region, days = ddcm.load_region(awkward_tables(2), **EXACT), 3000
     result = ddcm.make_fleet(region, "bus", period_minutes=240, scale=10)
