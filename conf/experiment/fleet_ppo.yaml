@@ -12,6 +12,6 @@ evaluate:
 hydra:
   sweeper:
     params:
-      learner.step_size: 0.002,0.004,0.008
+      learner.step_size: 0.003,0.007,0.015
       learner.entropy: 0.02,0.05
       seed: range(3)

@@ -38,10 +38,8 @@ SHORT = {
 }
 
 
-@pytest.mark.parametrize(
-    "name",
-    [slow(name) if name != "fleet_sizes" else name for name in SWEEPS],
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("name", SWEEPS)
 def test_every_job_of_a_shipped_sweep_runs(ddcm, tmp_path, name):
     write_tables(fleet_tables(0), tmp_path / "taxis")
     jobs, settings = SHORT[name]

@@ -108,6 +108,7 @@ def test_the_factored_policy_is_the_listed_one_and_never_meets_a_dead_end(seed, 
         np.testing.assert_allclose(found[days.active], wanted[days.active], atol=2e-5 * scale)
 
 
+@pytest.mark.slow
 def test_no_day_takes_a_trip_or_a_start_that_the_utility_rules_out():
     def ruled_out(parameters, region):
         utilities, random = ddcm.default_utility(parameters, region), np.random.default_rng(0)
