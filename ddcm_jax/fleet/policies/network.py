@@ -28,11 +28,13 @@ class Forecast(NamedTuple):
 
     leaving: Float[Array, "horizon+1 zones"]
     arriving: Float[Array, "horizon+1 zones"]
+    reward: Float[Array, ""]  # of the mean match, which is the unit of money
 
     @classmethod
     def of(cls, fleet: Fleet) -> Forecast:
         rates = (jnp.asarray(fleet.rate).sum(axis)[fleet.period] for axis in (2, 1))
-        return cls(*(jnp.pad(rate, ((1, 0), (0, 0))).cumsum(axis=0) for rate in rates))
+        leaving, arriving = (jnp.pad(rate, ((1, 0), (0, 0))).cumsum(axis=0) for rate in rates)
+        return cls(leaving, arriving, jnp.where(fleet.mean_reward > 0, fleet.mean_reward, 1))
 
 
 def balance(supply: Array, demand: Array) -> list[Array]:
@@ -70,11 +72,13 @@ def _between(
     return knots[knot] + part / spacing * (knots[knot + 1] - knots[knot])
 
 
-def _about_trips(fleet: Fleet, now: Array) -> Float[Array, "origins destinations inputs"]:
+def _about_trips(
+    fleet: Fleet, now: Array, unit: Array
+) -> Float[Array, "origins destinations inputs"]:
     """What a trip earns, what it costs empty, and whether either leaves time for another."""
     period, left = period_at(fleet, now), fleet.horizon + fleet.patience - now
     minutes, reward = (jnp.asarray(own)[period] for own in (fleet.minutes, fleet.reward))
-    (empty_minutes, cost), unit = fleet.empty_trips(period), fleet.mean_reward
+    empty_minutes, cost = fleet.empty_trips(period)
     inputs = [
         2 * jnp.log1p((reward / unit).clip(min=0)) - 1.4,
         2 * jnp.log1p((cost / unit).clip(min=0)),
@@ -97,7 +101,7 @@ class Network(nn.Module):
         def supply_and_demand(ahead: Array | np.ndarray) -> tuple[Array, Array, Array]:
             """Each zone's supply and demand, and the riders bound there, within `ahead` minutes."""
             until = (jnp.minimum(now + ahead + 1, fleet.horizon), np.arange(zones))
-            leaving, arriving = (each_day(sums[until] - sums[now + 1]) for sums in forecast)
+            leaving, arriving = (each_day(sums[until] - sums[now + 1]) for sums in forecast[:2])
             return in_time(fleet, cars, ahead), leaving + asked, arriving
 
         supply, demand, bound_there = supply_and_demand(np.repeat(MINUTES_AHEAD[:, None], zones, 1))
@@ -133,7 +137,7 @@ class Network(nn.Module):
         about_pair = [minutes / 30, jnp.log(minutes / 15), jnp.log1p(rate), to_self[..., 0]]
         pair = nn.Dense(narrow)(jnp.stack(about_pair, -1).astype(jnp.float32))
         pair += self.param("pairs", nn.initializers.zeros, (zones, zones, narrow))
-        pair += _about_trips(fleet, now) @ added["trips"]
+        pair += _about_trips(fleet, now, forecast.reward) @ added["trips"]
         on_arrival = jnp.stack(balance(*supply_and_demand(minutes)[:2]), -1)
         ends = nn.Dense(narrow)(hidden)[:, None] + nn.Dense(narrow)(hidden)
         pair = nn.relu(pair[:, :, None] + ends + nn.Dense(narrow)(on_arrival))
